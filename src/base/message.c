@@ -1,0 +1,72 @@
+#include "base/message.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+void gp_blank_controls(char *text)
+{
+    for (; *text; text++)
+        if ((unsigned char)*text < ' ' || *text == '\x7f')
+            *text = '?';
+}
+
+enum gp_status gp_fail(struct gp_error *error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error->text, sizeof error->text, format, arguments);
+    va_end(arguments);
+    gp_blank_controls(error->text);
+    return GP_INVALID;
+}
+
+/* A message of ours must not be what kills a job whose stderr is a closed pipe. */
+static void write_without_sigpipe(const char *text, size_t length)
+{
+    sigset_t pipe_only, before;
+    sigemptyset(&pipe_only);
+    sigaddset(&pipe_only, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe_only, &before);
+    if (write(STDERR_FILENO, text, length) < 0 && errno == EPIPE && !sigismember(&before, SIGPIPE))
+        sigtimedwait(&pipe_only, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void gp_say(const char *format, ...)
+{
+    int saved_errno = errno;
+    char line[1024] = "growpool: ";
+    size_t length = strlen(line);
+
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line + length, sizeof line - length, format, arguments);
+    va_end(arguments);
+
+    gp_blank_controls(line);
+    length = strlen(line);
+    line[length++] = '\n';
+    write_without_sigpipe(line, length);
+    errno = saved_errno;
+}
+
+const char *gp_human_size(char text[static GP_HUMAN_MAX], uint64_t bytes)
+{
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+
+    if (bytes < GP_KIB) {
+        snprintf(text, GP_HUMAN_MAX, "%" PRIu64 " B", bytes);
+        return text;
+    }
+    double value = (double)bytes / GP_KIB;
+    size_t unit = 0;
+    for (; value >= 1024; unit++)
+        value /= 1024;
+    snprintf(text, GP_HUMAN_MAX, "%.2f %s", value, units[unit]);
+    return text;
+}

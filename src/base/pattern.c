@@ -1,0 +1,71 @@
+#include "base/pattern.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+int gp_process_rank(void)
+{
+    static const char *const variables[] = {
+        "RANK",     "OMPI_COMM_WORLD_RANK", "PMIX_RANK",
+        "PMI_RANK", "MV2_COMM_WORLD_RANK",  "SLURM_PROCID",
+    };
+
+    for (size_t i = 0; i < GP_COUNT(variables); i++) {
+        const char *value = getenv(variables[i]);
+        if (!value)
+            continue;
+        char *end;
+        long rank = strtol(value, &end, 10);
+        if (end != value && !*end && rank >= 0 && rank <= INT_MAX)
+            return (int)rank;
+    }
+    return -1;
+}
+
+const char *gp_process_host(char name[static GP_HOST_MAX])
+{
+    name[GP_HOST_MAX - 1] = '\0';
+    return gethostname(name, GP_HOST_MAX - 1) == 0 ? name : "unknown";
+}
+
+/* Expands the {VAR} at `at`, and returns its last character, or NULL. */
+static const char *expand_variable(struct gp_text *out, const char *at)
+{
+    const char *close = strchr(at, '}');
+    if (*at != '{' || !close || close == at + 1)
+        return NULL;
+    char name[256];
+    snprintf(name, sizeof name, "%.*s", (int)(close - at - 1), at + 1);
+    const char *value = getenv(name);
+    gp_text_put(out, value ? value : "");
+    return close;
+}
+
+bool gp_pattern_expand(struct gp_text *out, const char *pattern)
+{
+    char host[GP_HOST_MAX];
+
+    for (const char *at = pattern; *at; at++) {
+        if (*at != '%' || *++at == '%')
+            gp_text_bytes(out, at, 1);
+        else if (*at == 'p')
+            gp_text_decimal(out, getpid());
+        else if (*at == 'h')
+            gp_text_put(out, gp_process_host(host));
+        else if (*at == 'r')
+            gp_text_decimal(out, gp_process_rank() < 0 ? 0 : gp_process_rank());
+        else if (*at != 'q' || !(at = expand_variable(out, at + 1)))
+            return false;
+    }
+    return true;
+}
+
+bool gp_pattern_is_valid(const char *pattern)
+{
+    struct gp_text scratch = {0};
+    bool valid = gp_pattern_expand(&scratch, pattern);
+    gp_text_destroy(&scratch);
+    return valid;
+}

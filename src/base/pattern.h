@@ -1,0 +1,13 @@
+/* File name patterns: %p is the pid, %h the host, %r the rank, %q{VAR} a variable, %% itself. */
+#pragma once
+
+#include "base/text.h"
+
+bool gp_pattern_is_valid(const char *pattern);
+/* False, leaving `out` incomplete, if the pattern is not valid. */
+bool gp_pattern_expand(struct gp_text *out, const char *pattern);
+
+/* This process's rank, from RANK, else MPI's variables, else Slurm's; -1 if it has none. */
+int gp_process_rank(void);
+#define GP_HOST_MAX 256
+const char *gp_process_host(char name[static GP_HOST_MAX]);

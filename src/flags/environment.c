@@ -1,0 +1,152 @@
+#include "flags/flags.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+struct reading {
+    struct gp_flags *flags;
+    enum gp_paddle_names paddle;
+    enum gp_status status;
+    struct gp_error *error;
+    char limit_slip[128]; /* a name that was probably meant to set the limit */
+};
+
+const char *gp_flag_variable(char name[static GP_VARIABLE_MAX], const struct gp_flag *flag,
+                             enum gp_origin origin)
+{
+    bool own = origin == GP_FROM_OWN_VARIABLE;
+    snprintf(name, GP_VARIABLE_MAX, "%s_%s", own ? "GROWPOOL" : "FLAGS", flag->name);
+    for (char *at = name; own && *at; at++)
+        if (*at >= 'a' && *at <= 'z') /* not toupper(): the job's locale may be Turkish */
+            *at -= 'a' - 'A';
+    return name;
+}
+
+/* The first problem is the one reported. Reading goes on, in case `disable` comes later. */
+static void note_problem(struct reading *reading, const struct gp_error *problem)
+{
+    if (reading->status == GP_OK)
+        *reading->error = *problem;
+    reading->status = GP_INVALID;
+}
+
+static void offer(struct reading *reading, const struct gp_flag *flag, const char *value,
+                  enum gp_origin origin)
+{
+    if (reading->flags->origin[flag - gp_flag_table] > origin)
+        return;
+    if (flag->paddle && reading->paddle == GP_LEAVE_PADDLE_NAMES && origin != GP_FROM_OWN_VARIABLE)
+        return;
+
+    char variable[GP_VARIABLE_MAX], label[2 * GP_VARIABLE_MAX];
+    struct gp_error problem;
+    snprintf(label, sizeof label, "%s%s", gp_flag_variable(variable, flag, origin),
+             origin == GP_FROM_FLAGS_JSON ? " in FLAGS_JSON" : "");
+    if (gp_flags_set(reading->flags, flag, value, origin, label, &problem) != GP_OK)
+        note_problem(reading, &problem);
+}
+
+static const struct gp_flag *flag_of(const char *name, enum gp_origin origin)
+{
+    char variable[GP_VARIABLE_MAX];
+    for (size_t i = 0; i < gp_flag_count; i++)
+        if (strcmp(name, gp_flag_variable(variable, &gp_flag_table[i], origin)) == 0)
+            return &gp_flag_table[i];
+    return NULL;
+}
+
+static void note_near_miss(struct reading *reading, const char *name, enum gp_origin origin)
+{
+    const struct gp_flag *meant = gp_flag_suggest(name);
+    char variable[GP_VARIABLE_MAX];
+    if (!meant)
+        return;
+    if (meant->offset == offsetof(struct gp_flags, limit))
+        snprintf(reading->limit_slip, sizeof reading->limit_slip, "%s", name);
+    else
+        gp_say("ignoring %s; did you mean %s?", name, gp_flag_variable(variable, meant, origin));
+}
+
+static void read_name(struct reading *reading, const char *name, const char *value,
+                      enum gp_origin origin)
+{
+    const struct gp_flag *flag = flag_of(name, origin);
+    if (flag)
+        offer(reading, flag, value, origin);
+    else
+        note_near_miss(reading, name, origin);
+}
+
+static enum gp_status read_member(void *reading, const char *key, const char *value)
+{
+    read_name(reading, key, value, GP_FROM_FLAGS_JSON);
+    return GP_OK;
+}
+
+static void read_variables(struct reading *reading, const char *prefix, enum gp_origin origin)
+{
+    for (char **entry = environ; entry && *entry; entry++) {
+        const char *equals = strchr(*entry, '=');
+        if (!equals || strncasecmp(*entry, prefix, strlen(prefix)) != 0)
+            continue;
+        char name[128];
+        snprintf(name, sizeof name, "%.*s", (int)(equals - *entry), *entry);
+        read_name(reading, name, equals + 1, origin);
+    }
+}
+
+static void read_flags_json(struct reading *reading)
+{
+    static const char wrapping[] = " \t\r\n'"; /* an env file keeps the quotes that a shell drops */
+
+    const char *json = getenv("FLAGS_JSON");
+    json = json ? json + strspn(json, wrapping) : "";
+    size_t length = strlen(json);
+    while (length > 0 && strchr(wrapping, json[length - 1]))
+        length--;
+    if (length == 0)
+        return;
+
+    struct gp_error problem = {"FLAGS_JSON: out of memory"};
+    char *bare = strndup(json, length);
+    if (!bare || gp_json_members(bare, "FLAGS_JSON", read_member, reading, &problem) != GP_OK)
+        note_problem(reading, &problem);
+    free(bare);
+}
+
+static void judge_limit_slip(struct reading *reading)
+{
+    const struct gp_flag *limit = gp_flag_named("gpu_memory_limit_mb");
+    const char *slip = reading->limit_slip;
+    bool own = strncasecmp(slip, "GROWPOOL_", 9) == 0;
+    char variable[GP_VARIABLE_MAX];
+    struct gp_error problem;
+
+    gp_flag_variable(variable, limit, own ? GP_FROM_OWN_VARIABLE : GP_FROM_FLAGS_VARIABLE);
+    if (reading->flags->limit) {
+        gp_say("ignoring %s; did you mean %s?", slip, variable);
+    } else {
+        gp_fail(&problem, "%s would set no limit; did you mean %s?", slip, variable);
+        note_problem(reading, &problem);
+    }
+}
+
+enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_paddle_names paddle,
+                                         struct gp_error *error)
+{
+    struct gp_flags read = *flags;
+    struct reading reading = {.flags = &read, .paddle = paddle, .error = error};
+
+    /* Strongest first, so that a value which is overridden is never judged. */
+    read_variables(&reading, "GROWPOOL_", GP_FROM_OWN_VARIABLE);
+    read_flags_json(&reading);
+    read_variables(&reading, "FLAG", GP_FROM_FLAGS_VARIABLE);
+    if (reading.limit_slip[0])
+        judge_limit_slip(&reading);
+    if (reading.status != GP_OK && !read.disable)
+        return reading.status;
+    *flags = read;
+    return GP_OK;
+}

@@ -1,0 +1,125 @@
+/*
+ * The flags: their one table, and how values get from the environment, JSON and the command line
+ * into a `struct gp_flags`. That struct is plain data and may be copied.
+ */
+#pragma once
+
+#include "base/message.h"
+#include "base/text.h"
+
+#include <limits.h>
+
+enum gp_strategy {
+    GP_AUTO_GROWTH,
+    GP_NAIVE_BEST_FIT,
+    GP_THREAD_LOCAL,
+    GP_PASSTHROUGH,
+};
+
+enum gp_free_mode {
+    GP_FREE_WAIT,
+    GP_FREE_ORDERED,
+};
+
+enum gp_origin {
+    GP_FROM_DEFAULT,
+    GP_FROM_FLAGS_VARIABLE,
+    GP_FROM_FLAGS_JSON,
+    GP_FROM_OWN_VARIABLE,
+    GP_FROM_TRACE,
+    GP_FROM_OPTION,
+};
+
+#define GP_FLAGS_MAX 48
+
+/* Sizes are in bytes, whatever unit the flag's name has. */
+struct gp_flags {
+    bool disable;
+    uint64_t limit;
+    int strategy; /* enum gp_strategy */
+    uint64_t alignment;
+    int free_mode; /* enum gp_free_mode */
+
+    uint64_t growth;
+    uint64_t small_threshold, small_growth, large_growth, small_prealloc, large_prealloc;
+    bool free_idle_chunk, free_when_no_cache_hit;
+    uint64_t max_idle, reserve;
+
+    bool v2;
+    int64_t v2_warmup_allocations;
+    uint64_t first_arena, later_arena;
+    double arena_fraction;
+    bool async_backend;
+
+    int64_t fill_value;
+    bool sync_after_alloc;
+    int64_t retry_ms;
+    bool print_totals, print_chunks;
+
+    char trace_file[PATH_MAX];
+    uint64_t trace_buffer;
+
+    unsigned char origin[GP_FLAGS_MAX]; /* enum gp_origin, by position in the table */
+};
+
+enum gp_flag_type {
+    GP_FLAG_BOOL,
+    GP_FLAG_SIZE,
+    GP_FLAG_ALIGNMENT,
+    GP_FLAG_INTEGER,
+    GP_FLAG_FRACTION,
+    GP_FLAG_CHOICE,
+    GP_FLAG_PATTERN,
+};
+
+struct gp_flag {
+    const char *name;
+    enum gp_flag_type type;
+    size_t offset;
+    const char *fallback;
+    const char *help;
+    uint64_t unit;              /* SIZE: what a bare number counts */
+    int64_t least, most;        /* INTEGER; `most` also bounds a SIZE, unless 0 */
+    const char *const *choices; /* CHOICE */
+    bool may_be_unlimited;      /* SIZE */
+    bool paddle;                /* Paddle's own pool acts on the FLAGS_ name too */
+};
+
+/* table.c */
+extern const struct gp_flag gp_flag_table[];
+extern const size_t gp_flag_count;
+const struct gp_flag *gp_flag_named(const char *name);
+
+/* flags.c */
+void gp_flags_init(struct gp_flags *flags);
+enum gp_origin gp_flags_origin(const struct gp_flags *flags, const char *name);
+/* `label` is what to call the flag in an error: its name as the user wrote it. */
+enum gp_status gp_flags_set(struct gp_flags *flags, const struct gp_flag *flag, const char *value,
+                            enum gp_origin origin, const char *label, struct gp_error *error);
+/* Takes NAME=VALUE, as --set does. */
+enum gp_status gp_flags_assign(struct gp_flags *flags, const char *assignment,
+                               struct gp_error *error);
+/* Whether max_idle_mb is left for the shim to choose. */
+bool gp_flags_idle_is_automatic(const struct gp_flags *flags);
+
+/* environment.c */
+enum gp_paddle_names {
+    GP_READ_PADDLE_NAMES,
+    GP_LEAVE_PADDLE_NAMES, /* Paddle's pool is active, and applies them itself */
+};
+
+/* Sets each flag that no option has set. Warns of near misses; one of the limit is an error. */
+enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_paddle_names paddle,
+                                         struct gp_error *error);
+#define GP_VARIABLE_MAX 64
+/* The name under which `flag` comes from `origin`. */
+const char *gp_flag_variable(char name[static GP_VARIABLE_MAX], const struct gp_flag *flag,
+                             enum gp_origin origin);
+
+/* suggest.c: the flag that `name`, in any case and with any of our prefixes, was meant to be. */
+const struct gp_flag *gp_flag_suggest(const char *name);
+
+/* json.c: calls `visit` with each member of a JSON object, its value as text, until one fails. */
+typedef enum gp_status gp_member_visitor(void *context, const char *key, const char *value);
+enum gp_status gp_json_members(const char *json, const char *label, gp_member_visitor *visit,
+                               void *context, struct gp_error *error);

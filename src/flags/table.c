@@ -1,0 +1,96 @@
+#include "flags/flags.h"
+
+#define FIELD(member) offsetof(struct gp_flags, member)
+
+static const char *const strategies[] = {
+    [GP_AUTO_GROWTH] = "auto_growth",
+    [GP_NAIVE_BEST_FIT] = "naive_best_fit",
+    [GP_THREAD_LOCAL] = "thread_local",
+    [GP_PASSTHROUGH] = "passthrough",
+    NULL,
+};
+
+static const char *const free_modes[] = {[GP_FREE_WAIT] = "wait", NULL};
+
+const struct gp_flag gp_flag_table[] = {
+    {"disable", GP_FLAG_BOOL, FIELD(disable), "false", .help = "every hook only forwards"},
+    {"gpu_memory_limit_mb", GP_FLAG_SIZE, FIELD(limit), "0",
+     "the most that the pools hold on each device; 0 is no limit", .unit = GP_MIB},
+    {"allocator_strategy", GP_FLAG_CHOICE, FIELD(strategy), "auto_growth",
+     "grow by chunks, grow by large arenas, or make every block a driver allocation",
+     .choices = strategies, .paddle = true},
+    {"alignment_size", GP_FLAG_ALIGNMENT, FIELD(alignment), "512",
+     .help = "bytes that sizes are rounded up to; 256 gives Paddle's byte counts"},
+    {"free_mode", GP_FLAG_CHOICE, FIELD(free_mode), "wait",
+     "a free waits for the GPU, as the driver's does", .choices = free_modes},
+
+    {"auto_growth_chunk_size_in_mb", GP_FLAG_SIZE, FIELD(growth), "0",
+     "the least that the pool grows by, when it has one class", .unit = GP_MIB, .paddle = true},
+    {"small_pool_size_in_mb", GP_FLAG_SIZE, FIELD(small_threshold), "0",
+     "blocks up to this size form a class of their own; 0 is one class", .unit = GP_MIB,
+     .paddle = true},
+    {"small_pool_auto_growth_chunk_size_in_mb", GP_FLAG_SIZE, FIELD(small_growth), "0",
+     "the least that the small class grows by", .unit = GP_MIB, .paddle = true},
+    {"large_pool_auto_growth_chunk_size_in_mb", GP_FLAG_SIZE, FIELD(large_growth), "0",
+     "the least that the large class grows by", .unit = GP_MIB, .paddle = true},
+    {"small_pool_pre_alloc_in_mb", GP_FLAG_SIZE, FIELD(small_prealloc), "0",
+     "a chunk for the small class, taken at first use", .unit = GP_MIB, .paddle = true},
+    {"large_pool_pre_alloc_in_mb", GP_FLAG_SIZE, FIELD(large_prealloc), "0",
+     "a chunk for the large class, taken at first use", .unit = GP_MIB, .paddle = true},
+
+    {"free_idle_chunk", GP_FLAG_BOOL, FIELD(free_idle_chunk), "false",
+     "release idle chunks after every free", .paddle = true},
+    {"free_when_no_cache_hit", GP_FLAG_BOOL, FIELD(free_when_no_cache_hit), "false",
+     "release idle chunks before growing", .paddle = true},
+    {"max_idle_mb", GP_FLAG_SIZE, FIELD(max_idle), "unlimited",
+     "idle chunks kept, beyond pre-allocated and reserved ones; defaults to 0 under a framework's "
+     "cache",
+     .unit = GP_MIB, .may_be_unlimited = true},
+    {"reserve_mb", GP_FLAG_SIZE, FIELD(reserve), "0",
+     "taken at first use of a device, and kept from other processes", .unit = GP_MIB},
+
+    {"use_auto_growth_v2", GP_FLAG_BOOL, FIELD(v2), "false",
+     "during a warm-up, reuse only blocks of exactly the size asked for", .paddle = true},
+    {"v2_warmup_allocations", GP_FLAG_INTEGER, FIELD(v2_warmup_allocations), "0",
+     "end that warm-up after so many allocations; 0 leaves it to growpool_end_warmup()",
+     .most = INT32_MAX},
+    {"initial_gpu_memory_in_mb", GP_FLAG_SIZE, FIELD(first_arena), "0",
+     "the first arena of naive_best_fit and thread_local", .unit = GP_MIB, .paddle = true},
+    {"reallocate_gpu_memory_in_mb", GP_FLAG_SIZE, FIELD(later_arena), "0", "their later arenas",
+     .unit = GP_MIB, .paddle = true},
+    {"fraction_of_gpu_memory_to_use", GP_FLAG_FRACTION, FIELD(arena_fraction), "0.92",
+     "an arena of size 0 takes this share of 95% of the available memory; not a limit",
+     .paddle = true},
+    {"use_cuda_malloc_async_allocator", GP_FLAG_BOOL, FIELD(async_backend), "false",
+     "serve each block from a stream-ordered pool of the driver's", .paddle = true},
+
+    {"alloc_fill_value", GP_FLAG_INTEGER, FIELD(fill_value), "-1",
+     "fill each new block with this byte; -1 is off", .least = -1, .most = 255, .paddle = true},
+    {"sync_after_alloc", GP_FLAG_BOOL, FIELD(sync_after_alloc), "false",
+     "wait for the device after each allocation", .paddle = true},
+    {"gpu_allocator_retry_time", GP_FLAG_INTEGER, FIELD(retry_ms), "0",
+     "milliseconds that a refused request waits for another thread's free; 0 or -1 is off",
+     .least = -1, .most = INT32_MAX, .paddle = true},
+    {"print_allocator_trace_info", GP_FLAG_BOOL, FIELD(print_totals), "false",
+     "print the totals after each release of idle chunks", .paddle = true},
+    {"dump_chunk_info", GP_FLAG_BOOL, FIELD(print_chunks), "false",
+     "print a line for each chunk on each miss, growth and free", .paddle = true},
+
+    {"trace_file", GP_FLAG_PATTERN, FIELD(trace_file), "",
+     .help = "where to write the trace; %p is the pid, %h the host, %r the rank, %q{VAR} a "
+             "variable"},
+    {"trace_buffer_kb", GP_FLAG_SIZE, FIELD(trace_buffer), "0",
+     "events held before a write, and so the most that a kill loses; 0 writes each at once",
+     .unit = GP_KIB, .most = GP_GIB},
+};
+
+const size_t gp_flag_count = GP_COUNT(gp_flag_table);
+_Static_assert(GP_COUNT(gp_flag_table) <= GP_FLAGS_MAX, "raise GP_FLAGS_MAX");
+
+const struct gp_flag *gp_flag_named(const char *name)
+{
+    for (size_t i = 0; i < gp_flag_count; i++)
+        if (strcmp(gp_flag_table[i].name, name) == 0)
+            return &gp_flag_table[i];
+    return NULL;
+}

@@ -1,0 +1,295 @@
+#include "flags/value.h"
+
+#include "base/pattern.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <strings.h>
+
+#define DIGITS "0123456789"
+#define BLANKS " \t\r\n"
+
+static bool is_one_of(const char *word, const char *const *words)
+{
+    for (; *words; words++)
+        if (strcasecmp(word, *words) == 0)
+            return true;
+    return false;
+}
+
+/* Copies `text` without what an env file or a shell left around it. */
+static bool unwrap(char out[static PATH_MAX], const char *text)
+{
+    const char *end = text + strlen(text);
+    for (;;) {
+        while (text < end && strchr(BLANKS, *text))
+            text++;
+        while (text < end && strchr(BLANKS, end[-1]))
+            end--;
+        if (end - text < 2 || !strchr("\"'", *text) || end[-1] != *text)
+            break;
+        text++;
+        end--;
+    }
+    return snprintf(out, PATH_MAX, "%.*s", (int)(end - text), text) < PATH_MAX;
+}
+
+/* Reads a plain decimal, and returns what follows it. strtod() alone also takes hex and "inf". */
+static const char *parse_decimal(const char *text, double *value)
+{
+    char *end;
+    *value = gp_parse_real(text, &end);
+    size_t length = end - text;
+    if (length == 0 || strspn(text, DIGITS ".eE+-") < length)
+        return NULL;
+    bool underflowed = *value == 0 && strcspn(text, "123456789") < strcspn(text, "eE ");
+    return underflowed ? NULL : end;
+}
+
+static bool parse_unit(const char *text, uint64_t *unit)
+{
+    static const char prefixes[] = "kmgt";
+
+    text += strspn(text, BLANKS);
+    if (!*text)
+        return true;
+    if (is_one_of(text, (const char *[]){"b", "byte", "bytes", NULL})) {
+        *unit = 1;
+        return true;
+    }
+    const char *prefix = strchr(prefixes, tolower((unsigned char)*text));
+    if (!prefix || !is_one_of(text + 1, (const char *[]){"", "b", "i", "ib", NULL}))
+        return false;
+    *unit = GP_KIB << 10 * (prefix - prefixes);
+    return true;
+}
+
+bool gp_parse_size(const char *text, uint64_t unit, uint64_t *bytes)
+{
+    char clean[PATH_MAX];
+    double number;
+    if (!unwrap(clean, text) || clean[0] == '-')
+        return false;
+    const char *rest = parse_decimal(clean, &number);
+    if (!rest || !parse_unit(rest, &unit))
+        return false;
+
+    double exact = number * (double)unit;
+    if (exact > (double)GP_SIZE_MAX)
+        return false;
+    uint64_t whole = (uint64_t)exact;
+    *bytes = whole + ((double)whole < exact);
+    return true;
+}
+
+static bool parse_bool(const char *text, bool *value)
+{
+    bool yes = is_one_of(text, (const char *[]){"true", "t", "yes", "y", "on", "1", NULL});
+    if (!yes && !is_one_of(text, (const char *[]){"false", "f", "no", "n", "off", "0", NULL}))
+        return false;
+    *value = yes;
+    return true;
+}
+
+bool gp_is_true(const char *text)
+{
+    char clean[PATH_MAX];
+    bool value;
+    return text && unwrap(clean, text) && parse_bool(clean, &value) && value;
+}
+
+static bool parse_bounded_size(const struct gp_flag *flag, const char *text, uint64_t *value)
+{
+    uint64_t bytes = GP_UNLIMITED;
+    bool unlimited = flag->may_be_unlimited && strcasecmp(text, "unlimited") == 0;
+    if (!unlimited && !gp_parse_size(text, flag->unit, &bytes))
+        return false;
+    if (flag->most && bytes > (uint64_t)flag->most)
+        return false;
+    *value = bytes;
+    return true;
+}
+
+static bool parse_alignment(const char *text, uint64_t *value)
+{
+    uint64_t bytes;
+    /* CUDA promises 256, and kernels rely on it. */
+    if (!gp_parse_size(text, 1, &bytes) || bytes < 256 || bytes > 2 * GP_MIB || bytes & (bytes - 1))
+        return false;
+    *value = bytes;
+    return true;
+}
+
+static bool parse_integer(const struct gp_flag *flag, const char *text, int64_t *value)
+{
+    double number;
+    const char *rest = parse_decimal(text, &number);
+    if (!rest || *rest || number < (double)flag->least || number > (double)flag->most ||
+        number != (double)(int64_t)number)
+        return false;
+    *value = (int64_t)number;
+    return true;
+}
+
+static bool parse_fraction(const char *text, double *value)
+{
+    double number;
+    const char *rest = parse_decimal(text, &number);
+    if (rest && strcmp(rest, "%") == 0)
+        number /= 100;
+    else if (!rest || *rest)
+        return false;
+    if (number < 0 || number > 1)
+        return false;
+    *value = number;
+    return true;
+}
+
+static bool parse_choice(const struct gp_flag *flag, char *text, int *value)
+{
+    for (char *dash; (dash = strchr(text, '-'));)
+        *dash = '_';
+    for (int i = 0; flag->choices[i]; i++) {
+        if (strcasecmp(text, flag->choices[i]) == 0) {
+            *value = i;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool gp_value_parse(struct gp_flags *flags, const struct gp_flag *flag, const char *text)
+{
+    void *field = (char *)flags + flag->offset;
+    char clean[PATH_MAX];
+    if (!unwrap(clean, text))
+        return false;
+
+    switch (flag->type) {
+    case GP_FLAG_BOOL:
+        return parse_bool(clean, field);
+    case GP_FLAG_SIZE:
+        return parse_bounded_size(flag, clean, field);
+    case GP_FLAG_ALIGNMENT:
+        return parse_alignment(clean, field);
+    case GP_FLAG_INTEGER:
+        return parse_integer(flag, clean, field);
+    case GP_FLAG_FRACTION:
+        return parse_fraction(clean, field);
+    case GP_FLAG_CHOICE:
+        return parse_choice(flag, clean, field);
+    case GP_FLAG_PATTERN:
+        return gp_pattern_is_valid(clean) && memcpy(field, clean, strlen(clean) + 1);
+    }
+    return false;
+}
+
+static void print_integer(struct gp_text *out, int64_t value)
+{
+    gp_text_put(out, value < 0 ? "-" : "");
+    gp_text_decimal(out, value < 0 ? -value : value);
+}
+
+void gp_value_describe(struct gp_text *out, const struct gp_flag *flag)
+{
+    switch (flag->type) {
+    case GP_FLAG_BOOL:
+        gp_text_put(out, "true or false, yes or no, on or off, 1 or 0");
+        break;
+    case GP_FLAG_SIZE:
+        gp_text_put(out, flag->may_be_unlimited ? "unlimited, or " : "");
+        gp_text_put(out, flag->unit == GP_MIB ? "a size in MiB" : "a size in KiB");
+        gp_text_put(out, " (512, 0.5) or with a unit (64MB, 1.5 GiB; GB means GiB), from 0 to ");
+        gp_text_put(out, GP_HUMAN(flag->most ? (uint64_t)flag->most : GP_SIZE_MAX));
+        break;
+    case GP_FLAG_ALIGNMENT:
+        gp_text_put(out, "a power of two from 256 to 2097152");
+        break;
+    case GP_FLAG_INTEGER:
+        gp_text_put(out, "a whole number from ");
+        print_integer(out, flag->least);
+        gp_text_put(out, " to ");
+        print_integer(out, flag->most);
+        break;
+    case GP_FLAG_FRACTION:
+        gp_text_put(out, "a fraction from 0 to 1 (0.5) or a percentage (50%)");
+        break;
+    case GP_FLAG_CHOICE:
+        for (size_t i = 0; flag->choices[i]; i++) {
+            if (i > 0)
+                gp_text_put(out, flag->choices[i + 1] ? ", " : " or ");
+            gp_text_put(out, flag->choices[i]);
+        }
+        break;
+    case GP_FLAG_PATTERN:
+        gp_text_put(out, "a path, in which % starts only %p, %h, %r, %q{VAR} or %%");
+        break;
+    }
+}
+
+static void print(struct gp_text *out, const struct gp_flags *flags, const struct gp_flag *flag,
+                  void (*put_word)(struct gp_text *, const char *))
+{
+    const void *field = (const char *)flags + flag->offset;
+
+    switch (flag->type) {
+    case GP_FLAG_BOOL:
+        gp_text_put(out, *(const bool *)field ? "true" : "false");
+        break;
+    case GP_FLAG_SIZE:
+        if (*(const uint64_t *)field == GP_UNLIMITED)
+            put_word(out, "unlimited");
+        else
+            gp_text_real(out, (double)*(const uint64_t *)field / (double)flag->unit);
+        break;
+    case GP_FLAG_ALIGNMENT:
+    case GP_FLAG_INTEGER:
+        print_integer(out, *(const int64_t *)field);
+        break;
+    case GP_FLAG_FRACTION:
+        gp_text_real(out, *(const double *)field);
+        break;
+    case GP_FLAG_CHOICE:
+        put_word(out, flag->choices[*(const int *)field]);
+        break;
+    case GP_FLAG_PATTERN:
+        put_word(out, field);
+        break;
+    }
+}
+
+void gp_value_print(struct gp_text *out, const struct gp_flags *flags, const struct gp_flag *flag)
+{
+    print(out, flags, flag, gp_text_put);
+}
+
+void gp_value_print_json(struct gp_text *out, const struct gp_flags *flags,
+                         const struct gp_flag *flag)
+{
+    print(out, flags, flag, gp_text_quoted);
+}
+
+static size_t field_size(const struct gp_flags *flags, const struct gp_flag *flag)
+{
+    switch (flag->type) {
+    case GP_FLAG_BOOL:
+        return sizeof(bool);
+    case GP_FLAG_CHOICE:
+        return sizeof(int);
+    case GP_FLAG_PATTERN:
+        return strlen((const char *)flags + flag->offset) + 1;
+    default:
+        return sizeof(uint64_t);
+    }
+}
+
+void gp_value_copy(struct gp_flags *to, const struct gp_flags *from, const struct gp_flag *flag)
+{
+    memcpy((char *)to + flag->offset, (const char *)from + flag->offset, field_size(from, flag));
+}
+
+bool gp_value_equal(const struct gp_flags *a, const struct gp_flags *b, const struct gp_flag *flag)
+{
+    return memcmp((const char *)a + flag->offset, (const char *)b + flag->offset,
+                  field_size(a, flag)) == 0;
+}

@@ -1,0 +1,21 @@
+/* One flag's value, between the text that people type and its field in `struct gp_flags`. */
+#pragma once
+
+#include "flags/flags.h"
+
+/* Spaces, a CR and matching quotes around `text` are ignored. On failure `flags` is unchanged. */
+bool gp_value_parse(struct gp_flags *flags, const struct gp_flag *flag, const char *text);
+/* In words, what gp_value_parse() takes. */
+void gp_value_describe(struct gp_text *out, const struct gp_flag *flag);
+/* As gp_value_parse() takes it. */
+void gp_value_print(struct gp_text *out, const struct gp_flags *flags, const struct gp_flag *flag);
+void gp_value_print_json(struct gp_text *out, const struct gp_flags *flags,
+                         const struct gp_flag *flag);
+
+void gp_value_copy(struct gp_flags *to, const struct gp_flags *from, const struct gp_flag *flag);
+bool gp_value_equal(const struct gp_flags *a, const struct gp_flags *b, const struct gp_flag *flag);
+
+/* "512", "0.5", "10g", "1.5 GiB"; a bare number counts `unit`. Never rounds a size down to 0. */
+bool gp_parse_size(const char *text, uint64_t unit, uint64_t *bytes);
+/* Whether `text`, which may be NULL, is any of the ways to say yes. */
+bool gp_is_true(const char *text);
