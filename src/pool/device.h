@@ -1,0 +1,20 @@
+/*
+ * Where a pool gets its memory. The shim implements this with the CUDA driver; replay, with a table
+ * that only hands out addresses. An implementation embeds `struct gp_device` as its first member.
+ * Every answer is an outside decision, so the pool records each one in the trace.
+ */
+#pragma once
+
+#include "base/base.h"
+
+struct gp_device {
+    const struct gp_device_ops *ops;
+};
+
+struct gp_device_ops {
+    /* GP_OK, GP_DEVICE_FULL or GP_DEVICE_ERROR. */
+    enum gp_status (*obtain)(struct gp_device *device, uint64_t size, uint64_t *addr);
+    void (*release)(struct gp_device *device, uint64_t addr, uint64_t size);
+    /* Bytes that nobody holds. */
+    uint64_t (*available)(struct gp_device *device);
+};

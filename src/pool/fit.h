@@ -1,0 +1,25 @@
+/*
+ * The best-fit index: free spans in bins by size, each bin a tree by size and address, under two
+ * levels of bitmap. Most bins hold one span or none, so a search is a few bit operations; a crowded
+ * bin costs the logarithm of its own count. A zeroed index is empty.
+ */
+#pragma once
+
+#include "base/span.h"
+
+#define GP_FIT_STEPS   32 /* bins for each power of two */
+#define GP_FIT_OCTAVES 56
+
+struct gp_fit {
+    uint64_t octaves;
+    uint32_t steps[GP_FIT_OCTAVES];
+    struct gp_span *bins[GP_FIT_OCTAVES * GP_FIT_STEPS];
+};
+
+/* Sizes run from GP_FIT_STEPS to twice GP_SIZE_MAX, and do not change while in the index. */
+void gp_fit_insert(struct gp_fit *fit, struct gp_span *span);
+void gp_fit_remove(struct gp_fit *fit, struct gp_span *span);
+/* The smallest span of at least `size`, the lowest on a tie; or NULL. */
+struct gp_span *gp_fit_find(const struct gp_fit *fit, uint64_t size);
+/* The span after this one in that same order, or NULL. */
+struct gp_span *gp_fit_next(const struct gp_fit *fit, const struct gp_span *span);

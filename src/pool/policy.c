@@ -1,0 +1,48 @@
+#include "pool/pool.h"
+
+static bool grows_by_chunks(const struct gp_flags *flags)
+{
+    return flags->strategy == GP_AUTO_GROWTH && !flags->async_backend;
+}
+
+static bool has_two_classes(const struct gp_flags *flags)
+{
+    return grows_by_chunks(flags) && !flags->v2 && flags->small_threshold > 0;
+}
+
+struct gp_policy gp_policy_from(const struct gp_flags *flags)
+{
+    uint64_t unit = flags->alignment;
+    struct gp_policy policy = {
+        .alignment = unit,
+        .max_idle = flags->max_idle,
+        .reserve = gp_round_up(flags->reserve, unit),
+    };
+    if (flags->limit)
+        policy.reserve = gp_min(policy.reserve, flags->limit / unit * unit);
+
+    if (has_two_classes(flags)) {
+        policy.small_threshold = flags->small_threshold;
+        policy.growth[GP_SMALL] = gp_round_up(flags->small_growth, unit);
+        policy.growth[GP_LARGE] = gp_round_up(flags->large_growth, unit);
+        policy.prealloc[GP_SMALL] = gp_round_up(flags->small_prealloc, unit);
+        policy.prealloc[GP_LARGE] = gp_round_up(flags->large_prealloc, unit);
+    } else if (grows_by_chunks(flags)) {
+        policy.growth[GP_LARGE] = gp_round_up(flags->growth, unit);
+        policy.placement = flags->v2 ? GP_EXACT_FIT : GP_BEST_FIT;
+    } else if (flags->async_backend || flags->strategy == GP_PASSTHROUGH) {
+        policy.placement = GP_NO_REUSE;
+    } else {
+        policy.arenas = true;
+    }
+    return policy;
+}
+
+void gp_policy_warn(const struct gp_flags *flags)
+{
+    if ((flags->small_prealloc || flags->large_prealloc) && !has_two_classes(flags))
+        gp_say("small_pool_pre_alloc_in_mb and large_pool_pre_alloc_in_mb are ignored: they need "
+               "small_pool_size_in_mb above 0, auto_growth and no V2 (reserve_mb always acts)");
+    if (flags->limit && flags->reserve > flags->limit)
+        gp_say("reserve_mb is above gpu_memory_limit_mb; reserving %s", GP_HUMAN(flags->limit));
+}

@@ -1,0 +1,199 @@
+#include "pool/pool.h"
+
+#include "pool/describe.h"
+#include "pool/supply.h"
+
+enum gp_status gp_pool_open(struct gp_pool *pool, uint32_t id, const struct gp_flags *flags,
+                            struct gp_ledger *ledger, struct gp_device *device, uint64_t capacity)
+{
+    *pool = (struct gp_pool){
+        .id = id,
+        .flags = flags,
+        .ledger = ledger,
+        .device = device,
+        .policy = gp_policy_from(flags),
+    };
+    gp_arena_init(&pool->arena);
+    LIST_INSERT_HEAD(&ledger->pools, pool, link);
+    GP_REPORT(pool, .op = GP_OP_POOL_OPEN, .size = capacity);
+
+    enum gp_status first_refusal = gp_supply_keep_reserve(pool);
+    for (int size_class = GP_SMALL; size_class >= GP_LARGE; size_class--) {
+        uint64_t size = pool->policy.prealloc[size_class];
+        enum gp_status status =
+            size ? gp_supply_obtain(pool, size, size_class, GP_PREALLOCATION, NULL) : GP_OK;
+        if (first_refusal == GP_OK)
+            first_refusal = status;
+    }
+    return first_refusal;
+}
+
+static void uncount(struct gp_usage *usage, const struct gp_block *block)
+{
+    usage->requested.now -= block->requested;
+    usage->allocated.now -= block->span.size;
+}
+
+void gp_pool_close(struct gp_pool *pool)
+{
+    struct gp_usage *usage = &pool->ledger->usage;
+
+    for (struct gp_chunk *chunk = gp_arena_first_chunk(&pool->arena); chunk;
+         chunk = gp_chunk_next(chunk)) {
+        for (struct gp_block *block = chunk->first; block; block = block->next)
+            if (block->state == GP_BLOCK_LIVE)
+                uncount(usage, block);
+        usage->reserved.now -= chunk->span.size;
+    }
+    GP_REPORT(pool, .op = GP_OP_POOL_CLOSE);
+    gp_arena_destroy(&pool->arena);
+    LIST_REMOVE(pool, link);
+}
+
+static void print_chunks(const struct gp_pool *pool, const char *occasion)
+{
+    if (GP_UNLIKELY(pool->flags->print_chunks))
+        gp_describe_chunks(pool, occasion);
+}
+
+static void end_warmup(struct gp_pool *pool)
+{
+    pool->policy.placement = GP_BEST_FIT;
+    gp_supply_release_idle(pool);
+    gp_supply_keep_reserve(pool);
+}
+
+static struct gp_block *find_hole(const struct gp_pool *pool, uint64_t size,
+                                  enum gp_class size_class)
+{
+    struct gp_block *hole = gp_arena_best_fit(&pool->arena, size_class, size);
+    if (pool->policy.placement == GP_BEST_FIT || !hole)
+        return hole;
+    return pool->policy.placement == GP_EXACT_FIT && hole->span.size == size ? hole : NULL;
+}
+
+static enum gp_status place_in_new_chunk(struct gp_pool *pool, uint64_t size,
+                                         enum gp_class size_class, struct gp_block **block)
+{
+    uint64_t released = pool->ledger->usage.chunks_released;
+    struct gp_chunk *chunk;
+
+    print_chunks(pool, "miss");
+    enum gp_status status = gp_supply_grow(pool, size, size_class, &chunk);
+    if (status == GP_OK) {
+        *block = gp_arena_take(&pool->arena, chunk->first, size);
+        print_chunks(pool, "growth");
+    }
+    if (pool->ledger->usage.chunks_released != released)
+        gp_supply_keep_reserve(pool);
+    return status;
+}
+
+static enum gp_status place(struct gp_pool *pool, uint64_t size, struct gp_block **block)
+{
+    if (size >= GP_SIZE_MAX)
+        return GP_DEVICE_FULL;
+    if (!gp_arena_prepare(&pool->arena))
+        return GP_NO_HOST_MEMORY;
+
+    size = gp_round_up(size, pool->policy.alignment);
+    enum gp_class size_class = size <= pool->policy.small_threshold ? GP_SMALL : GP_LARGE;
+    struct gp_block *hole = find_hole(pool, size, size_class);
+    if (GP_UNLIKELY(!hole))
+        return place_in_new_chunk(pool, size, size_class, block);
+    *block = gp_arena_take(&pool->arena, hole, size);
+    return GP_OK;
+}
+
+enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call call,
+                             struct gp_block **block)
+{
+    struct gp_usage *usage = &pool->ledger->usage;
+    struct gp_block *placed;
+
+    enum gp_status status = place(pool, size, &placed);
+    if (GP_UNLIKELY(status != GP_OK)) {
+        usage->failures++;
+        GP_REPORT(pool, .op = GP_OP_ALLOC_FAILED, .size = gp_min(size, GP_SIZE_MAX),
+                  .reason = status, .api = call.api, .stream = call.stream);
+        return status;
+    }
+    placed->requested = size;
+    placed->serial = ++usage->allocations;
+    placed->export_slot = 0;
+    gp_gauge_add(&usage->requested, size);
+    gp_gauge_add(&usage->allocated, placed->span.size);
+    GP_REPORT(pool, .op = GP_OP_ALLOC, .addr = placed->span.addr, .size = size, .api = call.api,
+              .stream = call.stream);
+
+    if (pool->policy.placement == GP_EXACT_FIT &&
+        ++pool->allocations == (uint64_t)pool->flags->v2_warmup_allocations)
+        end_warmup(pool);
+    *block = placed;
+    return GP_OK;
+}
+
+static void take_back(struct gp_pool *pool, struct gp_block *block, struct gp_call call, bool held)
+{
+    assert(block->state == GP_BLOCK_LIVE);
+    uncount(&pool->ledger->usage, block);
+    pool->ledger->usage.frees++;
+    GP_REPORT(pool, .op = GP_OP_FREE, .addr = block->span.addr, .size = block->requested,
+              .api = call.api, .stream = call.stream, .held = held);
+}
+
+static void recycle(struct gp_pool *pool, struct gp_block *block)
+{
+    struct gp_chunk *chunk = block->chunk;
+
+    gp_arena_put(&pool->arena, block);
+    print_chunks(pool, "free");
+    gp_supply_shed(pool, chunk);
+}
+
+void gp_pool_free(struct gp_pool *pool, struct gp_block *block, struct gp_call call)
+{
+    take_back(pool, block, call, false);
+    recycle(pool, block);
+}
+
+void gp_pool_hold(struct gp_pool *pool, struct gp_block *block, struct gp_call call)
+{
+    take_back(pool, block, call, true);
+    block->state = GP_BLOCK_HELD;
+}
+
+void gp_pool_reuse(struct gp_pool *pool, struct gp_block *block)
+{
+    assert(block->state == GP_BLOCK_HELD);
+    GP_REPORT(pool, .op = GP_OP_REUSABLE, .addr = block->span.addr, .size = block->requested);
+    recycle(pool, block);
+}
+
+void gp_pool_export(struct gp_pool *pool, struct gp_block *block)
+{
+    assert(gp_block_fills_chunk(block));
+    block->chunk->single_use = true;
+    GP_REPORT(pool, .op = GP_OP_EXPORT, .addr = block->span.addr, .size = block->requested);
+}
+
+void gp_pool_trim(struct gp_pool *pool)
+{
+    GP_REPORT(pool, .op = GP_OP_TRIM);
+    gp_supply_release_idle(pool);
+    gp_supply_keep_reserve(pool);
+}
+
+void gp_pool_end_warmup(struct gp_pool *pool)
+{
+    GP_REPORT(pool, .op = GP_OP_WARMUP_END);
+    if (pool->policy.placement == GP_EXACT_FIT)
+        end_warmup(pool);
+}
+
+void gp_pool_set_max_idle(struct gp_pool *pool, uint64_t bytes)
+{
+    GP_REPORT(pool, .op = GP_OP_MAX_IDLE, .size = bytes);
+    pool->policy.max_idle = bytes;
+    gp_supply_shed(pool, NULL);
+}

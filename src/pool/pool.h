@@ -1,0 +1,94 @@
+/*
+ * The pool of one context: which block serves a request, when to grow, and when to give memory
+ * back. docs/pool.md states the rules. Callers hold the lock of the pool's ledger.
+ *
+ * Placement depends only on the flags, these calls and the device's answers. Each is reported as an
+ * event, which is what lets replay run this same code and arrive at the same addresses.
+ */
+#pragma once
+
+#include "flags/flags.h"
+#include "pool/arena.h"
+#include "pool/device.h"
+#include "pool/ledger.h"
+
+/* What the flags come to, once those that override each other have been weighed. */
+struct gp_policy {
+    enum gp_placement {
+        GP_BEST_FIT,
+        GP_EXACT_FIT, /* V2's warm-up */
+        GP_NO_REUSE,  /* every block is a chunk */
+    } placement;
+    bool arenas;
+    uint64_t alignment;
+    uint64_t small_threshold;
+    uint64_t growth[GP_CLASSES], prealloc[GP_CLASSES];
+    uint64_t max_idle, reserve;
+};
+
+struct gp_pool {
+    LIST_ENTRY(gp_pool) link;
+    uint32_t id;
+    const struct gp_flags *flags;
+    struct gp_ledger *ledger;
+    struct gp_device *device;
+    struct gp_policy policy;
+    uint64_t allocations;
+    bool has_grown;
+    struct gp_arena arena;
+};
+
+/* The job's call, for the trace. */
+struct gp_call {
+    enum gp_api api;
+    uint64_t stream;
+};
+
+/* policy.c */
+struct gp_policy gp_policy_from(const struct gp_flags *flags);
+/* Tells the user of flags that are set but have no effect. */
+void gp_policy_warn(const struct gp_flags *flags);
+
+/*
+ * First use of a context: takes the reserve and the pre-allocated chunks, and returns the first
+ * refusal among them, if any; the pool is open regardless. `flags` must outlive it. `capacity` is
+ * the device's total memory, for the trace.
+ */
+enum gp_status gp_pool_open(struct gp_pool *pool, uint32_t id, const struct gp_flags *flags,
+                            struct gp_ledger *ledger, struct gp_device *device, uint64_t capacity);
+/* The context is gone, and its memory with it: nothing is released to the device. */
+void gp_pool_close(struct gp_pool *pool);
+
+/* `size` is not 0. The block's record is valid until it is freed. */
+enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call call,
+                             struct gp_block **block);
+/* Frees a live block that the GPU has finished with. */
+void gp_pool_free(struct gp_pool *pool, struct gp_block *block, struct gp_call call);
+/* Frees a live block, but keeps it from reuse until gp_pool_reuse(). */
+void gp_pool_hold(struct gp_pool *pool, struct gp_block *block, struct gp_call call);
+void gp_pool_reuse(struct gp_pool *pool, struct gp_block *block);
+
+/* Another process knows this block, which fills its chunk: the chunk will serve no other. */
+void gp_pool_export(struct gp_pool *pool, struct gp_block *block);
+/* Releases the idle chunks, except the reserve. */
+void gp_pool_trim(struct gp_pool *pool);
+void gp_pool_end_warmup(struct gp_pool *pool);
+void gp_pool_set_max_idle(struct gp_pool *pool, uint64_t bytes);
+
+/* Completes `event` with the pool's identity and passes it to the ledger's watcher. */
+static inline void gp_pool_report(const struct gp_pool *pool, struct gp_event *event)
+{
+    event->device = pool->ledger->device;
+    event->pool = pool->id;
+    pool->ledger->watch(event);
+}
+
+/* Builds no event unless someone watches. */
+#define GP_REPORT(pool, ...)                                                                       \
+    do {                                                                                           \
+        if ((pool)->ledger->watch)                                                                 \
+            gp_pool_report(pool, &(struct gp_event){__VA_ARGS__});                                 \
+    } while (0)
+
+/* validate.c: NULL if the ledger and its pools are consistent, else the first rule broken. */
+const char *gp_ledger_validate(const struct gp_ledger *ledger);

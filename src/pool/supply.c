@@ -1,0 +1,157 @@
+#include "pool/supply.h"
+
+#include "pool/describe.h"
+
+/* An arena leaves this share of the available memory to the job's libraries, as Paddle's does. */
+#define ARENA_SHARE 0.95
+
+enum gp_status gp_supply_obtain(struct gp_pool *pool, uint64_t size, enum gp_class size_class,
+                                enum gp_purpose purpose, struct gp_chunk **chunk)
+{
+    if (size > gp_ledger_room(pool->ledger))
+        return GP_OVER_LIMIT;
+    if (!gp_arena_prepare(&pool->arena))
+        return GP_NO_HOST_MEMORY;
+
+    uint64_t addr;
+    enum gp_status status = pool->device->ops->obtain(pool->device, size, &addr);
+    if (status != GP_OK) {
+        GP_REPORT(pool, .op = GP_OP_CHUNK_REFUSED, .size = size, .reason = status);
+        return status;
+    }
+    struct gp_chunk *added = gp_arena_add(&pool->arena, addr, size, size_class, purpose);
+    gp_gauge_add(&pool->ledger->usage.reserved, size);
+    pool->ledger->usage.chunks_obtained++;
+    GP_REPORT(pool, .op = GP_OP_CHUNK_ALLOC, .addr = addr, .size = size);
+    if (chunk)
+        *chunk = added;
+    return GP_OK;
+}
+
+static void release(struct gp_pool *pool, struct gp_chunk *chunk)
+{
+    uint64_t addr = chunk->span.addr, size = chunk->span.size;
+
+    gp_arena_remove(&pool->arena, chunk);
+    pool->ledger->usage.reserved.now -= size;
+    pool->ledger->usage.chunks_released++;
+    GP_REPORT(pool, .op = GP_OP_CHUNK_FREE, .addr = addr, .size = size);
+    pool->device->ops->release(pool->device, addr, size);
+}
+
+/* Releases idle chunks of one purpose, the longest idle first, until at most `keep` bytes stay. */
+static void release_down_to(struct gp_pool *pool, enum gp_purpose purpose, uint64_t keep)
+{
+    while (pool->arena.idle_bytes[purpose] > keep)
+        release(pool, TAILQ_FIRST(&pool->arena.idle[purpose]));
+}
+
+static void print_totals(const struct gp_pool *pool, uint64_t reserved_before)
+{
+    if (pool->flags->print_totals)
+        gp_describe_totals(pool, reserved_before - pool->ledger->usage.reserved.now);
+}
+
+void gp_supply_release_idle(struct gp_pool *pool)
+{
+    uint64_t before = pool->ledger->usage.reserved.now;
+    release_down_to(pool, GP_GROWTH, 0);
+    release_down_to(pool, GP_PREALLOCATION, 0);
+    print_totals(pool, before);
+}
+
+void gp_supply_shed(struct gp_pool *pool, struct gp_chunk *freed_in)
+{
+    uint64_t before = pool->ledger->usage.reserved.now;
+
+    if (freed_in && freed_in->single_use)
+        release(pool, freed_in);
+    if (pool->flags->free_idle_chunk) {
+        gp_supply_release_idle(pool);
+    } else if (pool->arena.idle_bytes[GP_GROWTH] > pool->policy.max_idle) {
+        release_down_to(pool, GP_GROWTH, pool->policy.max_idle);
+        print_totals(pool, before);
+    }
+    if (pool->ledger->usage.reserved.now < before)
+        gp_supply_keep_reserve(pool);
+}
+
+enum gp_status gp_supply_keep_reserve(struct gp_pool *pool)
+{
+    uint64_t held = pool->ledger->usage.reserved.now;
+    if (held >= pool->policy.reserve)
+        return GP_OK;
+    return gp_supply_obtain(pool, pool->policy.reserve - held, GP_LARGE, GP_RESERVE, NULL);
+}
+
+static uint64_t ask_available(struct gp_pool *pool)
+{
+    uint64_t bytes = gp_min(pool->device->ops->available(pool->device), GP_SIZE_MAX);
+    GP_REPORT(pool, .op = GP_OP_AVAILABLE, .size = bytes);
+    return bytes;
+}
+
+static uint64_t arena_size(struct gp_pool *pool)
+{
+    const struct gp_flags *flags = pool->flags;
+    uint64_t unit = pool->policy.alignment;
+    uint64_t given = pool->has_grown ? flags->later_arena : flags->first_arena;
+    if (given)
+        return gp_round_up(given, unit);
+
+    uint64_t available = gp_min(ask_available(pool), gp_ledger_room(pool->ledger));
+    return (uint64_t)((double)available * ARENA_SHARE * flags->arena_fraction) / unit * unit;
+}
+
+static uint64_t growth_step(struct gp_pool *pool, enum gp_class size_class)
+{
+    if (pool->policy.arenas)
+        return arena_size(pool);
+    return pool->policy.placement == GP_BEST_FIT ? pool->policy.growth[size_class] : 0;
+}
+
+/* Gives up the idle part of the reserve, but only if `size` could be had then. */
+static bool yield_reserve(struct gp_pool *pool, uint64_t size)
+{
+    uint64_t idle = 0;
+    struct gp_pool *each;
+    LIST_FOREACH (each, &pool->ledger->pools, link)
+        idle += each->arena.idle_bytes[GP_RESERVE];
+    if (idle == 0 || size > gp_ledger_room(pool->ledger) + idle ||
+        size > ask_available(pool) + idle)
+        return false;
+
+    LIST_FOREACH (each, &pool->ledger->pools, link)
+        release_down_to(each, GP_RESERVE, 0);
+    return true;
+}
+
+enum gp_status gp_supply_grow(struct gp_pool *pool, uint64_t size, enum gp_class size_class,
+                              struct gp_chunk **chunk)
+{
+    if (pool->flags->free_when_no_cache_hit)
+        gp_supply_release_idle(pool);
+
+    /* The first arena stands for a pre-allocation, so max_idle_mb leaves it alone. */
+    enum gp_purpose purpose =
+        pool->policy.arenas && !pool->has_grown ? GP_PREALLOCATION : GP_GROWTH;
+    uint64_t wanted = gp_max(size, growth_step(pool, size_class));
+
+    enum gp_status status = gp_supply_obtain(pool, wanted, size_class, purpose, chunk);
+    if (gp_is_refusal(status)) {
+        struct gp_pool *each;
+        LIST_FOREACH (each, &pool->ledger->pools, link)
+            gp_supply_release_idle(each);
+        status = gp_supply_obtain(pool, wanted, size_class, purpose, chunk);
+    }
+    if (gp_is_refusal(status) && wanted > size)
+        status = gp_supply_obtain(pool, size, size_class, GP_GROWTH, chunk);
+    if (gp_is_refusal(status) && yield_reserve(pool, size))
+        status = gp_supply_obtain(pool, size, size_class, GP_GROWTH, chunk);
+
+    if (status == GP_OK) {
+        (*chunk)->single_use = pool->policy.placement == GP_NO_REUSE;
+        pool->has_grown = true;
+    }
+    return status;
+}

@@ -1,0 +1,17 @@
+/* The pool's dealings with its device: obtaining chunks within the limit, and giving them back. */
+#pragma once
+
+#include "pool/pool.h"
+
+/* Adds an idle chunk of exactly `size`, or says why not. `chunk` may be NULL. */
+enum gp_status gp_supply_obtain(struct gp_pool *pool, uint64_t size, enum gp_class size_class,
+                                enum gp_purpose purpose, struct gp_chunk **chunk);
+/* Adds a chunk that can serve `size`, making room for it if need be. */
+enum gp_status gp_supply_grow(struct gp_pool *pool, uint64_t size, enum gp_class size_class,
+                              struct gp_chunk **chunk);
+/* Releases every idle chunk but the reserve. */
+void gp_supply_release_idle(struct gp_pool *pool);
+/* Applies the idle rules. `freed_in` is the chunk that a block was just freed in, or NULL. */
+void gp_supply_shed(struct gp_pool *pool, struct gp_chunk *freed_in);
+/* Brings what the device's pools hold up to reserve_mb. */
+enum gp_status gp_supply_keep_reserve(struct gp_pool *pool);
