@@ -1,0 +1,117 @@
+#include "analysis/paper.h"
+
+#include <inttypes.h>
+
+/* Above any address that a driver gives, so that made-up chunks never meet recorded ones. */
+#define FIRST_ADDRESS (UINT64_C(1) << 63)
+
+struct gp_answer {
+    STAILQ_ENTRY(gp_answer) link;
+    struct gp_event event;
+    uint64_t line;
+};
+
+bool gp_paper_script(struct gp_paper_device *paper, const struct gp_event *event, uint64_t line)
+{
+    if (!gp_slab_reserve(&paper->answers, 1))
+        return false;
+    struct gp_answer *answer = gp_slab_take(&paper->answers);
+    *answer = (struct gp_answer){.event = *event, .line = line};
+    STAILQ_INSERT_TAIL(&paper->script, answer, link);
+    return true;
+}
+
+uint64_t gp_paper_unasked(const struct gp_paper_device *paper)
+{
+    return STAILQ_EMPTY(&paper->script) ? 0 : STAILQ_FIRST(&paper->script)->line;
+}
+
+static bool answers(const struct gp_event *answer, const struct gp_event *question)
+{
+    switch (question->op) {
+    case GP_OP_CHUNK_ALLOC:
+        return (answer->op == GP_OP_CHUNK_ALLOC || answer->op == GP_OP_CHUNK_REFUSED) &&
+               answer->size == question->size;
+    case GP_OP_CHUNK_FREE:
+        return answer->op == question->op && answer->addr == question->addr;
+    default:
+        return answer->op == question->op;
+    }
+}
+
+/* Replaces `question` by the script's answer, if there is one. A departure ends the script. */
+static bool follow_script(struct gp_paper_device *paper, struct gp_event *question)
+{
+    if (!paper->scripted)
+        return false;
+
+    struct gp_answer *answer = STAILQ_FIRST(&paper->script);
+    if (answer && answers(&answer->event, question)) {
+        *question = answer->event;
+        STAILQ_REMOVE_HEAD(&paper->script, link);
+        gp_slab_give(&paper->answers, answer);
+        return true;
+    }
+    paper->scripted = false;
+    paper->ran_out = !answer;
+    paper->departure_line = answer ? answer->line : 0;
+    gp_fail(&paper->departure, "the replay comes to a %s of %" PRIu64 " bytes that the trace lacks",
+            gp_op_forms[question->op].name, question->size);
+    return false;
+}
+
+static uint64_t room(const struct gp_paper_device *paper)
+{
+    return paper->capacity - gp_min(paper->used, paper->capacity);
+}
+
+static enum gp_status obtain(struct gp_device *device, uint64_t size, uint64_t *addr)
+{
+    struct gp_paper_device *paper = (struct gp_paper_device *)device;
+    struct gp_event event = {.op = GP_OP_CHUNK_ALLOC, .size = size};
+
+    if (follow_script(paper, &event)) {
+        if (event.op == GP_OP_CHUNK_REFUSED)
+            return event.reason == GP_DEVICE_ERROR ? GP_DEVICE_ERROR : GP_DEVICE_FULL;
+    } else {
+        if (size > room(paper) || size > UINT64_MAX - paper->next_addr)
+            return GP_DEVICE_FULL;
+        event.addr = paper->next_addr;
+        paper->next_addr += size;
+    }
+    paper->used += size;
+    *addr = event.addr;
+    return GP_OK;
+}
+
+static void release(struct gp_device *device, uint64_t addr, uint64_t size)
+{
+    struct gp_paper_device *paper = (struct gp_paper_device *)device;
+    follow_script(paper, &(struct gp_event){.op = GP_OP_CHUNK_FREE, .addr = addr, .size = size});
+    paper->used -= size;
+}
+
+static uint64_t available(struct gp_device *device)
+{
+    struct gp_paper_device *paper = (struct gp_paper_device *)device;
+    struct gp_event event = {.op = GP_OP_AVAILABLE};
+    return follow_script(paper, &event) ? event.size : room(paper);
+}
+
+void gp_paper_init(struct gp_paper_device *paper, uint64_t capacity)
+{
+    static const struct gp_device_ops ops = {obtain, release, available};
+
+    *paper = (struct gp_paper_device){
+        .device = {&ops},
+        .capacity = capacity,
+        .next_addr = FIRST_ADDRESS,
+        .answers = {.record_size = sizeof(struct gp_answer)},
+    };
+    STAILQ_INIT(&paper->script);
+}
+
+void gp_paper_destroy(struct gp_paper_device *paper)
+{
+    gp_slab_destroy(&paper->answers);
+}

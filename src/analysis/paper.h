@@ -1,0 +1,33 @@
+/*
+ * A device that exists only on paper: it hands out addresses, up to a capacity, and backs them with
+ * nothing. Given a script of what a real device answered, it repeats those answers instead, and
+ * notes the first question that departs from them.
+ */
+#pragma once
+
+#include "base/message.h"
+#include "base/slab.h"
+#include "pool/device.h"
+#include "trace/event.h"
+
+#include <sys/queue.h>
+
+struct gp_paper_device {
+    struct gp_device device;
+    uint64_t capacity, used;
+    uint64_t next_addr;
+
+    bool scripted;
+    STAILQ_HEAD(, gp_answer) script;
+    struct gp_slab answers;
+    bool ran_out;            /* a question came after the script's last answer */
+    uint64_t departure_line; /* of the answer that the question did not fit, or 0 */
+    struct gp_error departure;
+};
+
+void gp_paper_init(struct gp_paper_device *paper, uint64_t capacity);
+void gp_paper_destroy(struct gp_paper_device *paper);
+/* Appends a chunk_alloc, chunk_refused, chunk_free or available event. False: no host memory. */
+bool gp_paper_script(struct gp_paper_device *paper, const struct gp_event *event, uint64_t line);
+/* The line of the first answer that nobody has asked for, or 0. */
+uint64_t gp_paper_unasked(const struct gp_paper_device *paper);

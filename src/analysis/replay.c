@@ -1,0 +1,302 @@
+#include "analysis/replay.h"
+
+#include "analysis/paper.h"
+#include "analysis/tally.h"
+#include "pool/pool.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct replayed_pool {
+    struct gp_pool pool;  /* first */
+    struct gp_map blocks; /* by recorded address: a block of the pool, or `refused` */
+};
+
+struct replayed_device {
+    struct gp_ledger ledger;
+    struct gp_paper_device paper;
+    struct gp_tally recorded;
+    /*
+     * The answers that an allocation drew come before it in a trace, and a free's come after it.
+     * So each request runs when the next one arrives, by which time all its answers are scripted.
+     */
+    struct gp_event waiting;
+    uint64_t waiting_line;
+};
+
+struct gp_replay {
+    struct gp_replay_setup setup;
+    struct replayed_device *devices[GP_MAX_DEVICES];
+    struct gp_replay_result result;
+    bool finishing; /* the process may have ended before the last request drew all its answers */
+    bool out_of_memory;
+};
+
+static struct gp_block refused;
+
+static void depart(struct gp_replay *replay, uint64_t line, const char *reason)
+{
+    if (!replay->setup.exact)
+        return;
+    replay->setup.exact = false;
+    replay->result.departure_line = line;
+    gp_fail(&replay->result.departure, "%s", reason);
+    for (int i = 0; i < GP_MAX_DEVICES; i++)
+        if (replay->devices[i])
+            replay->devices[i]->paper.scripted = false;
+}
+
+static void note_stray(struct gp_replay *replay, uint64_t line)
+{
+    if (replay->result.strays++ == 0)
+        replay->result.first_stray_line = line;
+    depart(replay, line, "the event does not fit the blocks that are live");
+}
+
+static struct replayed_pool *pool_of(struct gp_replay *replay, struct replayed_device *device,
+                                     const struct gp_event *event)
+{
+    struct gp_pool *pool;
+    LIST_FOREACH (pool, &device->ledger.pools, link)
+        if (pool->id == event->pool)
+            return (struct replayed_pool *)pool;
+
+    struct replayed_pool *opened = calloc(1, sizeof *opened);
+    if (!opened)
+        return NULL;
+    if (event->op == GP_OP_POOL_OPEN && event->size && !replay->setup.capacity)
+        device->paper.capacity = event->size;
+    gp_pool_open(&opened->pool, event->pool, replay->setup.flags, &device->ledger,
+                 &device->paper.device, device->paper.capacity);
+    return opened;
+}
+
+static void close_pool(struct replayed_device *device, struct replayed_pool *pool)
+{
+    gp_pool_close(&pool->pool);
+    device->paper.used = device->ledger.usage.reserved.now;
+    gp_map_destroy(&pool->blocks);
+    free(pool);
+}
+
+static void note_failure(struct gp_replay *replay, const struct gp_pool *pool,
+                         const struct gp_event *event, uint64_t line, enum gp_status reason)
+{
+    struct gp_replay_result *result = &replay->result;
+    if (result->failures++ > 0)
+        return;
+    result->first_failure.line = line;
+    result->first_failure.event = *event;
+    result->first_failure.event.reason = reason;
+    result->first_failure.usage = pool->ledger->usage;
+}
+
+static void run_alloc(struct gp_replay *replay, struct replayed_pool *pool,
+                      const struct gp_event *event, uint64_t line, struct gp_error *mismatch)
+{
+    struct gp_block *block = &refused;
+
+    if (gp_map_get(&pool->blocks, event->addr)) {
+        note_stray(replay, line);
+        return;
+    }
+    enum gp_status status =
+        gp_map_reserve(&pool->blocks)
+            ? gp_pool_alloc(&pool->pool, event->size, (struct gp_call){0}, &block)
+            : GP_NO_HOST_MEMORY;
+    if (status == GP_NO_HOST_MEMORY) {
+        replay->out_of_memory = true;
+        return;
+    }
+    gp_map_add(&pool->blocks, event->addr, block);
+    if (status != GP_OK) {
+        note_failure(replay, &pool->pool, event, line, status);
+        gp_fail(mismatch, "the replay refuses this request");
+    } else if (replay->setup.exact && block->span.addr != event->addr) {
+        gp_fail(mismatch, "the replay places this block at %#" PRIx64 ", not %#" PRIx64,
+                block->span.addr, event->addr);
+    }
+}
+
+/* The job went on without the memory, so the replay does too, whatever the pool answers now. */
+static void run_failed_alloc(struct gp_pool *pool, const struct gp_event *event,
+                             struct gp_error *mismatch)
+{
+    struct gp_block *block;
+    if (gp_pool_alloc(pool, event->size, (struct gp_call){0}, &block) == GP_OK) {
+        gp_pool_free(pool, block, (struct gp_call){0});
+        gp_fail(mismatch, "the replay serves this request, which the trace shows refused");
+    }
+}
+
+/* A free, or something else that happens to a block. */
+static void run_on_block(struct gp_replay *replay, struct replayed_pool *pool,
+                         const struct gp_event *event, uint64_t line)
+{
+    struct gp_block *block = gp_map_get(&pool->blocks, event->addr);
+    enum gp_block_state needed = event->op == GP_OP_REUSABLE ? GP_BLOCK_HELD : GP_BLOCK_LIVE;
+
+    if (!block || (block != &refused && block->state != needed)) {
+        note_stray(replay, line);
+        return;
+    }
+    if (event->op != GP_OP_EXPORT && !event->held)
+        gp_map_remove(&pool->blocks, event->addr);
+    if (block == &refused)
+        return;
+
+    if (event->op == GP_OP_REUSABLE)
+        gp_pool_reuse(&pool->pool, block);
+    else if (event->op == GP_OP_FREE)
+        (event->held ? gp_pool_hold : gp_pool_free)(&pool->pool, block, (struct gp_call){0});
+    else if (gp_block_fills_chunk(block))
+        gp_pool_export(&pool->pool, block);
+}
+
+static void run(struct gp_replay *replay, struct replayed_device *device,
+                struct replayed_pool *pool, struct gp_error *mismatch)
+{
+    const struct gp_event *event = &device->waiting;
+
+    switch (event->op) {
+    case GP_OP_ALLOC:
+        run_alloc(replay, pool, event, device->waiting_line, mismatch);
+        break;
+    case GP_OP_ALLOC_FAILED:
+        if (replay->setup.exact && event->size && event->reason != GP_NO_HOST_MEMORY)
+            run_failed_alloc(&pool->pool, event, mismatch);
+        break;
+    case GP_OP_FREE:
+    case GP_OP_REUSABLE:
+    case GP_OP_EXPORT:
+        run_on_block(replay, pool, event, device->waiting_line);
+        break;
+    case GP_OP_TRIM:
+        gp_pool_trim(&pool->pool);
+        break;
+    case GP_OP_WARMUP_END:
+        gp_pool_end_warmup(&pool->pool);
+        break;
+    case GP_OP_MAX_IDLE:
+        if (gp_flags_idle_is_automatic(replay->setup.flags))
+            gp_pool_set_max_idle(&pool->pool, event->size);
+        break;
+    case GP_OP_POOL_CLOSE:
+        close_pool(device, pool);
+        break;
+    default:
+        break;
+    }
+}
+
+static void run_waiting(struct gp_replay *replay, struct replayed_device *device)
+{
+    const struct gp_paper_device *paper = &device->paper;
+    uint64_t line = device->waiting_line;
+    struct gp_error mismatch;
+    if (!line)
+        return;
+
+    struct replayed_pool *pool = pool_of(replay, device, &device->waiting);
+    if (!pool) {
+        replay->out_of_memory = true;
+        return;
+    }
+    mismatch.text[0] = '\0';
+    run(replay, device, pool, &mismatch);
+    device->waiting_line = 0;
+
+    if (paper->departure_line)
+        depart(replay, paper->departure_line, paper->departure.text);
+    else if (paper->ran_out && (!replay->finishing || mismatch.text[0]))
+        depart(replay, line, paper->departure.text);
+    else if (mismatch.text[0])
+        depart(replay, line, mismatch.text);
+}
+
+/* Every answer that the trace holds before `line` should have been drawn by now. */
+static void expect_asked(struct gp_replay *replay, const struct replayed_device *device,
+                         uint64_t line)
+{
+    uint64_t unasked = gp_paper_unasked(&device->paper);
+    if (unasked && unasked < line)
+        depart(replay, unasked, "the replay makes no such call to the driver");
+}
+
+static struct replayed_device *device_of(struct gp_replay *replay, int index)
+{
+    struct replayed_device *device = replay->devices[index];
+    if (device || !(device = calloc(1, sizeof *device)))
+        return device;
+
+    gp_ledger_init(&device->ledger, index, replay->setup.flags->limit);
+    gp_paper_init(&device->paper, replay->setup.capacity ? replay->setup.capacity : GP_SIZE_MAX);
+    device->paper.scripted = replay->setup.exact;
+    device->recorded.alignment = replay->setup.recorded_alignment;
+    return replay->devices[index] = device;
+}
+
+struct gp_replay *gp_replay_new(const struct gp_replay_setup *setup)
+{
+    struct gp_replay *replay = calloc(1, sizeof *replay);
+    if (replay)
+        replay->setup = *setup;
+    return replay;
+}
+
+bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint64_t line)
+{
+    if (!(gp_op_forms[event->op].keys & GP_KEY_POOL))
+        return true;
+    struct replayed_device *device = device_of(replay, event->device);
+    if (!device || !gp_tally_feed(&device->recorded, event))
+        return false;
+    if (gp_op_is_answer(event->op))
+        return !replay->setup.exact || gp_paper_script(&device->paper, event, line);
+
+    uint64_t last_line = device->waiting_line;
+    run_waiting(replay, device);
+    expect_asked(replay, device, last_line);
+    device->waiting = *event;
+    device->waiting_line = line;
+    return !replay->out_of_memory;
+}
+
+const struct gp_replay_result *gp_replay_finish(struct gp_replay *replay)
+{
+    replay->finishing = true;
+    for (int i = 0; i < GP_MAX_DEVICES; i++) {
+        struct replayed_device *device = replay->devices[i];
+        if (!device)
+            continue;
+        /* Even after a clean end, another thread may have been halfway through an allocation. */
+        uint64_t last_line = device->waiting_line;
+        run_waiting(replay, device);
+        expect_asked(replay, device, last_line);
+
+        const char *broken = gp_ledger_validate(&device->ledger);
+        if (broken)
+            depart(replay, last_line, broken);
+        replay->result.devices[i].used = true;
+        replay->result.devices[i].recorded = device->recorded.usage;
+        replay->result.devices[i].replayed = device->ledger.usage;
+    }
+    return replay->out_of_memory ? NULL : &replay->result;
+}
+
+void gp_replay_delete(struct gp_replay *replay)
+{
+    for (int i = 0; replay && i < GP_MAX_DEVICES; i++) {
+        struct replayed_device *device = replay->devices[i];
+        if (!device)
+            continue;
+        for (struct gp_pool *pool = LIST_FIRST(&device->ledger.pools), *next; pool; pool = next) {
+            next = LIST_NEXT(pool, link);
+            close_pool(device, (struct replayed_pool *)pool);
+        }
+        gp_paper_destroy(&device->paper);
+        gp_tally_destroy(&device->recorded);
+        free(device);
+    }
+    free(replay);
+}

@@ -1,0 +1,51 @@
+/*
+ * Runs a stream of events through the pool that the shim uses, over a paper device. An exact replay
+ * gives the pool the recorded answers, and expects every recorded address back. Any other asks what
+ * would have happened. Memory follows the live blocks.
+ */
+#pragma once
+
+#include "flags/flags.h"
+#include "pool/ledger.h"
+
+struct gp_replay_setup {
+    const struct gp_flags *flags; /* must outlive the replay */
+    uint64_t recorded_alignment;
+    uint64_t capacity; /* of each device; 0 takes the recorded one, or else has no bound */
+    bool exact;
+};
+
+struct gp_replay_result {
+    struct {
+        bool used;
+        struct gp_usage recorded, replayed;
+    } devices[GP_MAX_DEVICES];
+
+    /* Requests that succeeded when recorded and fail here, and the first of them. */
+    uint64_t failures;
+    struct {
+        uint64_t line;
+        struct gp_event event; /* its `reason` is the replay's */
+        struct gp_usage usage;
+    } first_failure;
+
+    uint64_t strays; /* frees of no live block, and allocations over a live one */
+    uint64_t first_stray_line;
+
+    uint64_t departure_line; /* where an exact replay first left the recording, or 0 */
+    struct gp_error departure;
+};
+
+/* The flags to replay under: the recorded ones, silenced, with those that options set in `chosen`.
+ */
+struct gp_flags gp_replay_flags(const struct gp_flags *recorded, const struct gp_flags *chosen);
+/* Whether those place every block as the recorded ones did. */
+bool gp_replay_flags_match(const struct gp_flags *flags, const struct gp_flags *recorded);
+
+/* NULL if the host has no memory. */
+struct gp_replay *gp_replay_new(const struct gp_replay_setup *setup);
+/* False if the host has no memory. */
+bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint64_t line);
+/* The result lives as long as the replay. NULL if the host has no memory. */
+const struct gp_replay_result *gp_replay_finish(struct gp_replay *replay);
+void gp_replay_delete(struct gp_replay *replay);

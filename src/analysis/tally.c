@@ -1,0 +1,78 @@
+#include "analysis/tally.h"
+
+#include <stdlib.h>
+
+struct share {
+    uint64_t requested, allocated, reserved;
+};
+
+static void add(struct gp_gauge *gauge, uint64_t *share, uint64_t bytes)
+{
+    gp_gauge_add(gauge, bytes);
+    *share += bytes;
+}
+
+/* A faulty trace may take away more than it put in. */
+static void subtract(struct gp_gauge *gauge, uint64_t *share, uint64_t bytes)
+{
+    bytes = gp_min(bytes, *share);
+    gauge->now -= bytes;
+    *share -= bytes;
+}
+
+static struct share *share_of(struct gp_tally *tally, uint32_t pool)
+{
+    struct share *share = gp_map_get(&tally->shares, pool);
+    if (!share && gp_map_reserve(&tally->shares) && (share = calloc(1, sizeof *share)))
+        gp_map_add(&tally->shares, pool, share);
+    return share;
+}
+
+bool gp_tally_feed(struct gp_tally *tally, const struct gp_event *event)
+{
+    struct gp_usage *usage = &tally->usage;
+    struct share *share = share_of(tally, event->pool);
+    uint64_t rounded = gp_round_up(event->size, tally->alignment);
+    if (!share)
+        return false;
+
+    switch (event->op) {
+    case GP_OP_ALLOC:
+        usage->allocations++;
+        add(&usage->requested, &share->requested, event->size);
+        add(&usage->allocated, &share->allocated, rounded);
+        break;
+    case GP_OP_FREE:
+        usage->frees++;
+        subtract(&usage->requested, &share->requested, event->size);
+        subtract(&usage->allocated, &share->allocated, rounded);
+        break;
+    case GP_OP_ALLOC_FAILED:
+        usage->failures++;
+        break;
+    case GP_OP_CHUNK_ALLOC:
+        usage->chunks_obtained++;
+        add(&usage->reserved, &share->reserved, event->size);
+        break;
+    case GP_OP_CHUNK_FREE:
+        usage->chunks_released++;
+        subtract(&usage->reserved, &share->reserved, event->size);
+        break;
+    case GP_OP_POOL_CLOSE:
+        usage->requested.now -= share->requested;
+        usage->allocated.now -= share->allocated;
+        usage->reserved.now -= share->reserved;
+        free(gp_map_remove(&tally->shares, event->pool));
+        break;
+    default:
+        break;
+    }
+    return true;
+}
+
+void gp_tally_destroy(struct gp_tally *tally)
+{
+    for (size_t i = 0; i < tally->shares.capacity; i++)
+        free(tally->shares.slots[i].value);
+    gp_map_destroy(&tally->shares);
+}

@@ -1,0 +1,34 @@
+/* A window that slides over a file, gzipped or not, and knows which line it is on. */
+#pragma once
+
+#include "base/message.h"
+
+#include <zlib.h>
+
+/* The longest record that a reader holds whole. */
+#define GP_RECORD_MAX (16 * GP_MIB)
+
+struct gp_input {
+    const char *path;
+    gzFile file;
+    uint64_t file_size; /* 0 if unknown */
+    char *buffer;
+    size_t capacity;
+    char *at, *end; /* what is read but not yet consumed; *end is '\0' */
+    uint64_t line;  /* of `at`, from 1 */
+    struct gp_error *error;
+};
+
+/* "-" is standard input. `path` and `error` must outlive the input. Skips a byte order mark. */
+enum gp_status gp_input_open(struct gp_input *input, const char *path, struct gp_error *error);
+void gp_input_close(struct gp_input *input);
+
+/* Lengthens the window, which may move. GP_END at the end of the file. */
+enum gp_status gp_input_more(struct gp_input *input);
+/* Consumes any of `characters`; GP_END if nothing follows them. */
+enum gp_status gp_input_skip(struct gp_input *input, const char *characters);
+/* Fails with "path:line: ...". */
+enum gp_status gp_input_fail(const struct gp_input *input, uint64_t line, const char *format, ...)
+    GP_PRINTF(3, 4);
+/* From 0 to 1, or negative if unknown. */
+double gp_input_progress(const struct gp_input *input);

@@ -1,0 +1,38 @@
+/*
+ * JSON objects from a stream of them: one on each line, in an array, or spread over lines.
+ *
+ * jansson judges anything unusual. But it builds a tree for each object, several times slower than
+ * the rest of a replay, so the flat objects that the shim writes are taken apart here.
+ */
+#pragma once
+
+#include "trace/input.h"
+#include "trace/token.h"
+
+#include <jansson.h>
+
+struct gp_record {
+    struct gp_token json; /* valid until the input is next used */
+    uint64_t line;
+};
+
+struct gp_member {
+    struct gp_token key;
+    enum {
+        GP_JSON_NUMBER,
+        GP_JSON_STRING,
+        GP_JSON_BOOL,
+        GP_JSON_OTHER
+    } type;
+    uint64_t number; /* a whole number that is not negative, or a bool */
+    struct gp_token string;
+};
+
+/* GP_END at the end; `record->json.length` is then that of an unfinished last record, or 0. */
+enum gp_status gp_record_next(struct gp_input *input, struct gp_record *record);
+/* NULL after an error. The caller releases the result. */
+json_t *gp_record_load(const struct gp_input *input, const struct gp_record *record);
+/* Visits each member, perhaps more than once. */
+enum gp_status gp_record_members(const struct gp_input *input, const struct gp_record *record,
+                                 void (*visit)(void *context, const struct gp_member *member),
+                                 void *context);

@@ -1,0 +1,30 @@
+/* A piece of an input's window, and the numbers that it may spell. */
+#pragma once
+
+#include "base/base.h"
+
+#include <string.h>
+#include <strings.h>
+
+struct gp_token {
+    const char *text; /* not terminated */
+    size_t length;
+};
+
+/* For "%.*s", short enough for a message. */
+#define GP_TOKEN(token) (int)gp_min((token).length, 60), (token).text
+
+static inline bool gp_token_is(struct gp_token token, const char *word)
+{
+    return token.length == strlen(word) && memcmp(token.text, word, token.length) == 0;
+}
+
+static inline bool gp_token_resembles(struct gp_token token, const char *word)
+{
+    return token.length == strlen(word) && strncasecmp(token.text, word, token.length) == 0;
+}
+
+/* Digits only, without overflow. */
+bool gp_token_decimal(struct gp_token token, uint64_t *value);
+/* With or without "0x". */
+bool gp_token_hex(struct gp_token token, uint64_t *value);

@@ -1,0 +1,31 @@
+/*
+ * Writes one process's trace. Thread-safe; its lock is innermost. Trouble with the file is reported
+ * once and ends the trace, never the job.
+ */
+#pragma once
+
+#include "flags/flags.h"
+#include "trace/event.h"
+
+#include <pthread.h>
+
+struct gp_writer {
+    pthread_mutex_t lock;
+    int fd; /* -1 once the trace has stopped */
+    bool as_array;
+    bool ended;
+    uint64_t seq, origin_ns;
+    uint64_t written, most_bytes;
+    size_t batch; /* bytes to gather before a write */
+    struct gp_text pending, path;
+};
+
+/* Creates the file that flags->trace_file names and writes its header; false, having said why. */
+bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags);
+/* Numbers, times and writes the event. */
+void gp_writer_put(struct gp_writer *writer, struct gp_event *event);
+/* Writes the clean end. Frees still arrive during exit, and each moves the end behind itself. */
+void gp_writer_end(struct gp_writer *writer);
+/* Lets go of the file and writes nothing more. Takes no lock, so a forked child can call it. */
+void gp_writer_abandon(struct gp_writer *writer);
+void gp_writer_destroy(struct gp_writer *writer);
