@@ -1,0 +1,43 @@
+/*
+ * The driver's functions under their exact symbol names. Left to itself, cuda.h turns a plain name
+ * into its newest ABI; this switch makes it declare each old and per-thread form instead.
+ */
+#pragma once
+
+#define __CUDA_API_VERSION_INTERNAL /* NOLINT(bugprone-reserved-identifier) */
+#include <cuda.h>
+
+/* What older headers lack. A shim built with any of them serves every driver. */
+#if CUDA_VERSION < 12000
+typedef int CUdriverProcAddressQueryResult;
+CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
+                             CUdriverProcAddressQueryResult *symbolStatus);
+CUresult cuCtxGetId(CUcontext ctx, unsigned long long *ctxId);
+#endif
+
+#if CUDA_VERSION < 12030
+typedef struct CUgraphEdgeData_st CUgraphEdgeData;
+CUresult cuStreamBeginCaptureToGraph(CUstream hStream, CUgraph hGraph,
+                                     const CUgraphNode *dependencies,
+                                     const CUgraphEdgeData *dependencyData, size_t numDependencies,
+                                     CUstreamCaptureMode mode);
+__typeof__(cuStreamBeginCaptureToGraph) cuStreamBeginCaptureToGraph_ptsz;
+#endif
+
+#if CUDA_VERSION < 12040
+typedef struct CUgreenCtx_st *CUgreenCtx;
+CUresult cuStreamGetGreenCtx(CUstream hStream, CUgreenCtx *phCtx);
+#endif
+
+#if CUDA_VERSION < 13030
+typedef void (*CUgraphRecaptureCallback)(void);
+CUresult cuStreamBeginRecaptureToGraph(CUstream hStream, CUstreamCaptureMode mode, CUgraph hGraph,
+                                       CUgraphRecaptureCallback callbackFunc, void *userData);
+__typeof__(cuStreamBeginRecaptureToGraph) cuStreamBeginRecaptureToGraph_ptsz;
+#endif
+
+/* In a per-thread (_ptsz) call, stream 0 is the thread's own. This names it for any other call. */
+static inline CUstream gp_per_thread(CUstream stream)
+{
+    return stream ? stream : CU_STREAM_PER_THREAD;
+}

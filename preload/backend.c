@@ -1,0 +1,169 @@
+#include "backend.h"
+
+#include "driver.h"
+#include "peers.h"
+#include "shim.h"
+
+CUresult gp_backend_stream(struct gp_backend *backend, CUstream *stream)
+{
+    CUresult result = CUDA_SUCCESS;
+    if (!backend->stream)
+        result = gp_driver()->cuStreamCreate(&backend->stream, CU_STREAM_NON_BLOCKING);
+    *stream = backend->stream;
+    return result;
+}
+
+void gp_backend_share(const struct gp_backend *backend, CUdevice peer)
+{
+    CUmemAccessDesc access = {
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = peer},
+        .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+    };
+    if (backend->async_pool)
+        gp_driver()->cuMemPoolSetAccess(backend->async_pool, &access, 1);
+}
+
+/* A pool of our own, so that the attributes of the job's default pool stay the job's. */
+static CUresult create_async_pool(struct gp_backend *backend)
+{
+    CUmemPoolProps properties = {
+        .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = backend->gpu->ledger.device},
+    };
+    CUresult result = gp_driver()->cuMemPoolCreate(&backend->async_pool, &properties);
+    if (result != CUDA_SUCCESS)
+        return result;
+
+    cuuint64_t keep = UINT64_MAX;
+    gp_driver()->cuMemPoolSetAttribute(backend->async_pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                                       &keep);
+    struct gp_peer peers[GP_PEERS_MAX];
+    for (size_t i = gp_peers_of(backend->context, peers); i-- > 0;)
+        gp_backend_share(backend, peers[i].device);
+    return CUDA_SUCCESS;
+}
+
+static CUresult allocate_async(struct gp_backend *backend, uint64_t size, CUdeviceptr *addr)
+{
+    CUstream stream;
+    CUresult result = gp_backend_stream(backend, &stream);
+    if (result == CUDA_SUCCESS && !backend->async_pool)
+        result = create_async_pool(backend);
+    if (result == CUDA_SUCCESS)
+        result = gp_driver()->cuMemAllocFromPoolAsync(addr, size, backend->async_pool, stream);
+    if (result != CUDA_SUCCESS)
+        return result;
+
+    /* cudaMalloc's memory is good on every stream at once. */
+    result = gp_driver()->cuStreamSynchronize(stream);
+    if (result != CUDA_SUCCESS)
+        gp_driver()->cuMemFree_v2(*addr);
+    return result;
+}
+
+static CUresult allocate(struct gp_backend *backend, uint64_t size, CUdeviceptr *addr)
+{
+    bool pushed;
+    CUresult result = gp_driver_enter(backend->context, &pushed);
+    if (result != CUDA_SUCCESS)
+        return result;
+
+    CUstreamCaptureMode mode = gp_driver_relax();
+    result = gp_shim_flags.async_backend ? allocate_async(backend, size, addr)
+                                         : gp_driver()->cuMemAlloc_v2(addr, size);
+    gp_driver_restore_mode(mode);
+    gp_driver_leave(pushed);
+    return result;
+}
+
+static enum gp_status obtain(struct gp_device *device, uint64_t size, uint64_t *addr)
+{
+    struct gp_backend *backend = (struct gp_backend *)device;
+    struct gp_gpu *gpu = backend->gpu;
+    CUdeviceptr chunk;
+
+    /* Chunks on their way out still take memory: wait for them, but only if that matters. */
+    gp_gpu_flush(gpu);
+    uint64_t leaving = gpu->leaving;
+    if (size + leaving > gp_ledger_room(&gpu->ledger))
+        gp_gpu_await_departures(gpu);
+    CUresult result = allocate(backend, size, &chunk);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && leaving > 0) {
+        gp_gpu_await_departures(gpu);
+        result = allocate(backend, size, &chunk);
+    }
+
+    if (result == CUDA_SUCCESS) {
+        *addr = chunk;
+        return GP_OK;
+    }
+    backend->error = result;
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? GP_DEVICE_FULL : GP_DEVICE_ERROR;
+}
+
+static void release(struct gp_device *device, uint64_t addr, uint64_t size)
+{
+    const struct gp_backend *backend = (struct gp_backend *)device;
+    /* What the driver's pool keeps is outside the ledger, so it may keep only what nothing bounds.
+     */
+    bool bounded = gp_shim_flags.limit || gp_shim_flags.free_idle_chunk ||
+                   backend->pool->policy.max_idle != GP_UNLIMITED;
+    gp_gpu_give_back(backend->gpu, addr, size, bounded ? backend->async_pool : NULL);
+}
+
+static uint64_t available(struct gp_device *device)
+{
+    const struct gp_backend *backend = (struct gp_backend *)device;
+    size_t free_bytes = 0, total;
+    bool pushed;
+
+    gp_gpu_flush(backend->gpu);
+    if (gp_driver_enter(backend->context, &pushed) == CUDA_SUCCESS)
+        gp_driver()->cuMemGetInfo_v2(&free_bytes, &total);
+    gp_driver_leave(pushed);
+    return free_bytes;
+}
+
+void gp_backend_init(struct gp_backend *backend, struct gp_gpu *gpu, CUcontext context,
+                     const struct gp_pool *pool)
+{
+    static const struct gp_device_ops ops = {obtain, release, available};
+
+    *backend = (struct gp_backend){.device = {&ops}, .gpu = gpu, .context = context, .pool = pool};
+}
+
+void gp_backend_trim(const struct gp_backend *backend)
+{
+    if (backend->async_pool)
+        gp_driver()->cuMemPoolTrimTo(backend->async_pool, 0);
+}
+
+static void *free_survivors(void *argument)
+{
+    const struct gp_backend *backend = argument;
+
+    gp_driver_relax();
+    for (const struct gp_chunk *chunk = gp_arena_first_chunk(&backend->pool->arena); chunk;
+         chunk = gp_chunk_next(chunk))
+        gp_driver()->cuMemFree_v2(chunk->span.addr);
+    gp_driver()->cuMemPoolDestroy(backend->async_pool);
+    return NULL;
+}
+
+void gp_backend_close(struct gp_backend *backend)
+{
+    /*
+     * Stream-ordered memory outlives its context. The driver frees it for a thread with no context
+     * current, but not for this one, whose current context may be the dead one.
+     */
+    pthread_t thread;
+    if (backend->async_pool && pthread_create(&thread, NULL, free_survivors, backend) == 0)
+        pthread_join(thread, NULL);
+}
+
+CUresult gp_backend_result(const struct gp_backend *backend, enum gp_status status)
+{
+    if (status == GP_OK)
+        return CUDA_SUCCESS;
+    return status == GP_DEVICE_ERROR ? backend->error : CUDA_ERROR_OUT_OF_MEMORY;
+}

@@ -1,0 +1,188 @@
+#include "context.h"
+
+#include "base/pages.h"
+#include "driver.h"
+#include "shim.h"
+
+static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct gp_context *_Atomic records;
+static uint32_t pools_opened;
+static atomic_bool warmup_ended;
+
+/* The context that this thread last allocated in, and so most likely the next one it needs. */
+static _Thread_local struct gp_context *recent;
+
+struct gp_context *gp_contexts(void)
+{
+    return gp_shim_active() ? atomic_load_explicit(&records, memory_order_acquire) : NULL;
+}
+
+static bool lock_if(struct gp_context *context, CUcontext handle)
+{
+    if (atomic_load_explicit(&context->handle, memory_order_relaxed) != handle)
+        return false;
+    gp_gpu_lock(context->gpu);
+    if (context->handle == handle)
+        return true;
+    gp_context_unlock(context);
+    return false;
+}
+
+struct gp_context *gp_context_of(CUcontext handle)
+{
+    struct gp_context *context = handle ? gp_contexts() : NULL;
+    while (context && !lock_if(context, handle))
+        context = context->next;
+    return context;
+}
+
+static bool lock_if_owning(struct gp_context *context, uint64_t addr, struct gp_block **block)
+{
+    if (!atomic_load_explicit(&context->handle, memory_order_relaxed))
+        return false;
+
+    gp_gpu_lock(context->gpu);
+    struct gp_block *found = gp_arena_block_at(&context->pool.arena, addr);
+    if (found || gp_arena_chunk_around(&context->pool.arena, addr)) {
+        *block = found && found->state == GP_BLOCK_LIVE ? found : NULL;
+        return true;
+    }
+    gp_context_unlock(context);
+    return false;
+}
+
+struct gp_context *gp_context_owning(uint64_t addr, struct gp_block **block)
+{
+    struct gp_context *context = addr ? gp_contexts() : NULL;
+    if (context && recent && lock_if_owning(recent, addr, block))
+        return recent;
+    while (context && (context == recent || !lock_if_owning(context, addr, block)))
+        context = context->next;
+    return context;
+}
+
+CUcontext gp_primary_context(CUdevice device)
+{
+    CUcontext handle = NULL;
+    unsigned flags;
+    int active = 0;
+
+    gp_driver()->cuDevicePrimaryCtxGetState(device, &flags, &active);
+    if (active && gp_driver()->cuDevicePrimaryCtxRetain(&handle, device) == CUDA_SUCCESS)
+        gp_driver()->cuDevicePrimaryCtxRelease_v2(device);
+    return handle;
+}
+
+/* With the registry's lock held. */
+static struct gp_context *closed_record(struct gp_gpu *gpu)
+{
+    struct gp_context *context = records;
+    while (context && (context->gpu != gpu || context->handle))
+        context = context->next;
+    if (!context && (context = gp_pages_get(sizeof *context))) {
+        context->gpu = gpu;
+        context->next = records;
+        records = context;
+    }
+    return context;
+}
+
+static void open_pool(struct gp_context *context, CUcontext handle, uint64_t capacity)
+{
+    struct gp_gpu *gpu = context->gpu;
+
+    gp_gpu_set_up(gpu);
+    gp_backend_init(&context->backend, gpu, handle, &context->pool);
+    gp_held_init(&context->held, &context->pool);
+    context->handle = handle;
+
+    enum gp_status status = gp_pool_open(&context->pool, pools_opened++, &gp_shim_flags,
+                                         &gpu->ledger, &context->backend.device, capacity);
+    if (status != GP_OK)
+        GP_SAY_ONCE("device %d: could not take all of the reserve or pre-allocation: %s",
+                    gpu->ledger.device,
+                    status == GP_OVER_LIMIT ? "it would pass gpu_memory_limit_mb"
+                                            : "the driver refused it");
+    if (warmup_ended)
+        gp_pool_end_warmup(&context->pool);
+}
+
+static CUresult open_context(CUcontext handle, CUdevice device, struct gp_context **opened)
+{
+    size_t free_bytes, capacity;
+    CUresult result = gp_driver()->cuMemGetInfo_v2(&free_bytes, &capacity);
+    if (result != CUDA_SUCCESS)
+        return result;
+
+    pthread_mutex_lock(&registry_lock);
+    struct gp_context *context = gp_context_of(handle);
+    if (!context && (context = closed_record(&gp_gpus[device]))) {
+        gp_gpu_lock(context->gpu);
+        open_pool(context, handle, capacity);
+    }
+    pthread_mutex_unlock(&registry_lock);
+    *opened = context;
+    return context ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* Memory allocated in a green context belongs to the primary one, and outlives the green. */
+static CUcontext owner_of_memory(CUcontext current, CUdevice device)
+{
+    CUgreenCtx green = NULL;
+    gp_driver()->cuStreamGetGreenCtx(CU_STREAM_PER_THREAD, &green);
+    CUcontext primary = green ? gp_primary_context(device) : NULL;
+    return primary ? primary : current;
+}
+
+static CUresult find_or_open(CUcontext current, struct gp_context **context)
+{
+    if ((*context = gp_context_of(current)))
+        return CUDA_SUCCESS;
+
+    CUdevice device;
+    CUresult result = gp_driver()->cuCtxGetDevice(&device);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (device >= GP_MAX_DEVICES) {
+        GP_SAY_ONCE("device %d is beyond the %d that can be pooled; hide others with "
+                    "CUDA_VISIBLE_DEVICES, or set GROWPOOL_DISABLE=1",
+                    device, GP_MAX_DEVICES);
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    CUcontext handle = owner_of_memory(current, device);
+    return (*context = gp_context_of(handle)) ? CUDA_SUCCESS
+                                              : open_context(handle, device, context);
+}
+
+struct gp_context *gp_context_current(CUresult *result)
+{
+    CUcontext current = NULL;
+
+    *result = CUDA_SUCCESS;
+    if (gp_driver()->cuCtxGetCurrent(&current) != CUDA_SUCCESS || !current ||
+        !(gp_shim_active() || gp_shim_start()))
+        return NULL;
+    if (!recent || !lock_if(recent, current))
+        *result = find_or_open(current, &recent);
+    return recent;
+}
+
+void gp_context_close(struct gp_context *context)
+{
+    context->handle = NULL;
+    gp_held_destroy(&context->held);
+    gp_backend_close(&context->backend);
+    gp_pool_close(&context->pool);
+    gp_gpu_note_free(context->gpu);
+}
+
+void gp_contexts_end_warmup(void)
+{
+    warmup_ended = true;
+    for (struct gp_context *context = gp_contexts(); context; context = context->next) {
+        gp_gpu_lock(context->gpu);
+        if (context->handle)
+            gp_pool_end_warmup(&context->pool);
+        gp_context_unlock(context);
+    }
+}

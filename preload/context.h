@@ -1,0 +1,42 @@
+/*
+ * The contexts that have a pool. A record is never freed, only closed and used again for the same
+ * device, so any thread may walk the list; all but `handle` and `gpu` is read under the GPU's lock.
+ * Each function here that returns a context returns it with that lock held.
+ */
+#pragma once
+
+#include "backend.h"
+#include "held.h"
+
+struct gp_context {
+    struct gp_context *next;
+    struct gp_gpu *gpu;
+    CUcontext _Atomic handle; /* NULL while closed */
+    struct gp_backend backend;
+    struct gp_held held;
+    struct gp_pool pool;
+};
+
+/* The first of all records, open or closed; NULL unless the shim is active. */
+struct gp_context *gp_contexts(void);
+
+/* The calling thread's context, opened if this is its first allocation; NULL to leave it to the
+ * driver. */
+struct gp_context *gp_context_current(CUresult *result);
+struct gp_context *gp_context_of(CUcontext handle);
+/* The context with a chunk around `addr`, or NULL. `block` gets the live block that starts there.
+ */
+struct gp_context *gp_context_owning(uint64_t addr, struct gp_block **block);
+
+/* The driver has destroyed this context. The caller holds the GPU's lock. */
+void gp_context_close(struct gp_context *context);
+/* Ends V2's warm-up in every pool, and in those yet to be opened. */
+void gp_contexts_end_warmup(void);
+
+/* The device's primary context, or NULL if that is not active. */
+CUcontext gp_primary_context(CUdevice device);
+
+static inline void gp_context_unlock(struct gp_context *context)
+{
+    gp_gpu_unlock(context->gpu);
+}

@@ -1,0 +1,101 @@
+#include "gpu.h"
+
+#include "base/clock.h"
+#include "driver.h"
+#include "shim.h"
+
+struct gp_departure {
+    struct gp_departure *next;
+    uint64_t addr, size;
+    CUmemoryPool trim;
+};
+
+/* In glibc, a mutex of zeros is an unlocked one. */
+struct gp_gpu gp_gpus[GP_MAX_DEVICES];
+_Thread_local struct gp_departure *gp_departures;
+
+void gp_gpu_set_up(struct gp_gpu *gpu)
+{
+    if (gpu->in_use)
+        return;
+    gp_ledger_init(&gpu->ledger, (int)(gpu - gp_gpus), gp_shim_flags.limit);
+    gpu->ledger.watch = gp_shim_watcher();
+    gpu->departures.record_size = sizeof(struct gp_departure);
+
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&gpu->freed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    gpu->in_use = true;
+}
+
+static void send(struct gp_gpu *gpu, const struct gp_departure *departure)
+{
+    CUstreamCaptureMode mode = gp_driver_relax();
+    for (; departure; departure = departure->next) {
+        CUresult result = gp_driver()->cuMemFree_v2(departure->addr);
+        if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED)
+            GP_SAY_ONCE("the driver did not take back a chunk of %s (CUDA error %d)",
+                        GP_HUMAN(departure->size), result);
+        if (departure->trim)
+            gp_driver()->cuMemPoolTrimTo(departure->trim, 0);
+        gpu->leaving -= departure->size;
+    }
+    gp_driver_restore_mode(mode);
+}
+
+static void forget_departures(struct gp_gpu *gpu)
+{
+    while (gp_departures) {
+        struct gp_departure *sent = gp_departures;
+        gp_departures = sent->next;
+        gp_slab_give(&gpu->departures, sent);
+    }
+}
+
+void gp_gpu_give_back(struct gp_gpu *gpu, uint64_t addr, uint64_t size, CUmemoryPool trim)
+{
+    struct gp_departure departure = {NULL, addr, size, trim};
+
+    gpu->leaving += size;
+    if (!gp_slab_reserve(&gpu->departures, 1)) {
+        send(gpu, &departure);
+        return;
+    }
+    departure.next = gp_departures;
+    gp_departures = gp_slab_take(&gpu->departures);
+    *gp_departures = departure;
+}
+
+void gp_gpu_flush(struct gp_gpu *gpu)
+{
+    if (gp_departures)
+        send(gpu, gp_departures);
+    forget_departures(gpu);
+}
+
+void gp_gpu_flush_unlocked(struct gp_gpu *gpu)
+{
+    send(gpu, gp_departures);
+    pthread_mutex_lock(&gpu->lock);
+    forget_departures(gpu);
+    pthread_mutex_unlock(&gpu->lock);
+}
+
+void gp_gpu_await_departures(struct gp_gpu *gpu)
+{
+    while (gpu->leaving > 0)
+        gp_pause();
+}
+
+bool gp_gpu_await_free(struct gp_gpu *gpu, uint64_t deadline_ns)
+{
+    struct timespec deadline = gp_timespec(deadline_ns);
+
+    gp_gpu_flush(gpu);
+    gpu->retrying++;
+    int timed_out = pthread_cond_timedwait(&gpu->freed, &gpu->lock, &deadline);
+    gpu->retrying--;
+    return !timed_out && gp_now_ns() < deadline_ns;
+}

@@ -1,0 +1,67 @@
+/*
+ * One device: its ledger, and the lock that guards the ledger and every pool on it.
+ *
+ * The driver's free waits for the GPU, which may itself be waiting for another thread to get past
+ * an allocation. So a chunk that a pool releases is only queued, and goes back to the driver once
+ * the thread lets go of the lock.
+ */
+#pragma once
+
+#include "abi.h"
+#include "base/slab.h"
+#include "pool/ledger.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+struct gp_gpu {
+    _Alignas(64) pthread_mutex_t lock;
+    bool in_use; /* the ledger is set up */
+    struct gp_ledger ledger;
+
+    pthread_cond_t freed; /* for gpu_allocator_retry_time */
+    unsigned retrying;
+
+    struct gp_slab departures;
+    atomic_uint_fast64_t leaving; /* bytes that the ledger has let go of but the driver has not */
+    atomic_uint synchronizing;    /* threads in a call that a graph capture must not meet */
+};
+
+extern struct gp_gpu gp_gpus[GP_MAX_DEVICES];
+extern _Thread_local struct gp_departure *gp_departures;
+
+/* With the lock held, and the shim active. */
+void gp_gpu_set_up(struct gp_gpu *gpu);
+/* Queues a chunk. With `trim`, that pool of the driver's then gives up what it keeps. */
+void gp_gpu_give_back(struct gp_gpu *gpu, uint64_t addr, uint64_t size, CUmemoryPool trim);
+/* Gives back this thread's queue now, with the lock held, because its memory is needed. */
+void gp_gpu_flush(struct gp_gpu *gpu);
+/* Waits, with the lock held, for other threads' queues. */
+void gp_gpu_await_departures(struct gp_gpu *gpu);
+/* Lets go of the lock until a block is freed or the deadline comes; false in that last case. */
+bool gp_gpu_await_free(struct gp_gpu *gpu, uint64_t deadline_ns);
+void gp_gpu_flush_unlocked(struct gp_gpu *gpu);
+
+static inline void gp_gpu_lock(struct gp_gpu *gpu)
+{
+    pthread_mutex_lock(&gpu->lock);
+}
+
+static inline void gp_gpu_unlock(struct gp_gpu *gpu)
+{
+    pthread_mutex_unlock(&gpu->lock);
+    if (GP_UNLIKELY(gp_departures))
+        gp_gpu_flush_unlocked(gpu);
+}
+
+static inline void gp_gpu_note_free(struct gp_gpu *gpu)
+{
+    if (GP_UNLIKELY(gpu->retrying))
+        pthread_cond_broadcast(&gpu->freed);
+}
+
+/* One turn of a rare wait for an atomic counter to reach 0. */
+static inline void gp_pause(void)
+{
+    nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+}

@@ -1,0 +1,10 @@
+/* The shim's dlsym: how programs that open the driver themselves, as runtimes do, reach our hooks.
+ */
+#pragma once
+
+typedef void *gp_dlsym_function(void *handle, const char *symbol);
+
+/* The dlsym that would have run without us: the next preloaded library's, or libc's. */
+gp_dlsym_function *gp_next_dlsym(void);
+/* Where dlsym.S jumps for this look-up. */
+gp_dlsym_function *gp_dlsym_route(void *handle, const char *symbol);

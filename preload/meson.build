@@ -1,0 +1,55 @@
+shim_dependencies = [core, api_headers, cuda_headers]
+shim_arguments = ['-ftls-model=initial-exec', '-DCUDA_ENABLE_DEPRECATED']
+shim_exports = meson.current_source_dir() / 'exports.map'
+shim_link_arguments = ['-Wl,--version-script=' + shim_exports, '-Wl,-Bsymbolic', '-Wl,-z,nodelete']
+
+loader_sources = files('dlsym.S', 'loader.c')
+shim_sources = files(
+  'alloc.c',
+  'api.c',
+  'backend.c',
+  'blocks.c',
+  'capture.c',
+  'context.c',
+  'driver.c',
+  'export.c',
+  'framework.c',
+  'free.c',
+  'gpu.c',
+  'held.c',
+  'hooks.c',
+  'import.c',
+  'lifecycle.c',
+  'peers.c',
+  'pointer.c',
+  'resolver.c',
+  'scope.c',
+  'shim.c',
+  'wait.c',
+)
+
+# See loader.c for why it is built apart.
+loader_arguments = shim_arguments + ['-fno-sanitize=all', '-fno-builtin']
+loader = static_library(
+  'loader',
+  loader_sources,
+  c_args: loader_arguments,
+  dependencies: shim_dependencies,
+)
+
+shim = shared_library(
+  'growpool',
+  shim_sources,
+  c_args: shim_arguments,
+  link_whole: loader,
+  link_args: shim_link_arguments,
+  link_depends: shim_exports,
+  dependencies: shim_dependencies,
+  install: true,
+)
+
+import('pkgconfig').generate(
+  name: 'growpool',
+  description: 'A GPU memory pool, limit and trace for CUDA jobs',
+  libraries: ['-L${libdir}', '-lgrowpool'],
+)

@@ -1,0 +1,19 @@
+/* Which other contexts can reach a context's memory. A free has to wait for their work too. */
+#pragma once
+
+#include "abi.h"
+#include "base/base.h"
+
+#define GP_PEERS_MAX GP_MAX_DEVICES
+
+struct gp_peer {
+    CUcontext context;
+    CUdevice device;
+};
+
+size_t gp_peers_of(CUcontext owner, struct gp_peer peers[static GP_PEERS_MAX]);
+/* False if there is no room to remember it. */
+bool gp_peers_add(CUcontext owner, struct gp_peer peer);
+void gp_peers_remove(CUcontext owner, CUcontext peer);
+/* The context is gone, as an owner and as a peer. */
+void gp_peers_forget(CUcontext context);

@@ -1,0 +1,45 @@
+#include "wait.h"
+
+#include "capture.h"
+#include "peers.h"
+
+/* The driver's own free waits for every stream but the capturing ones; no other call does that. */
+static CUresult wait_beside_capture(void)
+{
+    CUdeviceptr token;
+    CUstreamCaptureMode mode = gp_driver_relax();
+    CUresult result = gp_driver()->cuMemAlloc_v2(&token, 1);
+    if (result == CUDA_SUCCESS)
+        result = gp_driver()->cuMemFree_v2(token);
+    gp_driver_restore_mode(mode);
+    return result;
+}
+
+static CUresult wait_for_one(CUcontext context, struct gp_gpu *gpu)
+{
+    bool pushed;
+    CUresult result = gp_driver_enter(context, &pushed);
+    if (result != CUDA_SUCCESS)
+        return result;
+
+    if (gp_capture_exclude(gpu)) {
+        result = gp_driver()->cuCtxSynchronize();
+        gp_capture_admit(gpu);
+    } else {
+        result = wait_beside_capture();
+    }
+    gp_driver_leave(pushed);
+    return result;
+}
+
+CUresult gp_wait_for(CUcontext context, struct gp_gpu *gpu)
+{
+    struct gp_peer peers[GP_PEERS_MAX];
+    CUresult result = wait_for_one(context, gpu);
+
+    /* A peer that has failed runs nothing more, and its error is not this context's. */
+    for (size_t i = gp_peers_of(context, peers); result == CUDA_SUCCESS && i-- > 0;)
+        if (wait_for_one(peers[i].context, &gp_gpus[peers[i].device]) == CUDA_ERROR_OUT_OF_MEMORY)
+            result = CUDA_ERROR_OUT_OF_MEMORY;
+    return result;
+}
