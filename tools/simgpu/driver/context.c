@@ -1,0 +1,232 @@
+/* Contexts, and each thread's stack of them. As on the real driver, a dead one's handle recurs. */
+#include "sim.h"
+
+#define STACK_DEPTH 32
+
+static struct CUctx_st primaries[SIM_MAX_DEVICES];
+static CUcontext created;
+static unsigned long long last_id;
+
+static _Thread_local CUcontext stack[STACK_DEPTH];
+static _Thread_local int depth;
+
+CUcontext sim_current(void)
+{
+    return depth > 0 ? stack[depth - 1] : NULL;
+}
+
+static void bring_to_life(CUcontext context, CUdevice device)
+{
+    context->device = device;
+    context->alive = true;
+    context->id = ++last_id;
+    context->peers = 0;
+    context->legacy = sim_stream_new(context, true);
+    context->barrier = sim_stream_new(context, false);
+}
+
+static void end_life(CUcontext context)
+{
+    if (!context->alive)
+        return;
+    sim_wait_context(context);
+    for (CUstream stream = sim_streams(), next; stream; stream = next) {
+        next = stream->next;
+        if (stream->context == context)
+            sim_stream_retire(stream);
+    }
+    sim_heap_clear(context);
+    context->alive = false;
+}
+
+static CUresult push(CUcontext context)
+{
+    if (!context)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (depth == STACK_DEPTH)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    stack[depth++] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device)
+{
+    SIM_ENTER(SIM_DRIVER);
+    (void)flags;
+    if (!out)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!sim_is_device(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+
+    CUcontext context = created;
+    while (context && context->alive)
+        context = context->next;
+    if (!context) {
+        context = sim_new(sizeof *context);
+        context->next = created;
+        created = context;
+    }
+    bring_to_life(context, device);
+    context->references = 1;
+    *out = context;
+    return push(context);
+}
+
+CUresult cuCtxDestroy_v2(CUcontext context)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!context)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (context->primary || !context->alive)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    end_life(context);
+    depth -= sim_current() == context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxAttach(CUcontext *out, unsigned flags)
+{
+    SIM_ENTER(SIM_CONTEXT);
+    if (!out || flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    *out = sim_current();
+    (*out)->references++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDetach(CUcontext context)
+{
+    SIM_ENTER(SIM_CONTEXT);
+    if (context != sim_current() || context->primary)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (--context->references == 0) {
+        end_life(context);
+        depth--;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!sim_is_device(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    CUcontext context = &primaries[device];
+    context->primary = true;
+    context->references++;
+    if (!context->alive)
+        bring_to_life(context, device);
+    *out = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!sim_is_device(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    if (primaries[device].references == 0)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (--primaries[device].references == 0)
+        end_life(&primaries[device]);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice device)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!sim_is_device(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    end_life(&primaries[device]);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!sim_is_device(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    *flags = 0;
+    *active = primaries[device].alive;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context)
+{
+    SIM_ENTER(SIM_DRIVER);
+    *context = sim_current();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context)
+{
+    SIM_ENTER(SIM_DRIVER);
+    depth -= depth > 0;
+    return context ? push(context) : CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent_v2(CUcontext context)
+{
+    SIM_ENTER(SIM_DRIVER);
+    return push(context);
+}
+
+CUresult cuCtxPopCurrent_v2(CUcontext *context)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (depth == 0)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (context)
+        *context = sim_current();
+    depth--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+    SIM_ENTER(SIM_CONTEXT);
+    *device = sim_current()->device;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
+{
+    SIM_ENTER(context ? SIM_DRIVER : SIM_CONTEXT);
+    context = context ? context : sim_current();
+    if (!context->alive)
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    *id = context->id;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    SIM_ENTER(SIM_CONTEXT);
+    CUresult result = sim_capture_break(sim_current(), NULL);
+    if (result == CUDA_SUCCESS)
+        sim_wait_context(sim_current());
+    return result;
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
+{
+    SIM_ENTER(SIM_CONTEXT);
+    CUcontext context = sim_current();
+    if (!peer || flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (peer->device == context->device)
+        return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+    if (context->peers & 1u << peer->device)
+        return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+    context->peers |= 1u << peer->device;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDisablePeerAccess(CUcontext peer)
+{
+    SIM_ENTER(SIM_CONTEXT);
+    if (!peer || !(sim_current()->peers & 1u << peer->device))
+        return CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
+    sim_current()->peers &= ~(1u << peer->device);
+    return CUDA_SUCCESS;
+}

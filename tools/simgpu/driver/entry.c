@@ -1,0 +1,144 @@
+/* Start-up, the lock, and what every entry point checks first. */
+#include "sim.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define EXIT_BAD_SETTING 2
+
+struct sim_config sim_config;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static bool initialized, forked;
+
+static _Thread_local const char *alias;
+static struct {
+    const char *symbol;
+    unsigned long calls;
+} counters[512];
+
+void sim_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void sim_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+void sim_await(void)
+{
+    pthread_cond_wait(&changed, &lock);
+}
+
+void sim_announce(void)
+{
+    pthread_cond_broadcast(&changed);
+}
+
+void sim_say(const char *message)
+{
+    fprintf(stderr, "simgpu: %s\n", message);
+}
+
+void *sim_new(size_t size)
+{
+    void *memory = calloc(1, size);
+    if (!memory) {
+        sim_say("out of host memory");
+        abort();
+    }
+    return memory;
+}
+
+void sim_called_as(const char *symbol)
+{
+    alias = alias ? alias : symbol;
+}
+
+static void count(const char *symbol)
+{
+    size_t slots = sizeof counters / sizeof *counters, at = (uintptr_t)symbol % slots;
+    while (counters[at].symbol && counters[at].symbol != symbol)
+        at = (at + 1) % slots;
+    counters[at].symbol = symbol;
+    counters[at].calls++;
+}
+
+unsigned long simgpu_calls(const char *symbol)
+{
+    unsigned long calls = 0;
+    sim_lock();
+    for (size_t i = 0; i < sizeof counters / sizeof *counters; i++)
+        if (counters[i].symbol && strcmp(counters[i].symbol, symbol) == 0)
+            calls = counters[i].calls;
+    sim_unlock();
+    return calls;
+}
+
+CUresult sim_enter(const char *symbol, unsigned needs)
+{
+    sim_lock();
+    count(alias ? alias : symbol);
+    alias = NULL;
+
+    if (!initialized || forked)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    if (needs & SIM_CONTEXT && !sim_current())
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (needs & SIM_CONTEXT && !sim_current()->alive)
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    return needs & SIM_UNSAFE ? sim_capture_verdict() : CUDA_SUCCESS;
+}
+
+void sim_leave(const CUresult *unused)
+{
+    (void)unused;
+    sim_unlock();
+}
+
+static long setting(const char *name, long fallback, long least, long most)
+{
+    const char *text = getenv(name);
+    if (!text)
+        return fallback;
+    char *end;
+    long value = strtol(text, &end, 10);
+    if (end != text && !*end && value >= least && value <= most)
+        return value;
+    fprintf(stderr, "simgpu: %s: bad value \"%s\"; expected a whole number from %ld to %ld\n", name,
+            text, least, most);
+    _exit(EXIT_BAD_SETTING);
+}
+
+int sim_driver_version(void)
+{
+    return (int)setting("SIMGPU_DRIVER_VERSION", 13000, 11030, 99990);
+}
+
+/* As with the real driver, a child forked after cuInit cannot use CUDA. */
+static void after_fork_in_child(void)
+{
+    forked = true;
+    sim_unlock();
+}
+
+CUresult cuInit(unsigned flags)
+{
+    if (flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    sim_lock();
+    if (!initialized) {
+        sim_config.devices = (int)setting("SIMGPU_DEVICES", 1, 1, SIM_MAX_DEVICES);
+        sim_config.capacity = setting("SIMGPU_MEMORY_MB", 80L << 10, 1, 1L << 20) * SIM_MIB;
+        initialized = sim_heap_open() && sim_card_open(getenv("SIMGPU_CARD"));
+        if (initialized)
+            pthread_atfork(sim_lock, sim_unlock, after_fork_in_child);
+    }
+    bool usable = initialized && !forked;
+    sim_unlock();
+    return usable ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}

@@ -1,0 +1,137 @@
+/*
+ * Device memory is one window of shared, lazily backed host memory, so a device address is a host
+ * address too. Ranges are placed next-fit, and the last address freed is the first to recur.
+ */
+#include "sim.h"
+
+#include <search.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+
+#define PAGE         4096
+#define CHARGED_UNIT 512
+
+struct sim_window sim_window;
+
+static void *tree;
+static struct sim_range *all;
+static uint64_t cursor;
+static unsigned long long last_id;
+
+bool sim_heap_open(void)
+{
+    /* Twice the capacity, so that scattered holes do not refuse what the card has room for. */
+    uint64_t size = 2 * sim_config.capacity * sim_config.devices + 4096 * SIM_MIB;
+    int id = shmget(IPC_PRIVATE, size, 0600 | SHM_NORESERVE);
+    void *start = id < 0 ? MAP_FAILED : shmat(id, NULL, 0);
+    if (start == MAP_FAILED)
+        perror("simgpu: no address space for the devices (lower SIMGPU_MEMORY_MB)");
+    if (id >= 0)
+        shmctl(id, IPC_RMID, NULL);
+    if (start == MAP_FAILED)
+        return false;
+
+    madvise(start, size, MADV_DONTDUMP);
+    sim_window = (struct sim_window){id, (uintptr_t)start, size};
+    cursor = sim_window.start + SIM_GRANULARITY; /* the start is ipc.c's */
+    return true;
+}
+
+static int compare(const void *left, const void *right)
+{
+    const struct sim_range *a = left, *b = right;
+    if (a->addr < b->addr)
+        return b->addr - a->addr >= a->size ? -1 : 0;
+    return a->addr - b->addr >= b->size;
+}
+
+struct sim_range *sim_heap_overlapping(uint64_t addr, uint64_t size)
+{
+    struct sim_range **found =
+        tfind(&(struct sim_range){.addr = addr, .size = size}, &tree, compare);
+    return found ? *found : NULL;
+}
+
+struct sim_range *sim_heap_around(uint64_t addr)
+{
+    struct sim_range *range = sim_heap_overlapping(addr, 1);
+    return range && range->kind != SIM_PHYSICAL ? range : NULL;
+}
+
+struct sim_range *sim_heap_all(void)
+{
+    return all;
+}
+
+struct sim_range *sim_heap_adopt(enum sim_kind kind, uint64_t addr, uint64_t size)
+{
+    struct sim_range *range = sim_new(sizeof *range);
+    *range = (struct sim_range){addr, size, .next = all, .kind = kind, .id = ++last_id};
+    if (all)
+        all->prev = range;
+    all = range;
+    if (!tsearch(range, &tree, compare))
+        abort();
+    return range;
+}
+
+/* 0 if nothing from `addr` on is vacant. */
+static uint64_t vacancy(uint64_t addr, uint64_t size)
+{
+    uint64_t unit = size >= SIM_GRANULARITY ? SIM_GRANULARITY : PAGE;
+
+    for (;;) {
+        addr = sim_round_up(addr, unit);
+        if (addr + size > sim_window.start + sim_window.size)
+            return 0;
+        const struct sim_range *occupant = sim_heap_overlapping(addr, sim_round_up(size, PAGE));
+        if (!occupant)
+            return addr;
+        addr = occupant->addr + occupant->size;
+    }
+}
+
+struct sim_range *sim_heap_take(enum sim_kind kind, CUdevice device, uint64_t size)
+{
+    if (size > sim_config.capacity)
+        return NULL;
+    uint64_t addr = vacancy(cursor, size);
+    if (!addr)
+        addr = vacancy(sim_window.start + SIM_GRANULARITY, size);
+    if (!addr || !sim_card_take(device, sim_round_up(size, CHARGED_UNIT)))
+        return NULL;
+
+    cursor = addr + size;
+    struct sim_range *range = sim_heap_adopt(kind, addr, size);
+    range->device = device;
+    return range;
+}
+
+void sim_heap_give(struct sim_range *range)
+{
+    sim_ipc_forget(range);
+    if (range->kind <= SIM_PHYSICAL) {
+        madvise((void *)range->addr, sim_round_up(range->size, PAGE), MADV_REMOVE);
+        sim_card_give(range->device, sim_round_up(range->size, CHARGED_UNIT));
+        if (cursor == range->addr + range->size)
+            cursor = range->addr;
+    } else if (range->kind == SIM_HOST) {
+        free((void *)range->addr);
+    }
+    tdelete(range, &tree, compare);
+    *(range->prev ? &range->prev->next : &all) = range->next;
+    if (range->next)
+        range->next->prev = range->prev;
+    free(range);
+}
+
+void sim_heap_clear(CUcontext context)
+{
+    for (struct sim_range *range = all, *next; range; range = next) {
+        next = range->next;
+        if (range->context == context)
+            sim_heap_give(range);
+    }
+    cursor = sim_window.start + SIM_GRANULARITY;
+}

@@ -1,0 +1,135 @@
+/*
+ * A handle names the exporter's window and a range in it. The window begins with the ids of the
+ * ranges that are exported, so that a handle stops opening when its range is freed.
+ */
+#include "sim.h"
+
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+
+#define MAGIC "simgpu1"
+#define PAGE  4096
+
+struct handle {
+    char magic[8];
+    int64_t window;
+    uint64_t offset, size;
+    uint64_t id, slot;
+};
+_Static_assert(sizeof(struct handle) <= sizeof(CUipcMemHandle), "a handle has 64 bytes");
+
+#define SLOTS (SIM_GRANULARITY / sizeof(atomic_ullong))
+
+static size_t slots_used;
+
+static atomic_ullong *exported_ids(uint64_t window_start)
+{
+    return (atomic_ullong *)window_start;
+}
+
+/* The slot that holds `id`, or the first that was never used. */
+static size_t slot_of(unsigned long long id)
+{
+    size_t slot = 0;
+    while (slot < slots_used && exported_ids(sim_window.start)[slot] != id)
+        slot++;
+    return slot;
+}
+
+void sim_ipc_forget(const struct sim_range *range)
+{
+    size_t slot = slot_of(range->id);
+    if (slot < slots_used)
+        exported_ids(sim_window.start)[slot] = 0;
+    if (range->kind == SIM_IMPORT)
+        munmap((void *)range->addr, range->size);
+}
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr addr)
+{
+    SIM_ENTER(SIM_CONTEXT);
+    const struct sim_range *range = sim_heap_around(addr);
+    if (!out || !range || range->kind != SIM_PLAIN)
+        return CUDA_ERROR_INVALID_VALUE;
+
+    size_t slot = slot_of(range->id);
+    if (slot == slots_used && (slot = slot_of(0)) == SLOTS)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    slots_used += slot == slots_used;
+    exported_ids(sim_window.start)[slot] = range->id;
+
+    struct handle handle = {
+        MAGIC, sim_window.id, range->addr - sim_window.start, range->size, range->id, slot,
+    };
+    memset(out, 0, sizeof *out);
+    memcpy(out, &handle, sizeof handle);
+    return CUDA_SUCCESS;
+}
+
+/* Attaches the exporter's whole window, and keeps only the range. 0 if the handle is stale. */
+static uint64_t map_range(const struct handle *handle)
+{
+    struct shmid_ds about;
+    if (shmctl((int)handle->window, IPC_STAT, &about) != 0 || handle->slot >= SLOTS ||
+        handle->offset + handle->size > about.shm_segsz)
+        return 0;
+    char *window = shmat((int)handle->window, NULL, 0);
+    if (window == MAP_FAILED)
+        return 0;
+    if (exported_ids((uintptr_t)window)[handle->slot] != handle->id) {
+        shmdt(window);
+        return 0;
+    }
+    uint64_t end = sim_round_up(handle->offset + handle->size, PAGE);
+    munmap(window, handle->offset);
+    munmap(window + end, about.shm_segsz - end);
+    return (uintptr_t)window + handle->offset;
+}
+
+static struct sim_range *already_open(const CUipcMemHandle *handle)
+{
+    struct sim_range *range = sim_heap_all();
+    while (range && (range->kind != SIM_IMPORT || range->context != sim_current() ||
+                     memcmp(&range->handle, handle, sizeof *handle) != 0))
+        range = range->next;
+    return range;
+}
+
+CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *out, CUipcMemHandle given, unsigned flags)
+{
+    SIM_ENTER(SIM_CONTEXT);
+    struct handle handle;
+    memcpy(&handle, &given, sizeof handle);
+    if (!out || flags != CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS ||
+        memcmp(handle.magic, MAGIC, sizeof handle.magic) != 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (handle.window == sim_window.id)
+        return CUDA_ERROR_INVALID_CONTEXT;
+
+    struct sim_range *range = already_open(&given);
+    if (!range) {
+        uint64_t addr = map_range(&handle);
+        if (!addr)
+            return CUDA_ERROR_INVALID_VALUE;
+        range = sim_heap_adopt(SIM_IMPORT, addr, handle.size);
+        range->context = sim_current();
+        range->device = sim_current()->device;
+        range->handle = given;
+    }
+    range->references++;
+    *out = range->addr;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr addr)
+{
+    SIM_ENTER(SIM_CONTEXT);
+    sim_wait_context(sim_current());
+    struct sim_range *range = sim_heap_around(addr);
+    if (!range || range->kind != SIM_IMPORT || range->addr != addr)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (--range->references == 0)
+        sim_heap_give(range);
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,222 @@
+/* Stream-ordered allocation. These pools keep nothing: a block goes back when its stream gets
+ * there. */
+#include "sim.h"
+
+struct CUmemPoolHandle_st {
+    struct CUmemPoolHandle_st *next;
+    CUdevice device;
+    cuuint64_t used, used_high, reserved_high, release_threshold;
+    int reuse_policies[CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES + 1];
+    uint32_t access;
+};
+
+static CUmemoryPool pools, defaults[SIM_MAX_DEVICES], currents[SIM_MAX_DEVICES];
+
+static CUmemoryPool new_pool(CUdevice device)
+{
+    CUmemoryPool pool = sim_new(sizeof *pool);
+    *pool = (struct CUmemPoolHandle_st){
+        .next = pools, .device = device, .reuse_policies = {0, 1, 1, 1}, .access = 1u << device};
+    return pools = pool;
+}
+
+static CUmemoryPool default_pool(CUdevice device)
+{
+    return defaults[device] ? defaults[device] : (defaults[device] = new_pool(device));
+}
+
+static CUmemoryPool current_pool(CUdevice device)
+{
+    return currents[device] ? currents[device] : default_pool(device);
+}
+
+void sim_pool_give(struct sim_range *range)
+{
+    if (range->pool)
+        range->pool->used -= range->size;
+    sim_heap_give(range);
+}
+
+static CUresult allocate(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream handle)
+{
+    CUstream stream;
+    CUresult result = out ? sim_stream_find(handle, &stream) : CUDA_ERROR_INVALID_VALUE;
+    if (result == CUDA_SUCCESS && !stream->capture)
+        result = sim_capture_verdict();
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (size == 0) {
+        *out = 0;
+        return CUDA_SUCCESS;
+    }
+
+    pool = pool ? pool : current_pool(stream->context->device);
+    struct sim_range *range = sim_heap_take(SIM_ASYNC, pool->device, size);
+    if (!range)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (!stream->capture) { /* a graph's memory belongs to no pool */
+        range->pool = pool;
+        pool->used += size;
+        pool->used_high = pool->used > pool->used_high ? pool->used : pool->used_high;
+        pool->reserved_high = pool->used > pool->reserved_high ? pool->used : pool->reserved_high;
+    }
+    *out = range->addr;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *out, size_t size, CUstream stream)
+{
+    SIM_ENTER(SIM_DRIVER);
+    return allocate(out, size, NULL, stream);
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream stream)
+{
+    SIM_ENTER(SIM_DRIVER);
+    return pool ? allocate(out, size, pool, stream) : CUDA_ERROR_INVALID_VALUE;
+}
+
+static void give_back(const struct sim_work *work)
+{
+    sim_lock();
+    struct sim_range *range = sim_heap_around((uintptr_t)work->to);
+    if (range && range->leaving)
+        sim_pool_give(range);
+    sim_unlock();
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr addr, CUstream handle)
+{
+    SIM_ENTER(SIM_DRIVER);
+    CUstream stream;
+    CUresult result = sim_stream_find(handle, &stream);
+    if (result == CUDA_SUCCESS && !stream->capture)
+        result = sim_capture_verdict();
+    if (result != CUDA_SUCCESS || !addr)
+        return result;
+
+    struct sim_range *range = sim_heap_around(addr);
+    if (!range || range->addr != addr || range->leaving ||
+        (range->kind != SIM_PLAIN && range->kind != SIM_ASYNC))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (stream->capture) /* a graph's memory stays, for each launch */
+        return range->kind == SIM_ASYNC && !range->pool ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    range->leaving = true;
+    return sim_submit(stream, (struct sim_work){.run = give_back, .to = (void *)addr});
+}
+
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!pool || !sim_is_device(device))
+        return CUDA_ERROR_INVALID_VALUE;
+    *pool = default_pool(device);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice device)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!pool || !sim_is_device(device))
+        return CUDA_ERROR_INVALID_VALUE;
+    *pool = current_pool(device);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool pool)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!pool || pool->device != device)
+        return CUDA_ERROR_INVALID_VALUE;
+    currents[device] = pool;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!pool || !properties || !sim_is_device(properties->location.id))
+        return CUDA_ERROR_INVALID_VALUE;
+    *pool = new_pool(properties->location.id);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolDestroy(CUmemoryPool pool)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!pool || pool == defaults[pool->device])
+        return CUDA_ERROR_INVALID_VALUE;
+    if (currents[pool->device] == pool)
+        currents[pool->device] = NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep)
+{
+    SIM_ENTER(SIM_DRIVER);
+    (void)keep;
+    return pool ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* NULL for the reuse policies, which are ints. */
+static cuuint64_t *counter(CUmemoryPool pool, CUmemPool_attribute attribute)
+{
+    switch (attribute) {
+    case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
+        return &pool->release_threshold;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
+    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
+        return &pool->used;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH:
+        return &pool->reserved_high;
+    case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
+        return &pool->used_high;
+    default:
+        return NULL;
+    }
+}
+
+CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!pool || !value || attribute < 1 || attribute > CU_MEMPOOL_ATTR_USED_MEM_HIGH)
+        return CUDA_ERROR_INVALID_VALUE;
+    const cuuint64_t *field = counter(pool, attribute);
+    if (field)
+        *(cuuint64_t *)value = *field;
+    else
+        *(int *)value = pool->reuse_policies[attribute];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!pool || !value || attribute < 1 || attribute > CU_MEMPOOL_ATTR_USED_MEM_HIGH)
+        return CUDA_ERROR_INVALID_VALUE;
+    cuuint64_t *field = counter(pool, attribute);
+    if (!field)
+        pool->reuse_policies[attribute] = *(int *)value;
+    else if (field == &pool->release_threshold)
+        *field = *(cuuint64_t *)value;
+    else if (field != &pool->used && *(cuuint64_t *)value == 0)
+        *field = pool->used; /* a peak can only be reset */
+    else
+        return CUDA_ERROR_INVALID_VALUE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *grants, size_t count)
+{
+    SIM_ENTER(SIM_DRIVER);
+    return pool ? sim_grant(&pool->access, grants, count) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemPoolGetAccess(CUmemAccess_flags *flags, CUmemoryPool pool, CUmemLocation *location)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!flags || !pool || !location || !sim_is_device(location->id))
+        return CUDA_ERROR_INVALID_VALUE;
+    *flags = pool->access & 1u << location->id ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : 0;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,204 @@
+/*
+ * simgpu's driver: a libcuda.so.1 that keeps the real one's rules, with host memory for a card and
+ * threads for streams. It is for logic, never for timing.
+ *
+ * One lock guards everything. Each entry point takes it with SIM_ENTER, and waits let go of it.
+ * Contexts, streams and events are never freed, so a stale handle is an error, not a crash.
+ */
+#pragma once
+
+/* Declares every ABI under its own symbol name, old and per-thread forms too. */
+#define __CUDA_API_VERSION_INTERNAL /* NOLINT(bugprone-reserved-identifier) */
+#include <cuda.h>
+
+#if CUDA_VERSION < 12000
+typedef int CUdriverProcAddressQueryResult;
+CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
+                             CUdriverProcAddressQueryResult *symbolStatus);
+CUresult cuCtxGetId(CUcontext ctx, unsigned long long *ctxId);
+#endif
+#if CUDA_VERSION < 12050
+typedef struct CUctxCreateParams_st CUctxCreateParams;
+CUresult cuCtxCreate_v4(CUcontext *pctx, CUctxCreateParams *params, unsigned flags, CUdevice dev);
+CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent);
+CUresult cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent);
+#endif
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SIM_MAX_DEVICES 16
+#define SIM_MIB         (UINT64_C(1) << 20)
+#define SIM_GRANULARITY (2 * SIM_MIB)
+
+static inline uint64_t sim_round_up(uint64_t size, uint64_t unit)
+{
+    return (size + unit - 1) / unit * unit;
+}
+
+/* entry.c */
+extern struct sim_config {
+    int devices;
+    uint64_t capacity; /* of each */
+} sim_config;
+
+enum sim_needs {
+    SIM_DRIVER = 0,
+    SIM_CONTEXT = 1 << 0, /* a live current context */
+    SIM_UNSAFE = 1 << 1,  /* forbidden by a capture that is not relaxed */
+};
+
+CUresult sim_enter(const char *symbol, unsigned needs);
+void sim_leave(const CUresult *unused);
+#define SIM_ENTER(needs)                                                                           \
+    __attribute__((cleanup(sim_leave))) const CUresult entered = sim_enter(__func__, needs);       \
+    if (entered != CUDA_SUCCESS)                                                                   \
+    return entered
+
+/* The next SIM_ENTER counts as a call of `symbol`, which forwards to it. */
+void sim_called_as(const char *symbol);
+void sim_lock(void);
+void sim_unlock(void);
+/* Sleeps until some thread calls sim_announce(). */
+void sim_await(void);
+void sim_announce(void);
+void sim_say(const char *message);
+/* Zeroed. A simulator that is out of host memory cannot go on, so this aborts. */
+void *sim_new(size_t size);
+int sim_driver_version(void);
+/* For tests: how often the job, or the shim, has called this symbol. */
+unsigned long simgpu_calls(const char *symbol);
+
+static inline bool sim_is_device(CUdevice device)
+{
+    return device >= 0 && device < sim_config.devices;
+}
+
+/* card.c: each device's capacity, which processes can share. */
+bool sim_card_open(const char *path);
+uint64_t sim_card_free(CUdevice device);
+bool sim_card_take(CUdevice device, uint64_t bytes);
+void sim_card_give(CUdevice device, uint64_t bytes);
+
+/* context.c */
+struct CUctx_st {
+    struct CUctx_st *next;
+    CUdevice device;
+    bool alive, primary;
+    unsigned references;
+    unsigned long long id;
+    uint32_t peers; /* devices that it may access */
+    CUstream legacy;
+    CUstream barrier; /* what later work on every stream waits for; see cuCtxWaitEvent */
+};
+
+CUcontext sim_current(void);
+
+/* heap.c: the address space. */
+enum sim_kind {
+    SIM_PLAIN,
+    SIM_MANAGED,
+    SIM_ASYNC,
+    SIM_PHYSICAL, /* cuMemCreate's; it has no address that the job knows */
+    SIM_MAPPING,
+    SIM_IMPORT,
+    SIM_HOST,
+};
+
+struct sim_range {
+    uint64_t addr, size;
+    struct sim_range *prev, *next;
+    enum sim_kind kind;
+    CUcontext context; /* that it dies with, or NULL */
+    CUdevice device;
+    unsigned long long id;
+    unsigned references;        /* import: opens; physical: the handle and each mapping */
+    bool leaving;               /* its free is queued, or waiting */
+    bool rdma_capable;          /* physical */
+    uint32_t access;            /* mapping: by device */
+    struct sim_range *physical; /* mapping */
+    CUmemoryPool pool;          /* async */
+    CUipcMemHandle handle;      /* import */
+};
+
+extern struct sim_window {
+    int id; /* of the System V segment, through which other processes import */
+    uint64_t start, size;
+} sim_window;
+
+bool sim_heap_open(void);
+/* Device memory, charged to the card; NULL if there is none. */
+struct sim_range *sim_heap_take(enum sim_kind kind, CUdevice device, uint64_t size);
+/* Records memory that lies elsewhere. */
+struct sim_range *sim_heap_adopt(enum sim_kind kind, uint64_t addr, uint64_t size);
+void sim_heap_give(struct sim_range *range);
+void sim_heap_clear(CUcontext context);
+struct sim_range *sim_heap_overlapping(uint64_t addr, uint64_t size);
+/* What the job can reach at `addr`, or NULL. */
+struct sim_range *sim_heap_around(uint64_t addr);
+struct sim_range *sim_heap_all(void);
+
+/* virtual.c: applies access grants to a set of devices. */
+CUresult sim_grant(uint32_t *access, const CUmemAccessDesc *grants, size_t count);
+/* pool.c: returns a stream-ordered block to its pool. */
+void sim_pool_give(struct sim_range *range);
+/* ipc.c: a range is going, so its handle must open no more, or its import is unmapped. */
+void sim_ipc_forget(const struct sim_range *range);
+
+/* queue.c: work, and the threads that run it. */
+struct sim_mark {
+    CUstream stream;
+    uint64_t ticket; /* reached when the stream has done so many */
+};
+
+struct sim_work {
+    struct sim_work *next;
+    void (*run)(const struct sim_work *work); /* without the lock; may be NULL */
+    struct sim_mark after;
+    void *to;
+    const void *from;
+    size_t size;
+    uint32_t value;
+    void (*function)(void *data);
+    void *owned; /* freed with the work */
+};
+
+struct CUstream_st {
+    struct CUstream_st *next;
+    CUcontext context;
+    bool blocking, destroyed, has_worker;
+    struct sim_work *first, *last;
+    uint64_t queued, done;
+    struct sim_capture *capture;
+};
+
+CUstream sim_stream_new(CUcontext context, bool blocking);
+/* Finds the stream that a handle means, default streams too. */
+CUresult sim_stream_find(CUstream handle, CUstream *stream);
+CUstream sim_streams(void);
+void sim_stream_retire(CUstream stream);
+/* Queues a copy of `work`, or captures it. */
+CUresult sim_submit(CUstream stream, struct sim_work work);
+void sim_wait(struct sim_mark mark);
+/* Waits for what is queued now on each of the context's streams. */
+void sim_wait_context(CUcontext context);
+
+static inline struct sim_mark sim_tail(CUstream stream)
+{
+    return (struct sim_mark){stream, stream->queued};
+}
+
+static inline bool sim_reached(struct sim_mark mark)
+{
+    return !mark.stream || mark.stream->done >= mark.ticket;
+}
+
+/* capture.c */
+CUresult sim_capture_add(CUstream stream, const struct sim_work *work);
+/* Whether this thread may make an unsafe call; if not, the captures in its way are invalidated. */
+CUresult sim_capture_verdict(void);
+/* Invalidates any capture on `stream`, or with NULL, on each of the context's. */
+CUresult sim_capture_break(CUcontext context, CUstream stream);
+void sim_capture_drop(CUstream stream);

@@ -1,0 +1,147 @@
+/* Streams, events, graphs, and all work that is queued on a stream. */
+#include "runtime.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter" /* with unified addresses, a copy's kind */
+
+/* A call, and its form for programs built with a per-thread default stream. */
+#define BOTH_FORMS(name, parameters, call)                                                         \
+    cudaError_t name parameters                                                                    \
+    {                                                                                              \
+        return SIM_RUN(sim_legacy.call);                                                           \
+    }                                                                                              \
+    cudaError_t name##_ptsz parameters                                                             \
+    {                                                                                              \
+        return SIM_RUN(sim_per_thread.call);                                                       \
+    }
+
+// clang-format off
+BOTH_FORMS(cudaMallocAsync, (void **p, size_t n, cudaStream_t s),
+           cuMemAllocAsync((CUdeviceptr *)p, n, s))
+BOTH_FORMS(cudaMallocFromPoolAsync, (void **p, size_t n, cudaMemPool_t m, cudaStream_t s),
+           cuMemAllocFromPoolAsync((CUdeviceptr *)p, n, m, s))
+BOTH_FORMS(cudaFreeAsync, (void *p, cudaStream_t s), cuMemFreeAsync((uintptr_t)p, s))
+BOTH_FORMS(cudaMemcpyAsync,
+           (void *to, const void *from, size_t n, enum cudaMemcpyKind kind, cudaStream_t s),
+           cuMemcpyAsync((uintptr_t)to, (uintptr_t)from, n, s))
+BOTH_FORMS(cudaMemsetAsync, (void *p, int byte, size_t n, cudaStream_t s),
+           cuMemsetD8Async((uintptr_t)p, byte, n, s))
+BOTH_FORMS(cudaLaunchHostFunc, (cudaStream_t s, cudaHostFn_t f, void *d), cuLaunchHostFunc(s, f, d))
+BOTH_FORMS(cudaStreamSynchronize, (cudaStream_t s), cuStreamSynchronize(s))
+BOTH_FORMS(cudaStreamQuery, (cudaStream_t s), cuStreamQuery(s))
+BOTH_FORMS(cudaStreamWaitEvent, (cudaStream_t s, cudaEvent_t e, unsigned f),
+           cuStreamWaitEvent(s, e, f))
+BOTH_FORMS(cudaStreamBeginCapture, (cudaStream_t s, enum cudaStreamCaptureMode m),
+           cuStreamBeginCapture(s, (CUstreamCaptureMode)m))
+BOTH_FORMS(cudaStreamEndCapture, (cudaStream_t s, cudaGraph_t *g), cuStreamEndCapture(s, g))
+BOTH_FORMS(cudaStreamIsCapturing, (cudaStream_t s, enum cudaStreamCaptureStatus *c),
+           cuStreamIsCapturing(s, (CUstreamCaptureStatus *)c))
+BOTH_FORMS(cudaEventRecord, (cudaEvent_t e, cudaStream_t s), cuEventRecord(e, s))
+BOTH_FORMS(cudaGraphLaunch, (cudaGraphExec_t g, cudaStream_t s), cuGraphLaunch(g, s))
+
+cudaError_t cudaMemcpy(void *to, const void *from, size_t size, enum cudaMemcpyKind kind)
+// clang-format on
+{
+    return SIM_RUN(sim_legacy.cuMemcpy((uintptr_t)to, (uintptr_t)from, size));
+}
+
+cudaError_t cudaMemcpy_ptds(void *to, const void *from, size_t size, enum cudaMemcpyKind kind)
+{
+    cudaError_t error = cudaMemcpyAsync_ptsz(to, from, size, kind, NULL);
+    return error == cudaSuccess ? cudaStreamSynchronize_ptsz(NULL) : error;
+}
+
+cudaError_t cudaMemcpyPeer(void *to, int to_device, const void *from, int from_device, size_t size)
+{
+    return cudaMemcpy(to, from, size, cudaMemcpyDefault);
+}
+
+cudaError_t cudaMemset(void *memory, int byte, size_t size)
+{
+    return cudaMemsetAsync(memory, byte, size, NULL);
+}
+
+cudaError_t cudaMemset_ptds(void *memory, int byte, size_t size)
+{
+    return cudaMemsetAsync_ptsz(memory, byte, size, NULL);
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags)
+{
+    return SIM_RUN(sim_legacy.cuStreamCreate(stream, flags));
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority)
+{
+    return cudaStreamCreateWithFlags(stream, flags);
+}
+
+cudaError_t cudaStreamCreate(cudaStream_t *stream)
+{
+    return cudaStreamCreateWithFlags(stream, cudaStreamDefault);
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream)
+{
+    return SIM_RUN(sim_legacy.cuStreamDestroy(stream));
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode)
+{
+    return SIM_RUN(sim_legacy.cuThreadExchangeStreamCaptureMode((CUstreamCaptureMode *)mode));
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
+{
+    return SIM_RUN(sim_legacy.cuEventCreate(event, flags));
+}
+
+cudaError_t cudaEventCreate(cudaEvent_t *event)
+{
+    return cudaEventCreateWithFlags(event, cudaEventDefault);
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event)
+{
+    return SIM_RUN(sim_legacy.cuEventDestroy(event));
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event)
+{
+    return SIM_RUN(sim_legacy.cuEventQuery(event));
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event)
+{
+    return SIM_RUN(sim_legacy.cuEventSynchronize(event));
+}
+
+cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
+{
+    return SIM_RUN(sim_legacy.cuEventElapsedTime(ms, start, end));
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *exec, cudaGraph_t graph,
+                                          unsigned long long flags)
+{
+    return SIM_RUN(sim_legacy.cuGraphInstantiateWithFlags(exec, graph, flags));
+}
+
+#if CUDART_VERSION >= 12000
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *exec, cudaGraph_t graph, unsigned long long flags)
+#else
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *exec, cudaGraph_t graph, cudaGraphNode_t *failed,
+                                 char *log, size_t log_size)
+#endif
+{
+    return cudaGraphInstantiateWithFlags(exec, graph, 0);
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph)
+{
+    return SIM_RUN(sim_legacy.cuGraphDestroy(graph));
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t exec)
+{
+    return SIM_RUN(sim_legacy.cuGraphExecDestroy(exec));
+}
