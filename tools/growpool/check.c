@@ -1,0 +1,165 @@
+#include "traces.h"
+
+#include "analysis/audit.h"
+#include "analysis/replay.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Beyond these, findings and live blocks are only counted. */
+#define MOST_FINDINGS     100
+#define MOST_LIVE_AS_TEXT 10
+#define MOST_LIVE_AS_JSON 1000
+
+struct checking {
+    struct gp_reader *reader;
+    struct gp_audit *audit;
+    struct gp_replay *replay; /* NULL if the input has no pool to compare with */
+    json_t *result;
+    bool leaks_count;
+    uint64_t findings, live_blocks, live_bytes;
+    uint64_t refused_requests, refused_frees, first_refused_free;
+};
+
+static void report_finding(void *context, uint64_t line, const char *reason)
+{
+    struct checking *checking = context;
+
+    if (++checking->findings > MOST_FINDINGS)
+        return;
+    if (checking->result) {
+        json_array_append_new(json_object_get(checking->result, "findings"),
+                              json_pack("{s:I, s:s}", "line", (json_int_t)line, "reason", reason));
+    } else {
+        cli_clear_progress();
+        cli_line("%s:%" PRIu64 ": %s", checking->reader->input.path, line, reason);
+    }
+}
+
+static void report_live(void *context, const struct gp_audit_block *block)
+{
+    struct checking *checking = context;
+    char addr[24], what[128];
+
+    checking->live_blocks++;
+    checking->live_bytes += block->size;
+    snprintf(addr, sizeof addr, "%#" PRIx64, block->addr);
+    snprintf(what, sizeof what, "%sblock %s of %" PRIu64 " bytes on device %d is live at the end",
+             checking->leaks_count ? "leak: " : "", addr, block->size, block->device);
+
+    if (checking->leaks_count)
+        report_finding(checking, block->line, what);
+    else if (!checking->result && checking->live_blocks <= MOST_LIVE_AS_TEXT)
+        cli_line("%s:%" PRIu64 ": note: %s", checking->reader->input.path, block->line, what);
+    if (checking->result && checking->live_blocks <= MOST_LIVE_AS_JSON)
+        json_array_append_new(json_object_get(checking->result, "live"),
+                              json_pack("{s:i, s:s, s:I, s:I}", "device", block->device, "addr",
+                                        addr, "size", (json_int_t)block->size, "line",
+                                        (json_int_t)block->line));
+}
+
+static bool take(void *context, const struct gp_event *event)
+{
+    struct checking *checking = context;
+
+    checking->refused_requests += event->op == GP_OP_ALLOC_FAILED;
+    if (event->op == GP_OP_FREE_REFUSED && checking->refused_frees++ == 0)
+        checking->first_refused_free = checking->reader->line;
+    return gp_audit_feed(checking->audit, event) &&
+           (!checking->replay || gp_replay_feed(checking->replay, event, checking->reader->line));
+}
+
+static void compare_with_replay(struct checking *checking)
+{
+    const struct gp_replay_result *replayed = gp_replay_finish(checking->replay);
+    if (!replayed)
+        cli_die("out of memory");
+    if (replayed->departure_line) {
+        char *reason = cli_format("replay differs: %s", replayed->departure.text);
+        report_finding(checking, replayed->departure_line, reason);
+        free(reason);
+    }
+}
+
+static void add_notes(const struct checking *checking)
+{
+    const struct gp_reader *reader = checking->reader;
+    json_t *result = checking->result;
+
+    if (checking->live_blocks && !checking->leaks_count)
+        cli_note(reader, result,
+                 "%" PRIu64 " block(s), %s in all, are live at the end; only --leaks fails on that",
+                 checking->live_blocks, GP_HUMAN(checking->live_bytes));
+    if (checking->refused_requests)
+        cli_note(reader, result, "%" PRIu64 " request(s) were refused", checking->refused_requests);
+    if (checking->refused_frees)
+        cli_note(reader, result,
+                 "the job made %" PRIu64 " invalid free(s), the first on line %" PRIu64
+                 "; each was refused and changed nothing",
+                 checking->refused_frees, checking->first_refused_free);
+    if (!reader->has_pool)
+        cli_note(reader, result, "it records no chunks or flags, so only its blocks were checked");
+}
+
+static void conclude(const struct checking *checking)
+{
+    const struct gp_reader *reader = checking->reader;
+    json_t *result = checking->result;
+
+    if (result) {
+        json_object_set_new(result, "finding_count", json_integer((json_int_t)checking->findings));
+        json_object_set_new(result, "live_blocks", json_integer((json_int_t)checking->live_blocks));
+        json_object_set_new(result, "live_bytes", json_integer((json_int_t)checking->live_bytes));
+    } else if (checking->findings) {
+        cli_line("%s: FAILED: %" PRIu64 " finding(s) in %" PRIu64 " events%s", reader->input.path,
+                 checking->findings, reader->events,
+                 checking->findings > MOST_FINDINGS ? "; only the first are shown" : "");
+    } else {
+        cli_line("%s: ok: %" PRIu64 " events%s", reader->input.path, reader->events,
+                 reader->has_pool ? ", and a replay gives every recorded address" : "");
+    }
+}
+
+static int check_trace(const struct cli_request *request, struct gp_reader *reader, json_t *result)
+{
+    struct checking checking = {reader, .result = result, .leaks_count = request->given[CLI_LEAKS]};
+    struct gp_flags flags = gp_replay_flags(&reader->flags, &request->flags);
+    struct gp_replay_setup setup = {&flags, reader->flags.alignment, .exact = true};
+
+    json_object_set_new(result, "findings", json_array());
+    json_object_set_new(result, "live", json_array());
+    checking.audit = cli_need(gp_audit_new(reader, report_finding, &checking));
+    checking.replay = reader->has_pool ? cli_need(gp_replay_new(&setup)) : NULL;
+
+    bool readable = cli_stream(reader, take, &checking);
+    if (readable) {
+        if (checking.replay)
+            compare_with_replay(&checking);
+        gp_audit_each_live(checking.audit, report_live, &checking);
+        add_notes(&checking);
+        conclude(&checking);
+    }
+    gp_replay_delete(checking.replay);
+    gp_audit_delete(checking.audit);
+    return !readable ? CLI_TROUBLE : checking.findings ? CLI_FINDINGS : CLI_CLEAN;
+}
+
+static int check(struct cli_request *request)
+{
+    return cli_each_trace(request, check_trace);
+}
+
+const struct cli_verb cli_check = {
+    .name = "check",
+    .summary = "verify a trace",
+    .operands = CLI_TRACES,
+    .options = CLI_TAKES(CLI_LEAKS) | CLI_TAKES(CLI_JSON),
+    .details =
+        "Verifies that no live blocks overlap, that each lies aligned in a chunk, that no free\n"
+        "is double or unknown, that no chunk goes while in use, that the limit held and that\n"
+        "no event is missing. Then it replays the trace and compares every address. A TRACE\n"
+        "is a growpool trace or an RMM log, gzipped or not, a folder of them, or - for stdin.\n",
+    .examples = "  growpool check job.*.jsonl\n"
+                "  growpool check --leaks --json traces/\n",
+    .run = check,
+};

@@ -1,0 +1,80 @@
+/* The command line: verbs, their options, and what they share. Data goes to stdout, messages to
+ * stderr. */
+#pragma once
+
+#include "flags/flags.h"
+
+#include <jansson.h>
+#include <stdio.h>
+
+enum cli_exit {
+    CLI_CLEAN = 0,
+    CLI_FINDINGS = 1,
+    CLI_TROUBLE = 2, /* bad usage, or input that cannot be read */
+};
+
+/* In the order that help lists them. */
+enum cli_option {
+    CLI_PLAN,
+    CLI_OUT,
+    CLI_LOG,
+    CLI_LIMIT,
+    CLI_TRACE,
+    CLI_SET,
+    CLI_CAPACITY,
+    CLI_LEAKS,
+    CLI_SIMULATE,
+    CLI_SIM_DEVICES,
+    CLI_SIM_MEMORY,
+    CLI_MARKDOWN,
+    CLI_JSON,
+    CLI_OPTIONS,
+};
+
+#define CLI_TAKES(option) (1u << (option))
+#define CLI_LAUNCH_OPTIONS                                                                         \
+    (CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_TRACE) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_SIMULATE) |  \
+     CLI_TAKES(CLI_SIM_DEVICES) | CLI_TAKES(CLI_SIM_MEMORY))
+
+struct cli_request {
+    const char *given[CLI_OPTIONS]; /* each option's last argument, "" if it takes none, or NULL */
+    struct gp_flags flags;          /* the defaults, with what the options set */
+    char **operands;                /* ends with NULL */
+    char **words;                   /* the whole command line */
+};
+
+struct cli_verb {
+    const char *name;
+    const char *summary;
+    enum {
+        CLI_NOTHING,
+        CLI_TRACES,
+        CLI_COMMAND,
+        CLI_ANY_COMMAND
+    } operands;
+    unsigned options;
+    const char *details;
+    const char *examples;
+    int (*run)(struct cli_request *request);
+};
+
+extern const struct cli_verb cli_run, cli_env, cli_flags, cli_doctor, cli_probe, cli_check,
+    cli_replay;
+
+/* options.c. `words` starts at the program's name. Exits on bad usage, and after --help. */
+void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *request);
+void cli_print_help(const struct cli_verb *verb);
+/* Reads a size option, in which a bare number is MiB. 0 if it was not given; exits if it is bad. */
+uint64_t cli_size(const struct cli_request *request, enum cli_option option);
+
+/* output.c */
+_Noreturn void cli_die(const char *format, ...) GP_PRINTF(1, 2);
+/* Returns `pointer`, or exits if that is NULL for want of memory. */
+void *cli_need(void *pointer) __attribute__((returns_nonnull));
+char *cli_format(const char *format, ...) GP_PRINTF(1, 2) __attribute__((returns_nonnull));
+/* printf for one line that may quote outside text: control characters are replaced. */
+void cli_line(const char *format, ...) GP_PRINTF(1, 2);
+/* A JSON string of any bytes. */
+json_t *cli_json_string(const char *text);
+/* Also releases the value. */
+void cli_print_json(FILE *file, json_t *value);

@@ -1,0 +1,41 @@
+/* The environment that puts a job under the shim, and running a job in it. */
+#pragma once
+
+#include "cli.h"
+
+#include "base/witness.h"
+
+#include <limits.h>
+
+/* install.c: the absolute path of a part of growpool, found relative to this program; or it exits.
+ */
+const char *cli_shim_path(void);
+const char *cli_simgpu_folder(void);
+
+/* launch.c */
+/* Adds the environment's flags to the request's. Exits if one is bad. */
+void cli_read_flags(struct cli_request *request);
+/* Calls `set` with each variable that the request needs. Flags go by their GROWPOOL_ names. */
+void cli_each_variable(const struct cli_request *request,
+                       void (*set)(void *context, const char *name, const char *value),
+                       void *context);
+/* Sets them all in this process. */
+void cli_export(const struct cli_request *request);
+
+static inline bool cli_simulates(const struct cli_request *request)
+{
+    return request->given[CLI_SIMULATE] || request->given[CLI_SIM_DEVICES] ||
+           request->given[CLI_SIM_MEMORY];
+}
+
+/* job.c */
+struct cli_outcome {
+    bool started;
+    int status;                       /* as wait() gives it */
+    const struct gp_witness *witness; /* NULL if none could be set up */
+};
+
+/* Runs the command to its end, passing signals on. With `quiet`, its output goes to stderr. */
+struct cli_outcome cli_run_job(char **command, bool quiet);
+/* Why an allocation might not have been seen. */
+extern const char cli_unseen_causes[];

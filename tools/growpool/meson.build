@@ -1,0 +1,31 @@
+libdir_from_bindir = run_command(
+  'realpath',
+  '--canonicalize-missing',
+  '--no-symlinks',
+  '--relative-to=' + get_option('prefix') / get_option('bindir'),
+  get_option('prefix') / get_option('libdir'),
+  check: true,
+).stdout().strip()
+
+cli = executable(
+  'growpool',
+  'check.c',
+  'doctor.c',
+  'env.c',
+  'flags.c',
+  'gpu.c',
+  'install.c',
+  'job.c',
+  'launch.c',
+  'main.c',
+  'options.c',
+  'output.c',
+  'plan.c',
+  'probe.c',
+  'replay.c',
+  'run.c',
+  'traces.c',
+  c_args: '-DLIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),
+  dependencies: [analysis, api_headers],
+  install: true,
+)

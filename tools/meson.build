@@ -1,0 +1,3 @@
+subdir('growpool')
+subdir('simgpu')
+subdir('demo')
