@@ -1,3 +1,4 @@
 subdir('growpool')
 subdir('simgpu')
 subdir('demo')
+subdir('bench')

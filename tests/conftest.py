@@ -1,0 +1,33 @@
+import pytest
+from support import Machine
+
+OPT_IN = ("gpu", "paddle")
+
+
+def pytest_addoption(parser):
+    for name in OPT_IN:
+        parser.addoption(f"--{name}", action="store_true", help=f"add the tests marked {name}")
+
+
+def pytest_collection_modifyitems(config, items):
+    def wanted(item):
+        return all(config.getoption(name) or not item.get_closest_marker(name) for name in OPT_IN)
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = [item for item in items if wanted(item)]
+
+
+@pytest.fixture
+def sim(tmp_path):
+    return Machine(tmp_path, simulated=True)
+
+
+@pytest.fixture
+def gpu(tmp_path):
+    return Machine(tmp_path, simulated=False)
+
+
+@pytest.fixture(params=["sim", pytest.param("gpu", marks=pytest.mark.gpu)])
+def machine(request):
+    """The test runs on simgpu, and with --gpu on the real driver too."""
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,42 @@
+"""PyTorch's features give identical results bare and under the shim."""
+
+import sys
+
+import pytest
+from support import TESTS, finish
+
+pytestmark = pytest.mark.gpu
+
+CASES = {
+    "llama_state": {},
+    "generator_state": {},
+    "shards": {},
+    "tensor_sharing": {},
+    "cuda_graphs": {},
+    "reduce_overhead": {},
+    "cudnn_benchmark": {},
+    "nccl": {},
+    "data_loader": {},
+    "varying_shapes": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
+    "caught_oom": {},
+    "with_cupy": {},
+}
+SETTINGS = [{}, {"auto_growth_chunk_size_in_mb": 512, "max_idle_mb": "unlimited", "alloc_fill_value": 255}]
+
+
+def digest_of(process):
+    (line,) = [line for line in finish(process).stdout.splitlines() if line.startswith("digest")]
+    return line
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_results_are_identical(gpu, case):
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=4"] if case == "shards" else []
+    command = [sys.executable, *launcher, TESTS / "gpu/torch_cases.py", case]
+    bare = gpu.start(command, env=CASES[case], shim=False)
+    pooled = [gpu.start(command, flags | {"trace_file": "trace.%p.jsonl"}, CASES[case]) for flags in SETTINGS]
+
+    expected = digest_of(bare)
+    assert [digest_of(process) for process in pooled] == [expected] * len(SETTINGS)
+    assert len(gpu.traces()) >= len(SETTINGS) * (4 if launcher else 1)
+    gpu.cli("check", *gpu.traces())

@@ -1,0 +1,58 @@
+# These name libcuda.so.1 but not where it is, so the same program runs on simgpu and on a GPU.
+driver_link = {
+  'link_args': ['-L' + simgpu_build_dir, '-l:libcuda.so.1'],
+  'link_depends': simgpu_driver,
+}
+harness = declare_dependency(
+  include_directories: '.',
+  compile_args: '-DCUDA_ENABLE_DEPRECATED',
+  sources: 'harness.c',
+  dependencies: [cudart, threads],
+)
+
+executable(
+  'conformance_test',
+  'conformance/calls.c',
+  'conformance/waits.c',
+  'conformance/capture.c',
+  'conformance/pointers.c',
+  'conformance/ipc.c',
+  'conformance/contexts.c',
+  dependencies: harness,
+  kwargs: driver_link,
+)
+
+late_free = shared_library('late_free', 'late_free.c', dependencies: cuda_headers, kwargs: driver_link)
+executable('scenarios', 'scenarios.c', link_with: late_free, dependencies: harness, kwargs: driver_link)
+executable('api', 'api.c', link_with: shim, dependencies: [harness, api_headers], kwargs: driver_link)
+
+layers = []
+foreach number : ['1', '2', '3']
+  layers += shared_library('layer' + number, 'loader/layer.c', c_args: '-DLAYER=' + number, dependencies: dl)
+endforeach
+executable(
+  'lookups',
+  'loader/lookups.c',
+  link_with: [layers[0], layers[1]],
+  link_args: '-Wl,--no-as-needed',
+  override_options: 'b_asneeded=false',
+  dependencies: [dl, threads],
+)
+shared_library('interposer', 'loader/interposer.c', dependencies: dl)
+
+# Whether a wrapper of dlsym becomes a tail call depends on the optimiser. Ours must not.
+shared_library(
+  'growpool_unoptimised',
+  shim_sources,
+  c_args: shim_arguments,
+  link_whole: static_library(
+    'loader_unoptimised',
+    loader_sources,
+    c_args: loader_arguments,
+    dependencies: shim_dependencies,
+    override_options: 'optimization=0',
+  ),
+  link_args: shim_link_arguments,
+  dependencies: shim_dependencies,
+  override_options: 'optimization=0',
+)

@@ -1,0 +1,216 @@
+/* Jobs with threads and processes, for the shim on simgpu. Each runs by name. */
+#include "harness.h"
+
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define THREADS 8
+#define SLOTS   16
+
+struct owned {
+    char *block;
+    size_t size;
+    int byte;
+};
+
+static struct owned *_Atomic shared_slots[SLOTS];
+
+static void check_and_free(struct owned *owned, cudaStream_t stream)
+{
+    if (!owned)
+        return;
+    CHECK(holds(owned->block, owned->size, owned->byte));
+    OK(stream ? cudaFreeAsync(owned->block, stream) : cudaFree(owned->block));
+    free(owned);
+}
+
+/* Blocks pass between threads and devices, each with its owner's byte in it. */
+static void *trade(void *argument)
+{
+    unsigned seed = (uintptr_t)argument;
+
+    OK(cudaSetDevice((int)seed % device_count()));
+    cudaStream_t stream = new_stream();
+    for (int round = 0; round < 300; round++) {
+        struct owned *owned = malloc(sizeof *owned);
+        if (!owned)
+            abort();
+        *owned = (struct owned){.size = 1 + rand_r(&seed) % (64 * KIB), .byte = rand_r(&seed) % 256};
+        owned->block = allocate(owned->size);
+        OK(cudaMemsetAsync(owned->block, owned->byte, owned->size, stream));
+        OK(cudaStreamSynchronize(stream));
+        check_and_free(atomic_exchange(&shared_slots[rand_r(&seed) % SLOTS], owned),
+                       round % 4 ? NULL : stream);
+    }
+    OK(cudaStreamDestroy(stream));
+    return NULL;
+}
+
+CASE(threads_trade_blocks)
+{
+    pthread_t threads[THREADS];
+    for (uintptr_t i = 0; i < THREADS; i++)
+        OK(pthread_create(&threads[i], NULL, trade, (void *)i));
+    for (int i = 0; i < THREADS; i++)
+        OK(pthread_join(threads[i], NULL));
+    for (int i = 0; i < SLOTS; i++)
+        check_and_free(shared_slots[i], NULL);
+}
+
+static void *free_block(void *block)
+{
+    OK(cudaFree(block));
+    return NULL;
+}
+
+/* The stream stands for a collective that cannot end until this thread has allocated. */
+CASE(allocation_passes_a_waiting_free)
+{
+    cudaStream_t stream = new_stream();
+    char *block = allocate(MIB);
+    struct gate gate;
+    pthread_t thread;
+
+    stall_until_opened(stream, &gate);
+    OK(pthread_create(&thread, NULL, free_block, block));
+    usleep(20000);
+    char *other = allocate(2 * MIB);
+    open_gate(stream, &gate);
+    OK(pthread_join(thread, NULL));
+    OK(cudaFree(other));
+}
+
+static void *free_soon(void *block)
+{
+    usleep(50000);
+    return free_block(block);
+}
+
+/* With a limit of 10 MiB, and a retry time. */
+CASE(refusal_waits_for_another_threads_free)
+{
+    pthread_t thread;
+    OK(pthread_create(&thread, NULL, free_soon, allocate(8 * MIB)));
+    OK(cudaFree(allocate(8 * MIB)));
+    OK(pthread_join(thread, NULL));
+}
+
+/* With a limit of 10 MiB. */
+CASE(refusal_waits_for_held_blocks)
+{
+    cudaStream_t stream = new_stream();
+    struct gate gate;
+
+    char *block = allocate(8 * MIB);
+    stall_briefly(stream, &gate);
+    OK(cudaFreeAsync(block, stream));
+    block = allocate(8 * MIB);
+    CHECK(gate.passed);
+    OK(cudaFree(block));
+}
+
+/* With a card of 8 MiB, which leaves a free no memory to wait with. */
+CASE(full_card_during_a_capture)
+{
+    cudaStream_t capturing = new_stream(), slow = new_stream();
+    char *first = allocate(4 * MIB), *second = allocate(4 * MIB);
+    cudaGraph_t graph;
+    struct gate gate;
+    void *block;
+
+    stall_until_opened(slow, &gate);
+    OK(cudaMemsetAsync(first, 1, 4 * MIB, slow));
+    OK(cudaStreamBeginCapture(capturing, cudaStreamCaptureModeRelaxed));
+    OK(cudaFree(first));
+    EQUAL(cudaMalloc(&block, 4 * MIB), 2);
+    OK(cudaStreamEndCapture(capturing, &graph));
+    OK(cudaGraphDestroy(graph));
+    open_gate(slow, &gate);
+    OK(cudaFree(allocate(4 * MIB)));
+    OK(cudaFree(second));
+}
+
+/* With two devices. */
+CASE(free_waits_for_a_peer)
+{
+    char *block = allocate(MIB);
+    struct gate gate;
+
+    OK(cudaSetDevice(1));
+    OK(cudaDeviceEnablePeerAccess(0, 0));
+    cudaStream_t peer = new_stream();
+    stall_briefly(peer, &gate);
+    OK(cudaMemsetAsync(block, 1, MIB, peer));
+    OK(cudaSetDevice(0));
+    OK(cudaFree(block));
+
+    block = allocate_filled(MIB, 2);
+    OK(cudaStreamSynchronize(peer));
+    CHECK(holds(block, MIB, 2));
+}
+
+static atomic_bool stop;
+
+static void *churn(void *unused)
+{
+    while (!stop)
+        OK(cudaFree(allocate(4096)));
+    return unused;
+}
+
+CASE(fork_while_allocating)
+{
+    char *kept = allocate(MIB);
+    pthread_t thread;
+
+    OK(pthread_create(&thread, NULL, churn, NULL));
+    for (int i = 0; i < 20; i++) {
+        CUdeviceptr block;
+        int status;
+        pid_t child = fork();
+        if (child == 0) /* CUDA does not survive a fork: the child gets errors, and no hang */
+            _exit(cuMemAlloc(&block, 512) != 3 || cuMemFree(address(kept)) != 3);
+        EQUAL(waitpid(child, &status, 0), child);
+        OK(status);
+    }
+    stop = true;
+    OK(pthread_join(thread, NULL));
+    OK(cudaFree(kept));
+}
+
+/* Reports on stdout each allocation that has returned. */
+CASE(allocate_until_killed)
+{
+    for (size_t count = 1;; count++) {
+        OK(cudaFree(allocate(count % 1000 + 1)));
+        printf("%zu\n", count);
+    }
+}
+
+void free_at_unload(void *block);
+
+static void *late_block;
+
+static void free_at_exit(void)
+{
+    OK(cudaFree(late_block));
+}
+
+CASE(exit_with_live_blocks_and_late_frees)
+{
+    pthread_t thread;
+
+    OK(atexit(free_at_exit));
+    late_block = allocate(1000);
+    free_at_unload(allocate(2000));
+    allocate(3000);
+    OK(pthread_create(&thread, NULL, churn, NULL));
+    OK(pthread_detach(thread));
+}
+
+CASE(launch_a_kernel)
+{
+    dim3 one = {1, 1, 1};
+    EQUAL(cudaLaunchKernel(&one, one, one, NULL, 0, NULL), cudaErrorNotSupported);
+}

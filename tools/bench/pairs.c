@@ -1,0 +1,92 @@
+/*
+ * usage: pairs plain|async BYTES PAIRS THREADS
+ * Prints the microseconds that one allocation and its free take, as the median of several rounds.
+ * An ordinary CUDA program: run it with and without the shim.
+ */
+#include <cuda_runtime_api.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+#define ROUNDS       9
+#define MOST_THREADS 64
+
+static bool stream_ordered;
+static size_t bytes, pairs;
+static pthread_barrier_t barrier;
+static double rounds[ROUNDS];
+
+static void must(cudaError_t error)
+{
+    if (error != cudaSuccess) {
+        fprintf(stderr, "pairs: %s\n", cudaGetErrorString(error));
+        exit(EXIT_FAILURE);
+    }
+}
+
+static void *work(void *is_timekeeper)
+{
+    cudaStream_t stream = NULL;
+    void *block;
+
+    must(cudaSetDevice(0));
+    if (stream_ordered)
+        must(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    for (int round = 0; round < ROUNDS; round++) {
+        pthread_barrier_wait(&barrier);
+        uint64_t start = gp_now_ns();
+        for (size_t i = 0; i < pairs; i++) {
+            must(stream_ordered ? cudaMallocAsync(&block, bytes, stream) : cudaMalloc(&block, bytes));
+            must(stream_ordered ? cudaFreeAsync(block, stream) : cudaFree(block));
+        }
+        pthread_barrier_wait(&barrier);
+        if (is_timekeeper)
+            rounds[round] = (double)(gp_now_ns() - start) / 1e3 / (double)pairs;
+    }
+    return NULL;
+}
+
+/* Without this the driver's pool gives its memory back at each synchronise, and is unfairly slow. */
+static void raise_release_threshold(void)
+{
+    cudaMemPool_t pool;
+    uint64_t everything = UINT64_MAX;
+    must(cudaDeviceGetDefaultMemPool(&pool, 0));
+    must(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &everything));
+}
+
+static int compare(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+int main(int argc, char **argv)
+{
+    pthread_t threads[MOST_THREADS];
+    size_t count = argc == 5 ? strtoul(argv[4], NULL, 10) : 0;
+    if (count < 1 || count > MOST_THREADS) {
+        fputs("usage: pairs plain|async BYTES PAIRS THREADS\n", stderr);
+        return 2;
+    }
+    stream_ordered = strcmp(argv[1], "async") == 0;
+    bytes = strtoul(argv[2], NULL, 10);
+    pairs = strtoul(argv[3], NULL, 10);
+
+    if (stream_ordered)
+        raise_release_threshold();
+    pthread_barrier_init(&barrier, NULL, count);
+    for (size_t i = 1; i < count; i++)
+        pthread_create(&threads[i], NULL, work, NULL);
+    work(&barrier);
+    for (size_t i = 1; i < count; i++)
+        pthread_join(threads[i], NULL);
+
+    qsort(rounds, ROUNDS, sizeof *rounds, compare);
+    printf("%.4f\n", rounds[ROUNDS / 2] / (double)count);
+    return 0;
+}
