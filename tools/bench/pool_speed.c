@@ -1,7 +1,8 @@
 /*
  * usage: pool_speed TRACE...
- * Times the pool alone, on the CPU, over a paper device: on each trace's requests, and then with a
- * million blocks live. Prints nanoseconds for each allocation or free, the median of several passes.
+ * Times the pool alone, on the CPU, over a paper device: each trace's requests, by themselves and
+ * beside a million other live blocks. Prints the nanoseconds that an allocation or a free takes, as
+ * the median of several passes through one pool.
  */
 #include "analysis/paper.h"
 #include "base/clock.h"
@@ -11,7 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define PASSES    9
+#define PASSES    5
 #define MANY_LIVE 1000000
 
 struct request {
@@ -66,70 +67,92 @@ static struct workload from_trace(const char *path)
     return workload;
 }
 
-/* Sizes spread evenly over the powers of two from 512 B to 1 MiB; a random block is replaced. */
-static struct workload with_many_live(void)
+/* Spread evenly over the powers of two from 512 B to 1 MiB. */
+static uint64_t random_size(uint64_t *draws)
+{
+    uint64_t octave = UINT64_C(512) << gp_hash(++*draws) % 11;
+    return octave + gp_hash(++*draws) % octave;
+}
+
+/* The worst case for caches: each free is of a block picked at random from a million. */
+static struct workload random_replacement(void)
 {
     struct workload workload = {.slots = MANY_LIVE};
     uint64_t draws = 0;
 
     for (size_t i = 0; i < 3 * (size_t)MANY_LIVE; i++) {
         size_t slot = i < MANY_LIVE ? i : gp_hash(++draws) % MANY_LIVE;
-        uint64_t octave = UINT64_C(512) << gp_hash(++draws) % 11;
         if (i >= MANY_LIVE)
             add(&workload, 0, slot);
-        add(&workload, octave + gp_hash(++draws) % octave, slot);
+        add(&workload, random_size(&draws), slot);
         if (i < 2 * (size_t)MANY_LIVE)
             workload.untimed = workload.count;
     }
     return workload;
 }
 
-static double time_pass(const struct workload *workload, const struct gp_flags *flags,
-                        struct gp_pool *pool, uint64_t *addresses)
+static uint64_t allocate(struct gp_pool *pool, uint64_t size)
 {
-    struct gp_paper_device paper;
-    struct gp_ledger ledger;
     struct gp_block *block;
+    if (gp_pool_alloc(pool, size, (struct gp_call){0}, &block) != GP_OK)
+        abort();
+    return block->span.addr;
+}
+
+/* As in the shim, a free starts from an address. */
+static void release(struct gp_pool *pool, uint64_t *address)
+{
+    gp_pool_free(pool, gp_arena_block_at(&pool->arena, *address), (struct gp_call){0});
+    *address = 0;
+}
+
+static double time_pass(const struct workload *workload, struct gp_pool *pool, uint64_t *addresses)
+{
     uint64_t start = 0;
 
-    gp_paper_init(&paper, GP_SIZE_MAX);
-    gp_ledger_init(&ledger, 0, 0);
-    gp_pool_open(pool, 0, flags, &ledger, &paper.device, 0);
     for (size_t i = 0; i < workload->count; i++) {
         struct request request = workload->requests[i];
         if (i == workload->untimed)
             start = gp_now_ns();
-        /* As in the shim, a free starts from an address. */
         if (request.size == 0)
-            gp_pool_free(pool, gp_arena_block_at(&pool->arena, addresses[request.slot]),
-                         (struct gp_call){0});
-        else if (gp_pool_alloc(pool, request.size, (struct gp_call){0}, &block) == GP_OK)
-            addresses[request.slot] = block->span.addr;
+            release(pool, &addresses[request.slot]);
         else
-            abort();
+            addresses[request.slot] = allocate(pool, request.size);
     }
-    double ns = (double)(gp_now_ns() - start) / (double)(workload->count - workload->untimed);
-    gp_pool_close(pool);
-    gp_paper_destroy(&paper);
-    return ns;
+    uint64_t ns = gp_now_ns() - start;
+
+    for (size_t slot = 0; slot <= workload->slots; slot++)
+        if (addresses[slot])
+            release(pool, &addresses[slot]);
+    return (double)ns / (double)(workload->count - workload->untimed);
 }
 
-static double median_pass(const struct workload *workload, uint64_t growth)
+static double median_pass(const struct workload *workload, uint64_t growth, size_t bystanders)
 {
     struct gp_pool *pool = must(malloc(sizeof *pool));
-    uint64_t *addresses = must(calloc(workload->slots + 1, sizeof *addresses));
-    double passes[PASSES];
+    uint64_t *addresses = must(calloc(workload->slots + 1, sizeof *addresses)), draws = 0;
+    struct gp_paper_device paper;
+    struct gp_ledger ledger;
     struct gp_flags flags;
+    double passes[PASSES];
 
     gp_flags_init(&flags);
     flags.growth = growth;
+    gp_paper_init(&paper, GP_SIZE_MAX);
+    gp_ledger_init(&ledger, 0, 0);
+    gp_pool_open(pool, 0, &flags, &ledger, &paper.device, 0);
+    for (size_t i = 0; i < bystanders; i++)
+        allocate(pool, random_size(&draws));
+
     for (int i = 0; i < PASSES; i++) {
-        double ns = time_pass(workload, &flags, pool, addresses);
+        double ns = time_pass(workload, pool, addresses);
         int at = i;
         for (; at > 0 && passes[at - 1] > ns; at--)
             passes[at] = passes[at - 1];
         passes[at] = ns;
     }
+    gp_pool_close(pool);
+    gp_paper_destroy(&paper);
     free(addresses);
     free(pool);
     return passes[PASSES / 2];
@@ -137,16 +160,25 @@ static double median_pass(const struct workload *workload, uint64_t growth)
 
 static void print_row(const char *name, struct workload workload)
 {
-    printf("| %s | %.0f | %.0f |\n", name, median_pass(&workload, 0),
-           median_pass(&workload, 64 * GP_MIB));
+    printf("| %s ", name);
+    for (int column = 0; column < 4; column++) {
+        size_t bystanders = column < 2 ? 0 : MANY_LIVE;
+        if (workload.untimed && column < 2)
+            printf("| ");
+        else
+            printf("| %.0f ", median_pass(&workload, column % 2 ? 64 * GP_MIB : 0,
+                                          workload.untimed ? 0 : bystanders));
+    }
+    puts("|");
     free(workload.requests);
 }
 
 int main(int argc, char **argv)
 {
-    puts("| ns an operation | default flags | growth of 64 MiB |\n| --- | --- | --- |");
+    puts("| ns an operation | default | growth 64 MiB | default, 1M live | growth 64 MiB, 1M live |\n"
+         "| --- | --- | --- | --- | --- |");
     for (int i = 1; i < argc; i++)
         print_row(basename(argv[i]), from_trace(argv[i]));
-    print_row("a million live blocks", with_many_live());
+    print_row("random replacement", random_replacement());
     return 0;
 }

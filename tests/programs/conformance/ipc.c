@@ -84,25 +84,27 @@ CASE(role_refused_importer)
         EQUAL(cudaIpcOpenMemHandle(&block, shares[i].handle, cudaIpcMemLazyEnablePeerAccess), 1);
 }
 
-CASE(ipc_handle_never_means_a_later_block)
+CASE(ipc_handle_dies_with_its_block)
 {
     const size_t sizes[] = {700 * MIB, 4 * MIB}; /* a chunk of its own, and a part of one */
     struct share stale[2];
-    char *later[2], *neighbour;
 
     OK(cudaFree(allocate(8 * MIB)));
-    neighbour = allocate(4 * MIB);
+    char *neighbour = allocate(4 * MIB);
     for (int i = 0; i < 2; i++) {
         char *block = allocate(sizes[i]);
         stale[i] = share_of(block, 0, 0);
         OK(cudaFree(block));
-        later[i] = allocate(sizes[i]);
-        struct share fresh = share_of(later[i], 0, 0);
-        CHECK(memcmp(&fresh.handle, &stale[i].handle, sizeof fresh.handle) != 0);
     }
     OK(run_role("role_refused_importer", stale, sizeof stale));
-    OK(cudaFree(later[0]));
-    OK(cudaFree(later[1]));
+
+    /* Importers cache by handle, so a later block's must differ. */
+    for (int i = 0; i < 2; i++) {
+        char *later = allocate(sizes[i]);
+        struct share fresh = share_of(later, 0, 0);
+        CHECK(memcmp(&fresh.handle, &stale[i].handle, sizeof fresh.handle) != 0);
+        OK(cudaFree(later));
+    }
     OK(cudaFree(neighbour));
 }
 
