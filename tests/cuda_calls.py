@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import os
 import sys
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 

@@ -31,7 +31,9 @@ def digest_of(process):
 
 @pytest.mark.parametrize("case", CASES)
 def test_results_are_identical(gpu, case):
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=4"] if case == "shards" else []
+    launcher = (
+        ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=4"] if case == "shards" else []
+    )
     command = [sys.executable, *launcher, TESTS / "gpu/torch_cases.py", case]
     bare = gpu.start(command, env=CASES[case], shim=False)
     pooled = [gpu.start(command, flags | {"trace_file": "trace.%p.jsonl"}, CASES[case]) for flags in SETTINGS]

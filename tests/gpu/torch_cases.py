@@ -138,7 +138,9 @@ def tensor_sharing():
 
 
 def mlp():
-    return torch.nn.Sequential(torch.nn.Linear(1024, 4096), torch.nn.GELU(), torch.nn.Linear(4096, 1024)).cuda()
+    return torch.nn.Sequential(
+        torch.nn.Linear(1024, 4096), torch.nn.GELU(), torch.nn.Linear(4096, 1024)
+    ).cuda()
 
 
 @torch.no_grad()
@@ -177,7 +179,9 @@ def cudnn_benchmark():
 
 
 def nccl():
-    dist.init_process_group("nccl", init_method=f"file://{os.getcwd()}/store.{os.getpid()}", rank=0, world_size=1)
+    dist.init_process_group(
+        "nccl", init_method=f"file://{os.getcwd()}/store.{os.getpid()}", rank=0, world_size=1
+    )
     model = torch.nn.parallel.DistributedDataParallel(mlp())
     model(torch.randn(64, 1024, device="cuda")).square().mean().backward()
     total = torch.randn(1 << 20, device="cuda")

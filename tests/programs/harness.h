@@ -27,7 +27,8 @@ void harness_add(const char *name, void (*run)(void));
     }                                                                                              \
     static void name(void)
 
-void harness_expect(long long got, long long expected, const char *what, const char *file, int line);
+void harness_expect(long long got, long long expected, const char *what, const char *file,
+                    int line);
 #define EQUAL(got, expected)                                                                       \
     harness_expect((long long)(got), (long long)(expected), #got, __FILE__, __LINE__)
 #define OK(call)         EQUAL(call, 0)

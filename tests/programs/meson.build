@@ -34,8 +34,6 @@ executable(
   'lookups',
   'loader/lookups.c',
   link_with: [layers[0], layers[1]],
-  link_args: '-Wl,--no-as-needed',
-  override_options: 'b_asneeded=false',
   dependencies: [dl, threads],
 )
 shared_library('interposer', 'loader/interposer.c', dependencies: dl)
@@ -56,3 +54,4 @@ shared_library(
   dependencies: shim_dependencies,
   override_options: 'optimization=0',
 )
+shared_library('count_calls', 'count_calls.c', override_options: 'b_sanitize=none')

@@ -36,7 +36,8 @@ static void *trade(void *argument)
         struct owned *owned = malloc(sizeof *owned);
         if (!owned)
             abort();
-        *owned = (struct owned){.size = 1 + rand_r(&seed) % (64 * KIB), .byte = rand_r(&seed) % 256};
+        *owned =
+            (struct owned){.size = 1 + rand_r(&seed) % (64 * KIB), .byte = rand_r(&seed) % 256};
         owned->block = allocate(owned->size);
         OK(cudaMemsetAsync(owned->block, owned->byte, owned->size, stream));
         OK(cudaStreamSynchronize(stream));
@@ -94,6 +95,14 @@ CASE(refusal_waits_for_another_threads_free)
     OK(pthread_create(&thread, NULL, free_soon, allocate(8 * MIB)));
     OK(cudaFree(allocate(8 * MIB)));
     OK(pthread_join(thread, NULL));
+}
+
+/* With a limit of 10 MiB. */
+CASE(refusal_stands)
+{
+    void *block;
+    allocate(8 * MIB);
+    EQUAL(cudaMalloc(&block, 8 * MIB), 2);
 }
 
 /* With a limit of 10 MiB. */
@@ -197,14 +206,19 @@ static void free_at_exit(void)
     OK(cudaFree(late_block));
 }
 
-CASE(exit_with_live_blocks_and_late_frees)
+CASE(exit_with_late_frees)
 {
-    pthread_t thread;
-
     OK(atexit(free_at_exit));
     late_block = allocate(1000);
     free_at_unload(allocate(2000));
     allocate(3000);
+}
+
+CASE(exit_with_a_thread_still_allocating)
+{
+    pthread_t thread;
+
+    exit_with_late_frees();
     OK(pthread_create(&thread, NULL, churn, NULL));
     OK(pthread_detach(thread));
 }
@@ -213,4 +227,22 @@ CASE(launch_a_kernel)
 {
     dim3 one = {1, 1, 1};
     EQUAL(cudaLaunchKernel(&one, one, one, NULL, 0, NULL), cudaErrorNotSupported);
+}
+
+extern atomic_long counted_mallocs __attribute__((weak)), counted_writes __attribute__((weak));
+
+/* With count_calls preloaded, prints the calls that the second of two equal rounds made. */
+CASE(steady_state)
+{
+    char *blocks[500];
+
+    for (int round = 0; round < 2; round++) {
+        counted_mallocs = counted_writes = 0;
+        for (size_t i = 0; i < 500; i++)
+            blocks[i] = allocate(1 + i * i);
+        for (size_t i = 0; i < 500; i++)
+            OK(cudaFree(blocks[i * 7 % 500]));
+    }
+    long mallocs = counted_mallocs, writes = counted_writes;
+    printf("%ld %ld\n", mallocs, writes);
 }

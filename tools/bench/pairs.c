@@ -41,7 +41,8 @@ static void *work(void *is_timekeeper)
         pthread_barrier_wait(&barrier);
         uint64_t start = gp_now_ns();
         for (size_t i = 0; i < pairs; i++) {
-            must(stream_ordered ? cudaMallocAsync(&block, bytes, stream) : cudaMalloc(&block, bytes));
+            must(stream_ordered ? cudaMallocAsync(&block, bytes, stream)
+                                : cudaMalloc(&block, bytes));
             must(stream_ordered ? cudaFreeAsync(block, stream) : cudaFree(block));
         }
         pthread_barrier_wait(&barrier);
@@ -51,7 +52,8 @@ static void *work(void *is_timekeeper)
     return NULL;
 }
 
-/* Without this the driver's pool gives its memory back at each synchronise, and is unfairly slow. */
+/* Without this the driver's pool gives its memory back at each synchronise, and is unfairly slow.
+ */
 static void raise_release_threshold(void)
 {
     cudaMemPool_t pool;

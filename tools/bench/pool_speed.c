@@ -175,7 +175,8 @@ static void print_row(const char *name, struct workload workload)
 
 int main(int argc, char **argv)
 {
-    puts("| ns an operation | default | growth 64 MiB | default, 1M live | growth 64 MiB, 1M live |\n"
+    puts("| ns an operation | default | growth 64 MiB | default, 1M live | growth 64 MiB, 1M live "
+         "|\n"
          "| --- | --- | --- | --- | --- |");
     for (int i = 1; i < argc; i++)
         print_row(basename(argv[i]), from_trace(argv[i]));

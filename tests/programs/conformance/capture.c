@@ -7,7 +7,13 @@
 #define THREAD_LOCAL cudaStreamCaptureModeThreadLocal
 #define RELAXED      cudaStreamCaptureModeRelaxed
 
-enum action { MALLOC, FREE, FREE_ASYNC, BAD_FREE, ACTIONS };
+enum action {
+    MALLOC,
+    FREE,
+    FREE_ASYNC,
+    BAD_FREE,
+    ACTIONS
+};
 
 struct attempt {
     enum action action;

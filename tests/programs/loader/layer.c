@@ -17,7 +17,9 @@ int cudnnCreate(void)
     return LAYER;
 }
 
-#if LAYER == 3
+#if LAYER == 2
+int only_in_layer_2 = LAYER;
+#elif LAYER == 3
 int cuMemFree_v2(void)
 {
     return LAYER;

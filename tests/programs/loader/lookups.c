@@ -1,4 +1,5 @@
-/* Look-ups must answer under the shim as they do without. It links layers 1 and 2, but no driver. */
+/* Look-ups must answer under the shim as they do without. It links layers 1 and 2, but no driver.
+ */
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
@@ -9,6 +10,7 @@
 #define CHECK(condition) check(condition, #condition)
 
 void *look_past_self(void);
+extern int only_in_layer_2;
 
 static void check(int holds, const char *condition)
 {
@@ -26,7 +28,7 @@ static int call(void *function)
 static void *repeat_look_up(void *unused)
 {
     for (int i = 0; i < 2000; i++)
-        CHECK(call(look_past_self()) == 2);
+        CHECK(call(look_past_self()) == only_in_layer_2);
     return unused;
 }
 

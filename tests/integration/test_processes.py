@@ -1,0 +1,139 @@
+"""fork, exec, exit and signals; and what other processes get of the card."""
+
+import shutil
+import signal
+
+import pytest
+from support import PROGRAMS, finish, python, records
+
+
+@pytest.mark.parametrize("buffer_kb", [0, 64])
+def test_a_fork_in_the_middle_of_allocating_leaves_the_parent_whole(sim, buffer_kb):
+    sim.run_checked([PROGRAMS / "scenarios", "fork_while_allocating"], {"trace_buffer_kb": buffer_kb})
+    assert len(sim.events("alloc")) == len(sim.events("free")) > 0
+    assert sim.events()[-1]["op"] == "end"
+
+
+def test_each_child_that_allocates_gets_its_own_file(sim):
+    job = python("""
+        import subprocess
+        child = [sys.executable, "-c", "from cuda_calls import *; start(); alloc(int(sys.argv[1]))"]
+        if os.fork() == 0:
+            start()
+            alloc(1)
+            os._exit(0)
+        os.wait()
+        start()
+        alloc(2)
+        if os.fork() == 0:
+            sys.exit()
+        os.wait()
+        subprocess.run(["true"], check=True)
+        subprocess.run([*child, "3"], check=True)
+        os.execv(child[0], [*child, "4"])
+    """)
+    sim.run(job, {"trace_file": "trace.jsonl"})
+    names = ["trace.jsonl", "trace.1.jsonl", "trace.2.jsonl", "trace.3.jsonl"]
+    assert len(sim.traces()) == len(names)
+    for size, name in enumerate(names, 1):
+        assert [event["size"] for event in records(sim.folder / name) if event.get("op") == "alloc"] == [size]
+    ends = [trace["clean_end"] for trace in sim.cli_json("check", *names)["traces"]]
+    assert ends == [False, False, True, True]
+
+
+def test_exit_with_live_blocks_and_late_frees_200_times(sim):
+    for number in range(200):
+        flags = {"trace_file": f"trace.{number}.json" + "l" * (number % 2), "trace_buffer_kb": number % 3}
+        assert sim.run([PROGRAMS / "scenarios", "exit_with_a_thread"], flags).stderr == ""
+    traces = sim.cli_json("check", sim.folder)["traces"]
+    assert len(traces) == 200
+    for trace in traces:
+        assert {block["size"] for block in trace["live"]} - {4096} == {3000}
+
+
+@pytest.mark.parametrize("name", ["trace.jsonl", "trace.json"])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_after_a_kill_every_call_that_returned_is_in_the_file(sim, name, number):
+    job = sim.start([PROGRAMS / "scenarios", "allocate_until_killed"], {"trace_file": name})
+    while job.stdout.readline() not in ("500\n", ""):
+        pass
+    job.send_signal(number)
+    returned = int(("500 " + job.stdout.read()).split()[-1])
+    finish(job, -number)
+
+    assert "no clean end" in sim.cli("check", name).stdout
+    assert sim.cli_json("replay", name)["devices"][0]["frees"] >= returned
+
+
+def test_preallocation_happens_only_on_devices_that_are_allocated_on(sim):
+    job = python("""
+        start(0)
+        free(0)
+        start(1)
+        alloc(1)
+        print(free_mib())
+        start(0)
+        print(free_mib())
+    """)
+    flags = {"small_pool_size_in_mb": 1, "small_pool_pre_alloc_in_mb": 2, "large_pool_pre_alloc_in_mb": 20}
+    done = sim.run_checked(job, flags | {"reserve_mb": 8}, {"SIMGPU_DEVICES": 2, "SIMGPU_MEMORY_MB": 100})
+    assert done.stdout.split() == ["70", "100"]
+
+
+def test_a_reserve_is_kept_from_other_processes(sim):
+    card = {"SIMGPU_MEMORY_MB": 100}
+    job = python("start(); free(alloc(70 * MIB)); assert not try_alloc(200 * MIB); pause()")
+    owner = sim.start(job, {"reserve_mb": 60}, card)
+    owner.stdout.readline()
+    neighbour = python("start(); print(free_mib())")
+    assert sim.run(neighbour, env=card, shim=False).stdout == "40\n"
+    finish(owner)
+    assert sim.run(neighbour, env=card, shim=False).stdout == "100\n"
+
+
+def under_framework(sim, library, source, flags=None, env=None):
+    """The shim knows a framework by its library's name, so an empty one stands in."""
+    path = sim.folder / library
+    path.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(PROGRAMS / "liblayer1.so", path)
+    job = python(f"load = lambda: ctypes.CDLL({str(path)!r}); start(); {source}")
+    return sim.run_checked(job, flags, env)
+
+
+FLUSH = "free(alloc(8 * MIB)); print(stats()['reserved'] // MIB)"
+
+
+@pytest.mark.parametrize(
+    ("library", "flags", "env", "kept"),
+    [
+        ("libc10_cuda.so", {}, {}, 0),
+        ("libpaddle.so", {}, {}, 0),
+        ("cupy/cuda/memory.cpython-312-x86_64-linux-gnu.so", {}, {}, 0),
+        ("libother.so", {}, {}, 8),
+        ("libc10_cuda.so", {}, {"PYTORCH_NO_CUDA_MEMORY_CACHING": 1}, 8),
+        ("libpaddle.so", {"use_system_allocator": 1}, {}, 8),
+        ("libc10_cuda.so", {"free_idle_chunk": "false"}, {}, 8),
+        ("libc10_cuda.so", {"max_idle_mb": 8}, {}, 8),
+    ],
+)
+def test_a_frameworks_flush_gives_memory_back(sim, library, flags, env, kept):
+    assert under_framework(sim, library, f"load(); {FLUSH}", flags, env).stdout == f"{kept}\n"
+
+
+def test_a_framework_that_loads_late_is_noticed(sim):
+    assert under_framework(sim, "libc10_cuda.so", f"free(alloc(1)); load(); {FLUSH}").stdout == "0\n"
+    assert len(sim.events("max_idle")) == 1
+
+
+def test_a_growth_step_under_a_frameworks_cache_draws_one_warning(sim):
+    source = "load(); [alloc(8 * MIB) for _ in range(3)]"
+    done = under_framework(sim, "libc10_cuda.so", source, {"auto_growth_chunk_size_in_mb": 4})
+    assert done.stderr.count("only adds slack") == 1
+
+
+def test_under_paddles_pool_its_flags_are_its_own_but_the_limit_acts(sim):
+    source = "load(); alloc(MIB); print(stats()['reserved'] // MIB, try_alloc(40 * MIB))"
+    flags = {"auto_growth_chunk_size_in_mb": 16, "gpu_memory_limit_mb": 32, "allocator_strategy": "theirs"}
+    assert under_framework(sim, "libpaddle.so", source, flags).stdout == "1 None\n"
+    ours = {"GROWPOOL_AUTO_GROWTH_CHUNK_SIZE_IN_MB": 4}
+    assert under_framework(sim, "libpaddle.so", source, flags, ours).stdout == "4 None\n"

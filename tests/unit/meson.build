@@ -1,0 +1,13 @@
+test(
+  'unit',
+  executable(
+    'unit',
+    'rig.c',
+    'test_containers.c',
+    'test_model.c',
+    'test_pool.c',
+    'test_values.c',
+    dependencies: [analysis, dependency('criterion', include_type: 'system')],
+  ),
+  timeout: 300,
+)
