@@ -163,6 +163,7 @@ static void run(struct gp_replay *replay, struct replayed_device *device,
         run_alloc(replay, pool, event, device->waiting_line, mismatch);
         break;
     case GP_OP_ALLOC_FAILED:
+        replay->result.skipped_failures += !replay->setup.exact;
         if (replay->setup.exact && event->size && event->reason != GP_NO_HOST_MEMORY)
             run_failed_alloc(&pool->pool, event, mismatch);
         break;

@@ -29,7 +29,8 @@ struct gp_replay_result {
         struct gp_usage usage;
     } first_failure;
 
-    uint64_t strays; /* frees of no live block, and allocations over a live one */
+    uint64_t skipped_failures; /* recorded refusals, which only an exact replay repeats */
+    uint64_t strays;           /* frees of no live block, and allocations over a live one */
     uint64_t first_stray_line;
 
     uint64_t departure_line; /* where an exact replay first left the recording, or 0 */

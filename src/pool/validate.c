@@ -26,6 +26,8 @@ static const char *check_chunk(const struct gp_pool *pool, const struct gp_chunk
                                struct census *census, struct totals *totals)
 {
     uint64_t addr = chunk->span.addr;
+    if (!chunk->first)
+        return "a chunk has no blocks";
 
     for (const struct gp_block *block = chunk->first; block; block = block->next) {
         if (block->span.addr != addr || block->chunk != chunk)

@@ -47,9 +47,11 @@ enum gp_status gp_input_open(struct gp_input *input, const char *path, struct gp
         close(fd);
     input->at = input->end = input->buffer = malloc(input->capacity + 1);
 
-    enum gp_status status = input->file && input->buffer
-                                ? gp_input_more(input)
-                                : gp_fail(error, "%s: out of memory", path);
+    if (!input->file || !input->buffer) {
+        gp_input_close(input);
+        return gp_fail(error, "%s: out of memory", path);
+    }
+    enum gp_status status = gp_input_more(input);
     if (status == GP_END)
         status = gp_input_fail(input, 1, "the file is empty");
     if (status == GP_OK)

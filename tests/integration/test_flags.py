@@ -55,7 +55,8 @@ def test_a_near_miss_gets_a_suggestion_and_paddles_flags_are_left_alone(sim):
     others = ["initial_cpu_memory_in_mb", "fraction_of_cpu_memory_to_use", "use_system_allocator", "v"]
     done = sim.run([DEMO], dict.fromkeys([*others, "auto_growth_chunk_size_mb"], "x"))
     assert done.stderr == (
-        "growpool: ignoring FLAGS_auto_growth_chunk_size_mb; did you mean FLAGS_auto_growth_chunk_size_in_mb?\n"
+        "growpool: ignoring FLAGS_auto_growth_chunk_size_mb; "
+        "did you mean FLAGS_auto_growth_chunk_size_in_mb?\n"
     )
 
 

@@ -107,8 +107,8 @@ def test_each_version_and_flag_reaches_its_own_abi(sim):
             ("cuStreamDestroy", 2000, 0, "cuStreamDestroy"),
         ]:
             assert reached(*row), f"{row} is not hooked"
-        for row in [("cuMemAlloc", 2000, 0, "cuMemAlloc"), ("cuCtxSynchronize", 13000, 0, "cuCtxSynchronize_v2")]:
-            assert not reached(*row), f"{row} is hooked"
+        assert not reached("cuMemAlloc", 2000, 0, "cuMemAlloc")
+        assert not reached("cuCtxSynchronize", 13000, 0, "cuCtxSynchronize_v2")
     """)
     sim.run(job)
 

@@ -146,6 +146,10 @@ static int report(const struct gp_reader *reader, const struct gp_replay_result 
     report_devices(reader, outcome, result);
     if (outcome->failures)
         report_failure(reader, outcome, result);
+    if (outcome->skipped_failures)
+        cli_note(reader, result,
+                 "%" PRIu64 " request(s) were refused when recorded, and are not tried again",
+                 outcome->skipped_failures);
     if (outcome->strays)
         cli_note(reader, result,
                  "%" PRIu64

@@ -97,7 +97,7 @@ CUresult cuCtxAttach(CUcontext *out, unsigned flags)
 CUresult cuCtxDetach(CUcontext context)
 {
     SIM_ENTER(SIM_CONTEXT);
-    if (context != sim_current() || context->primary)
+    if (!context || context != sim_current() || context->primary)
         return CUDA_ERROR_INVALID_CONTEXT;
     if (--context->references == 0) {
         end_life(context);
