@@ -1,55 +1,9 @@
 /* cuMemAlloc, where every cudaMalloc enters the driver. */
-#include "base/clock.h"
 #include "capture.h"
 #include "context.h"
+#include "reclaim.h"
 #include "shim.h"
 #include "wait.h"
-
-static const struct gp_call call = {.api = GP_API_MEM_ALLOC};
-
-/* Waits, without the lock, for the device's held blocks, and releases them. False if none were. */
-static bool reclaim_held(struct gp_gpu *gpu)
-{
-    bool reclaimed = false;
-
-    for (struct gp_context *context = gp_contexts(); context; context = context->next) {
-        if (context->gpu != gpu || !gp_held_any(&context->held))
-            continue;
-        CUcontext handle = context->handle;
-        uint32_t pool = context->pool.id;
-        uint64_t tickets = context->held.tickets;
-
-        gp_gpu_unlock(gpu);
-        CUresult waited = gp_wait_for(handle, gpu);
-        gp_gpu_lock(gpu);
-        if (waited == CUDA_SUCCESS && context->pool.id == pool)
-            gp_held_release_through(&context->held, tickets);
-        else if (context->handle)
-            gp_held_poll(&context->held);
-        reclaimed = true;
-    }
-    return reclaimed;
-}
-
-/* The lock is let go in here, so the context may die; the request then stays refused. */
-static enum gp_status insist(struct gp_context *context, uint64_t size, enum gp_status status,
-                             struct gp_block **block)
-{
-    int64_t patience_ms = gp_shim_flags.retry_ms;
-    uint64_t deadline = gp_now_ns() + patience_ms * GP_NS_PER_MS;
-    uint32_t pool = context->pool.id;
-
-    for (bool first = true; gp_is_refusal(status); first = false) {
-        bool freed = ((first || patience_ms > 0) && reclaim_held(context->gpu)) ||
-                     (patience_ms > 0 && gp_gpu_await_free(context->gpu, deadline));
-        if (!freed || !context->handle || context->pool.id != pool)
-            break;
-        status = gp_pool_alloc(&context->pool, size, call, block);
-        if (patience_ms > 0 && gp_now_ns() >= deadline)
-            break;
-    }
-    return status;
-}
 
 static CUresult fill(CUcontext handle, CUdeviceptr addr, size_t size)
 {
@@ -101,15 +55,21 @@ static CUresult allocate(struct gp_context *context, size_t size, CUdeviceptr *o
     const struct gp_usage *usage = &context->gpu->ledger.usage;
     uint64_t chunks = usage->chunks_obtained;
     CUcontext handle = context->handle;
+    struct gp_call call = {.api = GP_API_MEM_ALLOC, .lane = context->barrier_lane};
     struct gp_block *block;
 
-    if (GP_UNLIKELY(gp_held_any(&context->held)))
-        gp_held_poll(&context->held);
+    if (GP_UNLIKELY(gp_held_any(&context->held) ||
+                    gp_stitch_has_excess_views(&context->pool.stitched)))
+        gp_context_poll(context);
     enum gp_status status = gp_pool_alloc(&context->pool, size, call, &block);
     if (GP_UNLIKELY(status != GP_OK))
-        status = insist(context, size, status, &block);
+        status = gp_reclaim_and_retry(context, size, call, status, &block);
 
     CUresult result = gp_backend_result(&context->backend, status);
+    if (status == GP_OK && (result = gp_barrier_enforce(&context->barrier)) != CUDA_SUCCESS) {
+        gp_held_add(&context->held, block, call);
+        status = GP_DEVICE_ERROR;
+    }
     CUdeviceptr addr = status == GP_OK ? block->span.addr : 0;
     bool grew = usage->chunks_obtained != chunks;
     gp_context_unlock(context);

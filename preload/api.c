@@ -101,7 +101,7 @@ static uint64_t release_idle(struct gp_gpu *gpu)
     for (struct gp_context *context = gp_contexts(); context; context = context->next) {
         if (context->gpu != gpu || !context->handle)
             continue;
-        gp_held_poll(&context->held);
+        gp_context_poll(context);
         gp_pool_trim(&context->pool);
         gp_backend_trim(&context->backend);
     }

@@ -3,15 +3,17 @@
 
 #include "gpu.h"
 #include "pool/pool.h"
+#include "virtual.h"
 
 struct gp_backend {
     struct gp_device device; /* first */
     struct gp_gpu *gpu;
-    CUcontext context;
+    CUcontext context; /* NULL for the stream-ordered pool */
     const struct gp_pool *pool;
-    CUresult error;          /* behind the last GP_DEVICE_ERROR */
-    CUstream stream;         /* ours, made when first needed; it dies with the context */
-    CUmemoryPool async_pool; /* for use_cuda_malloc_async_allocator, likewise */
+    CUresult error;                   /* behind the last GP_DEVICE_ERROR */
+    CUstream stream;                  /* ours, made when first needed; it dies with the context */
+    CUmemoryPool async_pool;          /* for use_cuda_malloc_async_allocator, likewise */
+    struct gp_virtual virtual_memory; /* for a stitched pool */
 };
 
 void gp_backend_init(struct gp_backend *backend, struct gp_gpu *gpu, CUcontext context,
@@ -22,7 +24,7 @@ void gp_backend_close(struct gp_backend *backend);
 /* A stream that no work of the job's is on, or waits for. The context must be current. */
 CUresult gp_backend_stream(struct gp_backend *backend, CUstream *stream);
 /* Gives another device the access that peer access would give to a plain allocation. */
-void gp_backend_share(const struct gp_backend *backend, CUdevice peer);
+CUresult gp_backend_share(struct gp_backend *backend, CUdevice peer);
 /* Gives up what the driver keeps on our behalf. */
 void gp_backend_trim(const struct gp_backend *backend);
 

@@ -1,6 +1,16 @@
 #include "capture.h"
 
+#include "async.h"
+#include "base/clock.h"
+#include "shim.h"
+
 #include <stdlib.h>
+
+/*
+ * A synchronise harms a capture only as it enters the driver. One that lasts this long is well
+ * inside, and may be waiting for something that the capturing thread has yet to do.
+ */
+#define ENTRY_NS (250 * GP_NS_PER_MS)
 
 /* What tells one stream from another, given that the default streams' handles are shared. */
 struct identity {
@@ -28,16 +38,24 @@ static struct identity identify(CUstream stream)
     return identity;
 }
 
-static void await_synchronizers(CUcontext context)
+static void await_synchronizers(CUdevice device)
 {
-    CUdevice device = -1;
-    bool pushed;
-
-    if (gp_driver_enter(context, &pushed) == CUDA_SUCCESS)
-        gp_driver()->cuCtxGetDevice(&device);
-    gp_driver_leave(pushed);
-    while (device >= 0 && device < GP_MAX_DEVICES && gp_gpus[device].synchronizing > 0)
+    uint64_t deadline = gp_now_ns() + ENTRY_NS;
+    while (device >= 0 && gp_gpus[device].synchronizing > 0 && gp_now_ns() < deadline)
         gp_pause();
+}
+
+/* No barrier is raised while a capture is counted, so none is due until it ends. */
+static void enforce_barriers(void)
+{
+    if (!gp_shim_active() || gp_shim_flags.free_mode != GP_FREE_ORDERED)
+        return;
+    for (struct gp_context *context = gp_contexts(); context; context = context->next) {
+        gp_gpu_lock(context->gpu);
+        if (context->handle)
+            gp_barrier_enforce(&context->barrier);
+        gp_context_unlock(context);
+    }
 }
 
 /* Counts the capture before the driver hears of it. Pass the result to begun(). */
@@ -45,8 +63,8 @@ static struct identity beginning(CUstream stream)
 {
     struct identity origin = identify(stream);
     gp_captures++;
-    if (origin.context)
-        await_synchronizers(origin.context);
+    enforce_barriers();
+    await_synchronizers(gp_driver_device_of(origin.context));
     return origin;
 }
 
@@ -68,9 +86,8 @@ static CUresult begun(struct identity origin, CUresult result)
 }
 
 /* Forgets one capture from `origin`, or with no stream named, all of its context's. */
-static void forget(struct identity origin)
+static void forget_locked(struct identity origin)
 {
-    pthread_mutex_lock(&lock);
     for (struct capture **link = &captures, *capture; (capture = *link);) {
         bool same_stream = capture->origin.stream == origin.stream &&
                            pthread_equal(capture->origin.thread, origin.thread);
@@ -84,6 +101,12 @@ static void forget(struct identity origin)
         if (origin.stream)
             break;
     }
+}
+
+static void forget(struct identity origin)
+{
+    pthread_mutex_lock(&lock);
+    forget_locked(origin);
     pthread_mutex_unlock(&lock);
 }
 
@@ -105,13 +128,19 @@ static CUresult ended(CUstream stream, CUresult result)
 
 static CUresult destroy_stream(CUresult (*destroy)(CUstream), CUstream stream)
 {
-    if (gp_captures == 0 || !stream)
+    if (!stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD)
+        return destroy(stream);
+    gp_async_detach(stream);
+    if (gp_captures == 0 || gp_shim_state == GP_SHIM_OFF)
         return destroy(stream);
 
+    /* Under the lock, or the handle could recur, and a new stream's capture be forgotten. */
     struct identity origin = identify(stream);
+    pthread_mutex_lock(&lock);
     CUresult result = destroy(stream);
     if (result == CUDA_SUCCESS)
-        forget(origin);
+        forget_locked(origin);
+    pthread_mutex_unlock(&lock);
     return result;
 }
 

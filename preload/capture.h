@@ -20,6 +20,15 @@ static inline CUresult gp_capture_verdict(void)
     return GP_UNLIKELY(any) ? gp_driver()->cuMemFree_v2(0) : CUDA_SUCCESS;
 }
 
+/* Whether work on the stream would go into a graph, or is forbidden by one. */
+static inline bool gp_capture_holds(CUstream stream)
+{
+    CUstreamCaptureStatus status;
+    return GP_UNLIKELY(atomic_load_explicit(&gp_captures, memory_order_relaxed) > 0) &&
+           (gp_driver()->cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS ||
+            status != CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
 static inline void gp_capture_admit(struct gp_gpu *gpu)
 {
     gpu->synchronizing--;

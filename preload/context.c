@@ -73,31 +73,67 @@ CUcontext gp_primary_context(CUdevice device)
     return handle;
 }
 
-/* With the registry's lock held. */
-static struct gp_context *closed_record(struct gp_gpu *gpu)
+/* With the registry's lock held. Returns it locked, and in the list. */
+static struct gp_context *closed_record(struct gp_gpu *gpu, bool stream_ordered)
 {
-    struct gp_context *context = records;
+    struct gp_context *context = stream_ordered ? NULL : records;
     while (context && (context->gpu != gpu || context->handle))
         context = context->next;
-    if (!context && (context = gp_pages_get(sizeof *context))) {
+    bool is_new = !context;
+    if (is_new && !(context = gp_pages_get(sizeof *context)))
+        return NULL;
+
+    gp_gpu_lock(gpu);
+    if (is_new) {
         context->gpu = gpu;
+        context->stream_ordered = stream_ordered;
         context->next = records;
         records = context;
     }
     return context;
 }
 
+/* Takes over what the job has set on the driver's pool so far. */
+static void stand_in_for_default_pool(struct gp_context *record)
+{
+    CUdevice device = record->gpu->ledger.device;
+    cuuint64_t threshold = 0;
+    int devices = 0;
+
+    gp_driver()->cuDeviceGetDefaultMemPool(&record->default_pool, device);
+    gp_driver()->cuDeviceGetMemPool(&record->current_pool, device);
+    gp_driver()->cuMemPoolGetAttribute(record->default_pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                                       &threshold);
+    /* The driver's default of 0 acts only at a synchronise. Acting on it at each free would crawl.
+     */
+    record->release_threshold = threshold ? threshold : GP_UNLIMITED;
+
+    gp_driver()->cuDeviceGetCount(&devices);
+    for (CUdevice peer = 0; peer < devices && peer < GP_MAX_DEVICES; peer++) {
+        CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = peer};
+        CUmemAccess_flags access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+        gp_driver()->cuMemPoolGetAccess(&access, record->default_pool, &location);
+        if (access != CU_MEM_ACCESS_FLAGS_PROT_NONE)
+            gp_backend_share(&record->backend, peer);
+    }
+}
+
 static void open_pool(struct gp_context *context, CUcontext handle, uint64_t capacity)
 {
     struct gp_gpu *gpu = context->gpu;
+    CUcontext owner = context->stream_ordered ? NULL : handle;
 
     gp_gpu_set_up(gpu);
-    gp_backend_init(&context->backend, gpu, handle, &context->pool);
+    gp_backend_init(&context->backend, gpu, owner, &context->pool);
     gp_held_init(&context->held, &context->pool);
+    gp_lanes_init(&context->lanes, &context->pool);
     context->handle = handle;
 
-    enum gp_status status = gp_pool_open(&context->pool, pools_opened++, &gp_shim_flags,
-                                         &gpu->ledger, &context->backend.device, capacity);
+    struct gp_pool_setup setup = {
+        pools_opened++,           &gp_shim_flags, &gpu->ledger,
+        &context->backend.device, capacity,       context->stream_ordered,
+    };
+    enum gp_status status = gp_pool_open(&context->pool, setup);
     if (status != GP_OK)
         GP_SAY_ONCE("device %d: could not take all of the reserve or pre-allocation: %s",
                     gpu->ledger.device,
@@ -105,24 +141,55 @@ static void open_pool(struct gp_context *context, CUcontext handle, uint64_t cap
                                             : "the driver refused it");
     if (warmup_ended)
         gp_pool_end_warmup(&context->pool);
+    if (context->stream_ordered)
+        stand_in_for_default_pool(context);
+
+    /* Where every free goes back to the driver, there is no reuse to order. */
+    bool ordered = owner && gp_shim_flags.free_mode == GP_FREE_ORDERED &&
+                   context->pool.policy.placement != GP_NO_REUSE;
+    context->barrier_lane = GP_CLEAN;
+    if (ordered && gp_pool_is_stitched(&context->pool)) {
+        context->barrier_lane =
+            gp_lanes_find(&context->lanes, (struct gp_stream_id){.context = owner});
+        ordered = context->barrier_lane != GP_CLEAN;
+    }
+    gp_barrier_init(&context->barrier, owner, ordered);
 }
 
-static CUresult open_context(CUcontext handle, CUdevice device, struct gp_context **opened)
+/* `way` is a context on the device, to ask the driver through. */
+static CUresult open_record(CUcontext handle, CUcontext way, CUdevice device,
+                            struct gp_context **opened)
 {
     size_t free_bytes, capacity;
-    CUresult result = gp_driver()->cuMemGetInfo_v2(&free_bytes, &capacity);
+    bool pushed;
+    CUresult result = gp_driver_enter(way, &pushed);
+    if (result == CUDA_SUCCESS)
+        result = gp_driver()->cuMemGetInfo_v2(&free_bytes, &capacity);
+    gp_driver_leave(pushed);
     if (result != CUDA_SUCCESS)
         return result;
 
     pthread_mutex_lock(&registry_lock);
     struct gp_context *context = gp_context_of(handle);
-    if (!context && (context = closed_record(&gp_gpus[device]))) {
-        gp_gpu_lock(context->gpu);
+    if (!context && (context = closed_record(&gp_gpus[device], handle != way)))
         open_pool(context, handle, capacity);
-    }
     pthread_mutex_unlock(&registry_lock);
     *opened = context;
     return context ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+struct gp_context *gp_context_stream_ordered(CUdevice device, CUcontext way)
+{
+    CUcontext handle = (CUcontext)&gp_gpus[device]; /* any address that no context has */
+    struct gp_context *record = gp_context_of(handle);
+
+    if (!record && !gp_virtual_is_supported(device))
+        GP_SAY_ONCE("device %d has no virtual memory, so the driver serves its cudaMallocAsync "
+                    "despite serve_stream_ordered",
+                    device);
+    else if (!record)
+        open_record(handle, way, device, &record);
+    return record;
 }
 
 /* Memory allocated in a green context belongs to the primary one, and outlives the green. */
@@ -149,9 +216,14 @@ static CUresult find_or_open(CUcontext current, struct gp_context **context)
                     device, GP_MAX_DEVICES);
         return CUDA_ERROR_NOT_SUPPORTED;
     }
+    if (gp_shim_flags.stitched && !gp_virtual_is_supported(device)) {
+        GP_SAY_ONCE("device %d has no virtual memory; turn off use_virtual_memory_auto_growth",
+                    device);
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
     CUcontext handle = owner_of_memory(current, device);
     return (*context = gp_context_of(handle)) ? CUDA_SUCCESS
-                                              : open_context(handle, device, context);
+                                              : open_record(handle, handle, device, context);
 }
 
 struct gp_context *gp_context_current(CUresult *result)
@@ -167,10 +239,17 @@ struct gp_context *gp_context_current(CUresult *result)
     return recent;
 }
 
+void gp_context_poll(struct gp_context *context)
+{
+    gp_held_poll(&context->held, 0);
+    gp_lanes_poll(&context->lanes, GP_CLEAN);
+}
+
 void gp_context_close(struct gp_context *context)
 {
     context->handle = NULL;
     gp_held_destroy(&context->held);
+    gp_lanes_destroy(&context->lanes);
     gp_backend_close(&context->backend);
     gp_pool_close(&context->pool);
     gp_gpu_note_free(context->gpu);

@@ -23,9 +23,10 @@ static const struct gp_driver absent = {
 #define ABSENT_HOOK(symbol, ...) ABSENT_CALL(symbol)
     GP_HOOKS(ABSENT_HOOK) GP_DRIVER_CALLS(ABSENT_CALL)};
 
-static void *find(void *scope, const char *symbol)
+static void *find(void *scope, void *library, const char *symbol)
 {
     void *function = gp_next_dlsym()(scope, symbol);
+    function = function ? function : gp_next_dlsym()(library, symbol);
     return function ? function : (void *)unsupported;
 }
 
@@ -35,9 +36,11 @@ static void fill(struct gp_driver *driver, void *library)
      * A job that links the driver would have reached a later preload's exports first, so we do too.
      * One that opens it privately would not have, and that library could not find the driver then.
      */
-    void *scope = gp_next_dlsym()(RTLD_NEXT, "cuGetErrorName") ? RTLD_NEXT : library;
+    const char *telltale = "cuGetErrorName";
+    bool global = gp_next_dlsym()(RTLD_NEXT, telltale) == gp_next_dlsym()(library, telltale);
+    void *scope = global ? RTLD_NEXT : library;
 
-#define BIND_CALL(symbol)      driver->symbol = find(scope, #symbol);
+#define BIND_CALL(symbol)      driver->symbol = find(scope, library, #symbol);
 #define BIND_HOOK(symbol, ...) BIND_CALL(symbol)
     GP_HOOKS(BIND_HOOK)
     GP_DRIVER_CALLS(BIND_CALL)
@@ -69,7 +72,7 @@ CUresult gp_driver_enter(CUcontext context, bool *pushed)
     CUresult result = gp_driver()->cuCtxGetCurrent(&current);
 
     *pushed = false;
-    if (result != CUDA_SUCCESS || current == context)
+    if (result != CUDA_SUCCESS || current == context || !context)
         return result;
     result = gp_driver()->cuCtxPushCurrent_v2(context);
     *pushed = result == CUDA_SUCCESS;
@@ -81,6 +84,17 @@ void gp_driver_leave(bool pushed)
     CUcontext popped;
     if (pushed)
         gp_driver()->cuCtxPopCurrent_v2(&popped);
+}
+
+CUdevice gp_driver_device_of(CUcontext context)
+{
+    CUdevice device = -1;
+    bool pushed = false;
+
+    if (context && gp_driver_enter(context, &pushed) == CUDA_SUCCESS)
+        gp_driver()->cuCtxGetDevice(&device);
+    gp_driver_leave(pushed);
+    return device < GP_MAX_DEVICES ? device : -1;
 }
 
 CUstreamCaptureMode gp_driver_relax(void)

@@ -13,30 +13,45 @@
 
 /* What the shim calls but does not hook. */
 #define GP_DRIVER_CALLS(X)                                                                         \
+    X(cuCtxFromGreenCtx)                                                                           \
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxGetDevice)                                                                              \
     X(cuCtxGetId)                                                                                  \
     X(cuCtxPopCurrent_v2)                                                                          \
     X(cuCtxPushCurrent_v2)                                                                         \
+    X(cuCtxRecordEvent)                                                                            \
     X(cuCtxSynchronize)                                                                            \
+    X(cuCtxWaitEvent)                                                                              \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGetDefaultMemPool)                                                                   \
+    X(cuDeviceGetMemPool)                                                                          \
     X(cuDevicePrimaryCtxGetState)                                                                  \
     X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuDriverGetVersion)                                                                          \
     X(cuEventCreate)                                                                               \
+    X(cuEventDestroy_v2)                                                                           \
     X(cuEventQuery)                                                                                \
     X(cuEventRecord)                                                                               \
-    X(cuMemAllocFromPoolAsync)                                                                     \
+    X(cuLaunchHostFunc)                                                                            \
+    X(cuMemAddressFree)                                                                            \
+    X(cuMemAddressReserve)                                                                         \
+    X(cuMemCreate)                                                                                 \
     X(cuMemGetInfo_v2)                                                                             \
+    X(cuMemMap)                                                                                    \
     X(cuMemPoolCreate)                                                                             \
-    X(cuMemPoolDestroy)                                                                            \
-    X(cuMemPoolSetAccess)                                                                          \
-    X(cuMemPoolSetAttribute)                                                                       \
-    X(cuMemPoolTrimTo)                                                                             \
+    X(cuMemPoolGetAccess)                                                                          \
+    X(cuMemRelease)                                                                                \
+    X(cuMemSetAccess)                                                                              \
+    X(cuMemUnmap)                                                                                  \
     X(cuMemsetD8Async)                                                                             \
     X(cuStreamCreate)                                                                              \
     X(cuStreamGetCtx)                                                                              \
     X(cuStreamGetGreenCtx)                                                                         \
     X(cuStreamIsCapturing)                                                                         \
+    X(cuStreamQuery)                                                                               \
     X(cuStreamSynchronize)                                                                         \
+    X(cuStreamWaitEvent)                                                                           \
     X(cuThreadExchangeStreamCaptureMode)
 
 struct gp_driver {
@@ -55,7 +70,10 @@ static inline const struct gp_driver *gp_driver(void)
     return GP_UNLIKELY(!driver) ? gp_driver_bind() : driver;
 }
 
-/* Makes `context` current. On success, pass `*pushed` to gp_driver_leave(). */
+/* -1 if the context is not valid, or its device is beyond GP_MAX_DEVICES. */
+CUdevice gp_driver_device_of(CUcontext context);
+
+/* Makes `context` current, unless it is NULL. On success, pass `*pushed` to gp_driver_leave(). */
 CUresult gp_driver_enter(CUcontext context, bool *pushed);
 void gp_driver_leave(bool pushed);
 

@@ -82,11 +82,19 @@ void gp_exports_revoke_all(const struct gp_pool *pool)
                 gp_export_revoke(block);
 }
 
-static CUresult export_block(struct gp_pool *pool, struct gp_block *block, CUipcMemHandle *out)
+static CUresult export_block(struct gp_context *context, struct gp_block *block,
+                             CUipcMemHandle *out)
 {
+    struct gp_pool *pool = &context->pool;
     if (gp_shim_flags.async_backend) {
         GP_SAY_ONCE("the driver cannot export stream-ordered memory by cudaIpcGetMemHandle; "
                     "turn off use_cuda_malloc_async_allocator");
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    if (gp_pool_is_stitched(pool)) {
+        GP_SAY_ONCE("the driver cannot export virtual memory by cudaIpcGetMemHandle; turn off %s",
+                    context->stream_ordered ? "serve_stream_ordered and allocate by cudaMalloc"
+                                            : "use_virtual_memory_auto_growth");
         return CUDA_ERROR_INVALID_VALUE;
     }
     CUipcMemHandle handle = {0};
@@ -111,8 +119,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr addr)
         return gp_driver()->cuIpcGetMemHandle(handle, addr);
 
     block = gp_block_holding(&context->pool.arena, addr);
-    CUresult result =
-        block ? export_block(&context->pool, block, handle) : CUDA_ERROR_INVALID_VALUE;
+    CUresult result = block ? export_block(context, block, handle) : CUDA_ERROR_INVALID_VALUE;
     gp_context_unlock(context);
     return result;
 }

@@ -1,6 +1,6 @@
 #include "framework.h"
 
-#include "flags/value.h"
+#include "base/base.h"
 
 #include <fnmatch.h>
 #include <link.h>
@@ -10,12 +10,13 @@ static const struct framework {
     const char *name;
     const char *libraries;  /* an extended glob */
     const char *off_switch; /* a variable */
+    const char *off_values; /* exactly those that the framework takes as true; a glob */
     bool is_paddle;
 } frameworks[] = {
-    {"PyTorch", "*/libc10_cuda*.so", "PYTORCH_NO_CUDA_MEMORY_CACHING", false},
+    {"PyTorch", "*/libc10_cuda*.so", "PYTORCH_NO_CUDA_MEMORY_CACHING", "1", false},
     {"Paddle", "*/@(libpaddle|libpaddle_inference|core_avx|core_noavx).so",
-     "FLAGS_use_system_allocator", true},
-    {"CuPy", "*/cupy/cuda/memory.*so", NULL, false},
+     "FLAGS_use_system_allocator", "@(1|true|True|TRUE)", true},
+    {"CuPy", "*/cupy/cuda/memory.*so", NULL, NULL, false},
 };
 
 struct search {
@@ -23,6 +24,12 @@ struct search {
     bool begun;
     struct gp_frameworks found;
 };
+
+static bool is_switched_off(const struct framework *framework)
+{
+    const char *value = framework->off_switch ? getenv(framework->off_switch) : NULL;
+    return value && fnmatch(framework->off_values, value, FNM_EXTMATCH) == 0;
+}
 
 static int inspect(struct dl_phdr_info *library, size_t size, void *context)
 {
@@ -37,7 +44,7 @@ static int inspect(struct dl_phdr_info *library, size_t size, void *context)
     for (const struct framework *each = frameworks; each < frameworks + GP_COUNT(frameworks);
          each++) {
         if (fnmatch(each->libraries, library->dlpi_name, FNM_EXTMATCH) != 0 ||
-            (each->off_switch && gp_is_true(getenv(each->off_switch))))
+            is_switched_off(each))
             continue;
         search->found.cache = each->name;
         search->found.paddle_pool |= each->is_paddle;

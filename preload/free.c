@@ -2,9 +2,11 @@
  * cuMemFree and cuMemFreeAsync. Only an address in none of our chunks goes to the driver: a stale
  * pointer that happens to be a chunk's base would take the whole chunk with it.
  */
+#include "async.h"
 #include "capture.h"
 #include "context.h"
 #include "ipc.h"
+#include "peers.h"
 #include "wait.h"
 
 /* Unlocks the context. */
@@ -16,54 +18,67 @@ static CUresult refuse(struct gp_context *context, CUdeviceptr addr, struct gp_c
     return CUDA_ERROR_INVALID_VALUE;
 }
 
-/* What a free remembers of its block while it waits without the lock. */
-struct claim {
-    struct gp_context *context;
-    CUcontext handle;
-    uint64_t addr, serial, tickets;
-};
-
 /* Unlocks the context. */
-static struct claim stake(struct gp_context *context, const struct gp_block *block)
+static CUresult freed(struct gp_context *context, CUresult result)
 {
-    struct claim claim = {context, context->handle, block->span.addr, block->serial,
-                          context->held.tickets};
+    gp_gpu_note_free(context->gpu);
     gp_context_unlock(context);
-    return claim;
-}
-
-/* Locks the context. NULL if the block was freed, or its context destroyed, in the meantime. */
-static struct gp_block *redeem(struct claim claim)
-{
-    gp_gpu_lock(claim.context->gpu);
-    struct gp_block *block = gp_arena_block_at(&claim.context->pool.arena, claim.addr);
-    if (!block || block->state != GP_BLOCK_LIVE || block->serial != claim.serial)
-        return NULL;
-    gp_export_revoke(block);
-    return block;
+    return result;
 }
 
 /* Unlocks the context. */
 static CUresult free_after_wait(struct gp_context *context, struct gp_block *block,
                                 struct gp_call call)
 {
-    struct claim claim = stake(context, block);
-    CUresult result = gp_wait_for(claim.handle, context->gpu);
+    uint64_t addr = block->span.addr, serial = block->serial, tickets = context->held.tickets;
+    CUcontext handle = context->handle;
+
+    gp_context_unlock(context);
+    CUresult result = gp_wait_for(handle, context->gpu);
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY)
         return result;
+    gp_gpu_lock(context->gpu);
 
-    block = redeem(claim);
-    if (!block) {
-        result = CUDA_ERROR_INVALID_VALUE;
-    } else if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-        result = gp_held_add(&context->held, block, call);
-    } else {
-        gp_pool_free(&context->pool, block, call);
-        gp_held_release_through(&context->held, claim.tickets);
+    /* Another thread may have freed it, or destroyed the context, in the meantime. */
+    block = gp_arena_block_at(&context->pool.arena, addr);
+    if (!block || block->state != GP_BLOCK_LIVE || block->serial != serial)
+        return freed(context, CUDA_ERROR_INVALID_VALUE);
+    gp_export_revoke(block);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return freed(context, gp_held_add(&context->held, block, call));
+
+    gp_held_poll(&context->held, tickets);
+    gp_pool_free(&context->pool, block, call);
+    return freed(context, CUDA_SUCCESS);
+}
+
+/* free_mode=ordered. Unlocks the context. */
+static CUresult free_behind_barrier(struct gp_context *context, struct gp_block *block,
+                                    struct gp_call call)
+{
+    struct gp_pool *pool = &context->pool;
+
+    if (gp_peers_any()) {
+        GP_SAY_ONCE("peer access is on, and a context event cannot order another context's work; "
+                    "frees will wait despite free_mode=ordered");
+        return free_after_wait(context, block, call);
     }
-    gp_gpu_note_free(context->gpu);
-    gp_context_unlock(context);
-    return result;
+    bool capturing = gp_captures > 0; /* one that begins now waits for our lock */
+    if (!capturing && !gp_barrier_raise(&context->barrier))
+        return free_after_wait(context, block, call);
+    gp_export_revoke(block);
+    if (capturing)
+        return freed(context, gp_held_add(&context->held, block, call));
+
+    call.lane = context->barrier_lane;
+    gp_held_release_all(&context->held, call.lane);
+    gp_pool_free(pool, block, call);
+    if (call.lane != GP_CLEAN) {
+        gp_lanes_note_free(&context->lanes, call.lane, 0);
+        if (pool->policy.max_idle != GP_UNLIMITED || pool->policy.free_idle_chunk)
+            gp_context_poll(context);
+    }
+    return freed(context, CUDA_SUCCESS);
 }
 
 CUresult cuMemFree_v2(CUdeviceptr addr)
@@ -77,72 +92,47 @@ CUresult cuMemFree_v2(CUdeviceptr addr)
     struct gp_context *context = gp_context_owning(addr, &block);
     if (!context)
         return gp_driver()->cuMemFree_v2(addr);
-    return block ? free_after_wait(context, block, call) : refuse(context, addr, call);
+    if (!block)
+        return refuse(context, addr, call);
+    if (context->stream_ordered) {
+        gp_async_free_now(context, block);
+        return CUDA_SUCCESS;
+    }
+    return (context->barrier.usable ? free_behind_barrier : free_after_wait)(context, block, call);
 }
 
-/* Unlocks the context. */
-static CUresult free_behind(struct gp_context *context, struct gp_block *block, struct gp_call call,
+/* A plain block, in stream order. */
+static CUresult hold_behind(struct gp_context *context, struct gp_block *block, struct gp_call call,
                             CUstream stream)
 {
-    bool pushed;
-    CUresult result = gp_driver_enter(context->handle, &pushed);
-    if (result == CUDA_SUCCESS)
+    CUcontext owner;
+    bool pushed = false;
+
+    CUresult result = gp_driver()->cuStreamGetCtx(stream, &owner);
+    if (result == CUDA_SUCCESS && owner != context->handle)
+        result = gp_held_add_elsewhere(&context->held, block, call, stream);
+    else if (result == CUDA_SUCCESS && (result = gp_driver_enter(owner, &pushed)) == CUDA_SUCCESS)
         result = gp_held_add_behind(&context->held, block, call, stream);
     gp_driver_leave(pushed);
-    if (result == CUDA_SUCCESS) {
+    if (result == CUDA_SUCCESS)
         gp_export_revoke(block);
-        gp_gpu_note_free(context->gpu);
-    }
-    gp_context_unlock(context);
     return result;
-}
-
-/* An event cannot be recorded on another context's stream, so there the host waits. */
-static CUresult free_behind_foreign(struct gp_context *context, struct gp_block *block,
-                                    struct gp_call call, CUstream stream)
-{
-    struct claim claim = stake(context, block);
-    CUresult result = gp_driver()->cuStreamSynchronize(stream);
-    if (result != CUDA_SUCCESS)
-        return result;
-
-    block = redeem(claim);
-    if (block)
-        gp_pool_free(&context->pool, block, call);
-    gp_gpu_note_free(context->gpu);
-    gp_context_unlock(context);
-    return block ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-/* As the driver does, refuses to make the free of a cudaMalloc block part of a graph. */
-static CUresult check_stream(CUstream stream, CUcontext *owner)
-{
-    CUstreamCaptureStatus status;
-    CUresult result = gp_driver()->cuStreamIsCapturing(stream, &status);
-    if (result != CUDA_SUCCESS)
-        return result;
-    if (status != CU_STREAM_CAPTURE_STATUS_NONE)
-        return CUDA_ERROR_INVALID_VALUE;
-    result = gp_capture_verdict();
-    return result == CUDA_SUCCESS ? gp_driver()->cuStreamGetCtx(stream, owner) : result;
 }
 
 /* Unlocks the context. */
 static CUresult free_async(struct gp_context *context, struct gp_block *block, CUdeviceptr addr,
                            CUstream stream)
 {
-    const struct gp_call call = {GP_API_MEM_FREE_ASYNC, (uintptr_t)stream};
-    CUcontext owner;
+    const struct gp_call call = {.api = GP_API_MEM_FREE_ASYNC, .stream = (uintptr_t)stream};
 
-    CUresult result = check_stream(stream, &owner);
-    if (result != CUDA_SUCCESS) {
-        gp_context_unlock(context);
-        return result;
-    }
+    /* As the driver does, refuse to make a graph free what no graph allocated. */
+    CUresult result = gp_capture_holds(stream) ? CUDA_ERROR_INVALID_VALUE : gp_capture_verdict();
+    if (result != CUDA_SUCCESS)
+        return freed(context, result);
     if (!block)
         return refuse(context, addr, call);
-    return owner == context->handle ? free_behind(context, block, call, stream)
-                                    : free_behind_foreign(context, block, call, stream);
+    return context->stream_ordered ? gp_async_free(context, block, stream)
+                                   : freed(context, hold_behind(context, block, call, stream));
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr addr, CUstream stream)

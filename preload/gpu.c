@@ -4,6 +4,9 @@
 #include "driver.h"
 #include "shim.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 struct gp_departure {
     struct gp_departure *next;
     uint64_t addr, size;
@@ -68,7 +71,7 @@ void gp_gpu_give_back(struct gp_gpu *gpu, uint64_t addr, uint64_t size, CUmemory
     *gp_departures = departure;
 }
 
-void gp_gpu_flush(struct gp_gpu *gpu)
+static void flush(struct gp_gpu *gpu)
 {
     if (gp_departures)
         send(gpu, gp_departures);
@@ -85,6 +88,7 @@ void gp_gpu_flush_unlocked(struct gp_gpu *gpu)
 
 void gp_gpu_await_departures(struct gp_gpu *gpu)
 {
+    flush(gpu);
     while (gpu->leaving > 0)
         gp_pause();
 }
@@ -93,9 +97,18 @@ bool gp_gpu_await_free(struct gp_gpu *gpu, uint64_t deadline_ns)
 {
     struct timespec deadline = gp_timespec(deadline_ns);
 
-    gp_gpu_flush(gpu);
+    int cancellable;
+
+    flush(gpu);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
     gpu->retrying++;
     int timed_out = pthread_cond_timedwait(&gpu->freed, &gpu->lock, &deadline);
     gpu->retrying--;
+    pthread_setcancelstate(cancellable, NULL);
     return !timed_out && gp_now_ns() < deadline_ns;
+}
+
+void gp_pause(void)
+{
+    syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 20000}, NULL);
 }

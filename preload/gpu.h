@@ -34,9 +34,7 @@ extern _Thread_local struct gp_departure *gp_departures;
 void gp_gpu_set_up(struct gp_gpu *gpu);
 /* Queues a chunk. With `trim`, that pool of the driver's then gives up what it keeps. */
 void gp_gpu_give_back(struct gp_gpu *gpu, uint64_t addr, uint64_t size, CUmemoryPool trim);
-/* Gives back this thread's queue now, with the lock held, because its memory is needed. */
-void gp_gpu_flush(struct gp_gpu *gpu);
-/* Waits, with the lock held, for other threads' queues. */
+/* Gives back this thread's queue, and waits for other threads', with the lock held throughout. */
 void gp_gpu_await_departures(struct gp_gpu *gpu);
 /* Lets go of the lock until a block is freed or the deadline comes; false in that last case. */
 bool gp_gpu_await_free(struct gp_gpu *gpu, uint64_t deadline_ns);
@@ -60,8 +58,5 @@ static inline void gp_gpu_note_free(struct gp_gpu *gpu)
         pthread_cond_broadcast(&gpu->freed);
 }
 
-/* One turn of a rare wait for an atomic counter to reach 0. */
-static inline void gp_pause(void)
-{
-    nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
-}
+/* One turn of a rare wait. Unlike nanosleep(), it is no cancellation point. */
+void gp_pause(void);

@@ -1,6 +1,6 @@
 /*
- * Blocks that the job has freed but that the GPU may still be using: those of cudaFreeAsync, and
- * those whose free could not wait. Callers hold the GPU's lock.
+ * Blocks that the job has freed but that the GPU may still be using: plain ones given to
+ * cudaFreeAsync, and those whose free could not wait. Callers hold the GPU's lock.
  */
 #pragma once
 
@@ -12,7 +12,8 @@ struct gp_held {
     STAILQ_HEAD(, gp_hold) waiting; /* oldest first */
     STAILQ_HEAD(, gp_hold) spare;   /* these keep their events */
     struct gp_slab holds;
-    uint64_t tickets; /* how many blocks were ever held */
+    uint64_t tickets;                /* how many blocks were ever waiting */
+    struct gp_distant_hold *distant; /* behind streams of other contexts */
 };
 
 void gp_held_init(struct gp_held *held, struct gp_pool *pool);
@@ -21,15 +22,23 @@ void gp_held_destroy(struct gp_held *held);
 
 /* Frees `block`, to be reused after the next full wait. */
 CUresult gp_held_add(struct gp_held *held, struct gp_block *block, struct gp_call call);
-/* Likewise, or as soon as `stream` is past this point. The pool's context must be current. */
+/* Frees it, to be reused once `stream` is past this point. The pool's context must be current. */
 CUresult gp_held_add_behind(struct gp_held *held, struct gp_block *block, struct gp_call call,
                             CUstream stream);
-/* A full wait has ended, which began when `held->tickets` was `tickets`. */
-void gp_held_release_through(struct gp_held *held, uint64_t tickets);
-/* Releases what the GPU is known to be past, without waiting. */
-void gp_held_poll(struct gp_held *held);
+/* Likewise, for a stream of any other context, which may die without our events' knowing. */
+CUresult gp_held_add_elsewhere(struct gp_held *held, struct gp_block *block, struct gp_call call,
+                               CUstream stream);
+
+/*
+ * Releases what the GPU is known to be past, without waiting. After a full wait, pass what
+ * `held->tickets` was when it began; else 0.
+ */
+void gp_held_poll(struct gp_held *held, uint64_t waited_through);
+/* Releases all that waits in the pool's own context, onto `lane`: a barrier now stands behind it.
+ */
+void gp_held_release_all(struct gp_held *held, uint16_t lane);
 
 static inline bool gp_held_any(const struct gp_held *held)
 {
-    return !STAILQ_EMPTY(&held->waiting);
+    return !STAILQ_EMPTY(&held->waiting) || held->distant;
 }

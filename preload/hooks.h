@@ -16,6 +16,16 @@
     X(cuMemFree_v2,                       "cuMemFree",                      3020, false) \
     X(cuMemFreeAsync,                     "cuMemFreeAsync",                11020, false) \
     X(cuMemFreeAsync_ptsz,                "cuMemFreeAsync",                11020, true)  \
+    X(cuMemAllocAsync,                    "cuMemAllocAsync",               11020, false) \
+    X(cuMemAllocAsync_ptsz,               "cuMemAllocAsync",               11020, true)  \
+    X(cuMemAllocFromPoolAsync,            "cuMemAllocFromPoolAsync",       11020, false) \
+    X(cuMemAllocFromPoolAsync_ptsz,       "cuMemAllocFromPoolAsync",       11020, true)  \
+    X(cuMemPoolGetAttribute,              "cuMemPoolGetAttribute",         11020, false) \
+    X(cuMemPoolSetAttribute,              "cuMemPoolSetAttribute",         11020, false) \
+    X(cuMemPoolTrimTo,                    "cuMemPoolTrimTo",               11020, false) \
+    X(cuMemPoolSetAccess,                 "cuMemPoolSetAccess",            11020, false) \
+    X(cuMemPoolDestroy,                   "cuMemPoolDestroy",              11020, false) \
+    X(cuDeviceSetMemPool,                 "cuDeviceSetMemPool",            11020, false) \
     X(cuMemGetAddressRange_v2,            "cuMemGetAddressRange",           3020, false) \
     X(cuPointerGetAttribute,              "cuPointerGetAttribute",          4000, false) \
     X(cuPointerGetAttributes,             "cuPointerGetAttributes",         7000, false) \
@@ -26,6 +36,7 @@
     X(cuCtxDestroy,                       "cuCtxDestroy",                   2000, false) \
     X(cuCtxDestroy_v2,                    "cuCtxDestroy",                   4000, false) \
     X(cuCtxDetach,                        "cuCtxDetach",                    2000, false) \
+    X(cuGreenCtxDestroy,                  "cuGreenCtxDestroy",             12040, false) \
     X(cuDevicePrimaryCtxRelease,          "cuDevicePrimaryCtxRelease",      7000, false) \
     X(cuDevicePrimaryCtxRelease_v2,       "cuDevicePrimaryCtxRelease",     11000, false) \
     X(cuDevicePrimaryCtxReset,            "cuDevicePrimaryCtxReset",        7000, false) \

@@ -8,44 +8,73 @@
 #include "ipc.h"
 #include "peers.h"
 #include "shim.h"
+#include "wait.h"
 
 struct deathwatch {
     CUcontext handle;
-    struct gp_context *context; /* locked, if the context has a pool */
+    struct gp_gpu *gpu; /* locked, unless NULL */
 };
 
-static struct deathwatch watch(CUcontext handle)
+static struct deathwatch watch(CUcontext handle, CUdevice device)
 {
-    return (struct deathwatch){handle, gp_context_of(handle)};
+    if (!handle || device < 0 || device >= GP_MAX_DEVICES || gp_shim_state == GP_SHIM_OFF)
+        return (struct deathwatch){0};
+
+    /* A chunk still on its way back would otherwise take its address's next owner with it. */
+    gp_gpu_lock(&gp_gpus[device]);
+    gp_gpu_await_departures(&gp_gpus[device]);
+    return (struct deathwatch){handle, &gp_gpus[device]};
+}
+
+/* With its GPU's lock held. */
+static void bereave(struct gp_context *context, CUcontext handle)
+{
+    if (context->stream_ordered) {
+        gp_lanes_forget(&context->lanes, handle); /* its blocks outlive the context */
+    } else if (context->handle == handle) {
+        gp_exports_revoke_all(&context->pool);
+        gp_context_close(context);
+    }
 }
 
 static void conclude(struct deathwatch watched, bool died)
 {
-    if (died && watched.handle) {
+    struct gp_context *first = died ? gp_contexts() : NULL;
+    if (!watched.gpu)
+        return;
+
+    if (died) {
         gp_capture_forget(watched.handle);
         gp_peers_forget(watched.handle);
         gp_imports_forget(watched.handle);
     }
-    if (!watched.context)
-        return;
-    if (died) {
-        gp_exports_revoke_all(&watched.context->pool);
-        gp_context_close(watched.context);
-    }
-    gp_context_unlock(watched.context);
+    for (struct gp_context *context = first; context; context = context->next)
+        if (context->gpu == watched.gpu)
+            bereave(context, watched.handle);
+    gp_gpu_unlock(watched.gpu);
 }
 
-static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle)
+/* cuCtxDetach destroys the context only with its last reference, and then it is no longer current.
+ */
+static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle, bool surely)
 {
-    struct deathwatch watched = watch(handle);
+    CUcontext current = NULL;
+    if (gp_shim_state == GP_SHIM_OFF)
+        return call(handle);
+
+    gp_lifetimes_seize();
+    struct deathwatch watched = watch(handle, gp_driver_device_of(handle));
     CUresult result = call(handle);
-    conclude(watched, result == CUDA_SUCCESS);
+    if (!surely)
+        gp_driver()->cuCtxGetCurrent(&current);
+    conclude(watched, result == CUDA_SUCCESS && current != handle);
+    gp_lifetimes_unpin();
     return result;
 }
 
 static CUresult reset(CUresult (*call)(CUdevice), CUdevice device)
 {
-    struct deathwatch watched = watch(gp_primary_context(device));
+    struct deathwatch watched = watch(gp_primary_context(device), device);
     CUresult result = call(device);
     conclude(watched, result == CUDA_SUCCESS);
     return result;
@@ -60,42 +89,51 @@ static unsigned long long life_of(CUcontext handle)
     return id;
 }
 
-static CUresult release(CUresult (*call)(CUdevice), CUdevice device)
+/* Whether a call that may have dropped the primary context's last reference did. */
+static bool has_died(CUdevice device, CUcontext handle, unsigned long long life)
 {
-    struct deathwatch watched = watch(gp_primary_context(device));
-    unsigned long long life = life_of(watched.handle);
     unsigned flags;
     int active = 1;
+    gp_driver()->cuDevicePrimaryCtxGetState(device, &flags, &active);
+    return !active || life_of(handle) != life; /* another thread may have revived it already */
+}
 
+static CUresult release(CUresult (*call)(CUdevice), CUdevice device)
+{
+    struct deathwatch watched = watch(gp_primary_context(device), device);
+    unsigned long long life = life_of(watched.handle);
     CUresult result = call(device);
-    if (result == CUDA_SUCCESS)
-        gp_driver()->cuDevicePrimaryCtxGetState(device, &flags, &active);
-    /* Another thread may have brought it back to life already. */
-    conclude(watched, result == CUDA_SUCCESS && (!active || life_of(watched.handle) != life));
+    conclude(watched, result == CUDA_SUCCESS && has_died(device, watched.handle, life));
+    return result;
+}
+
+/* A green context holds a reference to the primary one. */
+CUresult cuGreenCtxDestroy(CUgreenCtx green)
+{
+    CUcontext context = NULL;
+    gp_driver()->cuCtxFromGreenCtx(&context, green);
+    CUdevice device = gp_driver_device_of(context);
+
+    struct deathwatch watched = watch(device < 0 ? NULL : gp_primary_context(device), device);
+    unsigned long long life = life_of(watched.handle);
+    CUresult result = gp_driver()->cuGreenCtxDestroy(green);
+    conclude(watched, result == CUDA_SUCCESS && has_died(device, watched.handle, life));
     return result;
 }
 
 CUresult cuCtxDestroy(CUcontext context)
 {
-    return destroy(gp_driver()->cuCtxDestroy, context);
+    return destroy(gp_driver()->cuCtxDestroy, context, true);
 }
 
 CUresult cuCtxDestroy_v2(CUcontext context)
 {
-    return destroy(gp_driver()->cuCtxDestroy_v2, context);
+    return destroy(gp_driver()->cuCtxDestroy_v2, context, true);
 }
 
-/* It destroys the context only with its last reference, and then it is no longer current. */
 CUresult cuCtxDetach(CUcontext context)
 {
-    struct deathwatch watched = watch(context);
-    CUcontext current = context;
-
-    CUresult result = gp_driver()->cuCtxDetach(context);
-    if (result == CUDA_SUCCESS)
-        gp_driver()->cuCtxGetCurrent(&current);
-    conclude(watched, current != context);
-    return result;
+    return destroy(gp_driver()->cuCtxDetach, context, false);
 }
 
 CUresult cuDevicePrimaryCtxReset(CUdevice device)
@@ -133,10 +171,12 @@ CUresult cuCtxEnablePeerAccess(CUcontext owner, unsigned flags)
     }
     struct gp_context *context = gp_context_of(owner);
     if (context) {
-        gp_backend_share(&context->backend, peer.device);
+        result = gp_backend_share(&context->backend, peer.device);
         gp_context_unlock(context);
     }
-    return CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS)
+        cuCtxDisablePeerAccess(owner);
+    return result;
 }
 
 CUresult cuCtxDisablePeerAccess(CUcontext owner)

@@ -7,7 +7,9 @@ loader_sources = files('dlsym.S', 'loader.c')
 shim_sources = files(
   'alloc.c',
   'api.c',
+  'async.c',
   'backend.c',
+  'barrier.c',
   'blocks.c',
   'capture.c',
   'context.c',
@@ -19,12 +21,16 @@ shim_sources = files(
   'held.c',
   'hooks.c',
   'import.c',
+  'lanes.c',
   'lifecycle.c',
+  'mempool.c',
   'peers.c',
   'pointer.c',
+  'reclaim.c',
   'resolver.c',
   'scope.c',
   'shim.c',
+  'virtual.c',
   'wait.c',
 )
 

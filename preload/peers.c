@@ -14,10 +14,15 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct grant *grants;
 static atomic_bool any_granted;
 
+bool gp_peers_any(void)
+{
+    return atomic_load_explicit(&any_granted, memory_order_acquire);
+}
+
 size_t gp_peers_of(CUcontext owner, struct gp_peer peers[static GP_PEERS_MAX])
 {
     size_t count = 0;
-    if (!atomic_load_explicit(&any_granted, memory_order_acquire))
+    if (!gp_peers_any())
         return 0;
 
     pthread_mutex_lock(&lock);

@@ -26,7 +26,8 @@ static CUdeviceptr locate(CUdeviceptr addr, struct gp_extent *extent)
             .base = block->span.addr,
             .size = block->requested,
             .buffer_id = gp_buffer_id(context->gpu->ledger.device, block->serial),
-            .context = context->handle,
+            .context = context->backend.context,
+            .pool = context->default_pool,
         };
     gp_context_unlock(context);
     return block ? addr : NOWHERE;
@@ -46,7 +47,11 @@ static void narrow(CUpointer_attribute attribute, void *data, const struct gp_ex
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
         *(unsigned long long *)data = extent->buffer_id;
         break;
-    case CU_POINTER_ATTRIBUTE_CONTEXT: /* the async backend's memory has none of its own */
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        *(CUmemoryPool *)data = extent->pool;
+        break;
+    case CU_POINTER_ATTRIBUTE_CONTEXT: /* stream-ordered and virtual memory have none of their own
+                                        */
         *(CUcontext *)data = extent->context;
         break;
     default:

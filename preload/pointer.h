@@ -8,6 +8,7 @@ struct gp_extent {
     uint64_t base, size;
     uint64_t buffer_id;
     CUcontext context;
+    CUmemoryPool pool;
 };
 
 /* The driver counts its buffer ids up from 1. Ours stay clear of them, and apart by `series`. */

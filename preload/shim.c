@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -102,11 +103,16 @@ bool gp_shim_start(void)
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
     if (gp_shim_state == GP_SHIM_DORMANT) {
-        int saved_errno = errno;
+        int saved_errno = errno, cancellable;
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
+        /* Not under our lock: a constructor, which holds the loader's, may be waiting for that. */
+        if (getenv("FLAGS_JSON"))
+            gp_json_prepare();
         pthread_mutex_lock(&lock);
         if (gp_shim_state == GP_SHIM_DORMANT)
             gp_shim_state = start();
         pthread_mutex_unlock(&lock);
+        pthread_setcancelstate(cancellable, NULL);
         errno = saved_errno;
     }
     return gp_shim_active();

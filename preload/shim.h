@@ -1,9 +1,9 @@
 /*
  * The process's share of the shim: its flags and its trace, from the first allocation to exit.
  *
- * Locks, outermost first: the context registry's, a GPU's, then any one of the rest (captures,
- * peers, exports, imports, the trace writer). No lock is held while waiting for the GPU, except to
- * make room for a request or to destroy a context.
+ * Locks, outermost first: the pin on context lifetimes, the context registry's, a GPU's, then any
+ * one of the rest (captures, peers, exports, imports, the trace writer). No lock is held while
+ * waiting for the GPU, except to make room for a request or to destroy a context.
  */
 #pragma once
 

@@ -3,6 +3,24 @@
 #include "capture.h"
 #include "peers.h"
 
+/* glibc's prefers readers, so a thread may pin twice. */
+static pthread_rwlock_t lifetimes = PTHREAD_RWLOCK_INITIALIZER;
+
+void gp_lifetimes_pin(void)
+{
+    pthread_rwlock_rdlock(&lifetimes);
+}
+
+void gp_lifetimes_unpin(void)
+{
+    pthread_rwlock_unlock(&lifetimes);
+}
+
+void gp_lifetimes_seize(void)
+{
+    pthread_rwlock_wrlock(&lifetimes);
+}
+
 /* The driver's own free waits for every stream but the capturing ones; no other call does that. */
 static CUresult wait_beside_capture(void)
 {
@@ -32,14 +50,22 @@ static CUresult wait_for_one(CUcontext context, struct gp_gpu *gpu)
     return result;
 }
 
-CUresult gp_wait_for(CUcontext context, struct gp_gpu *gpu)
+static CUresult wait_for_peers(CUcontext context)
 {
     struct gp_peer peers[GP_PEERS_MAX];
-    CUresult result = wait_for_one(context, gpu);
+    CUresult result = CUDA_SUCCESS;
 
+    gp_lifetimes_pin();
     /* A peer that has failed runs nothing more, and its error is not this context's. */
     for (size_t i = gp_peers_of(context, peers); result == CUDA_SUCCESS && i-- > 0;)
         if (wait_for_one(peers[i].context, &gp_gpus[peers[i].device]) == CUDA_ERROR_OUT_OF_MEMORY)
             result = CUDA_ERROR_OUT_OF_MEMORY;
+    gp_lifetimes_unpin();
     return result;
+}
+
+CUresult gp_wait_for(CUcontext context, struct gp_gpu *gpu)
+{
+    CUresult result = wait_for_one(context, gpu);
+    return result == CUDA_SUCCESS && gp_peers_any() ? wait_for_peers(context) : result;
 }

@@ -1,33 +1,19 @@
 #include "analysis/audit.h"
 
+#include "analysis/ranges.h"
+
 #include <inttypes.h>
-#include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/queue.h>
 
 #define DRIVER_ALIGNMENT 512
 
-/* A block or a chunk. */
-struct range {
-    uint64_t addr, size;
-    uint64_t line;
-    uint32_t pool;
-    bool held;           /* block */
-    struct range *chunk; /* block; NULL if it lies in none */
-    uint64_t blocks;     /* chunk */
-    LIST_ENTRY(range) link;
-};
-
-/* Disjoint ranges: a tsearch() tree in which overlapping ranges compare equal, and a list. */
-struct ranges {
-    void *tree;
-    LIST_HEAD(, range) all;
-};
-
+/* A block in a view is among `blocks` at its own address, and again in pieces at its pages' homes.
+ */
 struct device {
-    struct ranges blocks, chunks;
+    struct gp_ranges blocks, chunks;
+    struct gp_ranges spaces, aliases; /* a stitched pool's address ranges, and what its views map */
     uint64_t reserved;
 };
 
@@ -40,47 +26,21 @@ struct gp_audit {
     struct device devices[GP_MAX_DEVICES];
 };
 
-static int compare(const void *left, const void *right)
+static struct gp_range *add(struct gp_audit *audit, struct gp_ranges *ranges, uint64_t addr,
+                            uint64_t size, uint32_t pool)
 {
-    const struct range *a = left, *b = right;
-    return a->addr + a->size <= b->addr ? -1 : b->addr + b->size <= a->addr;
+    struct gp_range range = {addr, size, audit->reader->line, .pool = pool};
+    struct gp_range *added = gp_ranges_add(ranges, &range);
+    audit->out_of_memory |= !added;
+    return added;
 }
 
-static struct range *overlapping(const struct ranges *ranges, uint64_t addr, uint64_t size)
+static void drop_block(struct device *device, struct gp_range *block)
 {
-    struct range **found =
-        tfind(&(struct range){.addr = addr, .size = size}, &ranges->tree, compare);
-    return found ? *found : NULL;
-}
-
-static struct range *starting_at(const struct ranges *ranges, uint64_t addr)
-{
-    struct range *range = overlapping(ranges, addr, 1);
-    return range && range->addr == addr ? range : NULL;
-}
-
-static struct range *add(struct gp_audit *audit, struct ranges *ranges,
-                         const struct gp_event *event)
-{
-    struct range *range = malloc(sizeof *range);
-    if (range)
-        *range = (struct range){event->addr, event->size, audit->reader->line, .pool = event->pool};
-    if (!range || !tsearch(range, &ranges->tree, compare)) {
-        free(range);
-        audit->out_of_memory = true;
-        return NULL;
+    for (struct gp_range *part = block->whole ? block->whole : block, *next; part; part = next) {
+        next = part->next_piece;
+        gp_ranges_drop(&device->blocks, part);
     }
-    LIST_INSERT_HEAD(&ranges->all, range, link);
-    return range;
-}
-
-static void drop(struct ranges *ranges, struct range *range)
-{
-    if (range->chunk)
-        range->chunk->blocks--;
-    tdelete(range, &ranges->tree, compare);
-    LIST_REMOVE(range, link);
-    free(range);
 }
 
 GP_PRINTF(2, 3) static void find(const struct gp_audit *audit, const char *format, ...)
@@ -110,46 +70,97 @@ static void audit_order(struct gp_audit *audit, const struct gp_event *event)
     audit->ended = event->op == GP_OP_END;
 }
 
-/* Returns the chunk that the block lies in, if it does. */
-static struct range *audit_placement(const struct gp_audit *audit, const struct device *device,
-                                     const struct gp_event *event)
+/* Only a stitched pool's blocks may run on from one chunk, which is a page there, to the next. */
+static bool lies_in_chunks(const struct device *device, uint64_t addr, uint64_t size, uint32_t pool)
+{
+    bool paged = gp_ranges_overlapping(&device->spaces, addr, 1);
+
+    for (const struct gp_range *chunk; (chunk = gp_ranges_overlapping(&device->chunks, addr, 1));) {
+        uint64_t within = chunk->addr + chunk->size - addr;
+        if (chunk->pool != pool || size <= within || !paged)
+            return chunk->pool == pool && size <= within;
+        addr += within;
+        size -= within;
+    }
+    return false;
+}
+
+static void audit_alignment(const struct gp_audit *audit, const struct device *device,
+                            uint64_t addr)
 {
     uint64_t alignment = audit->reader->flags.alignment;
-    struct range *chunk = overlapping(&device->chunks, event->addr, 1);
-    uint64_t offset = chunk ? event->addr - chunk->addr : 0;
+    const struct gp_range *chunk = gp_ranges_overlapping(&device->chunks, addr, 1);
 
-    if (event->addr % gp_min(alignment, DRIVER_ALIGNMENT) || offset % alignment)
-        find(audit, "block %#" PRIx64 " is not aligned to %" PRIu64 " bytes", event->addr,
-             alignment);
-    if (chunk && chunk->pool == event->pool && offset + event->size <= chunk->size)
-        return chunk;
-    find(audit, "block %#" PRIx64 " of %" PRIu64 " bytes lies outside every chunk of its pool",
-         event->addr, event->size);
-    return NULL;
+    if (addr % gp_min(alignment, DRIVER_ALIGNMENT) || (chunk && (addr - chunk->addr) % alignment))
+        find(audit, "block %#" PRIx64 " is not aligned to %" PRIu64 " bytes", addr, alignment);
+}
+
+/* The newer block stands from here on, so that one fault does not become many findings. */
+static struct gp_range *claim(struct gp_audit *audit, struct device *device,
+                              const struct gp_event *event, uint64_t addr, uint64_t size)
+{
+    for (struct gp_range *other; (other = gp_ranges_overlapping(&device->blocks, addr, size));) {
+        const struct gp_range *owner = other->whole ? other->whole : other;
+        find(audit,
+             "block %#" PRIx64 " of %" PRIu64 " bytes overlaps the %s block %#" PRIx64
+             " from line %" PRIu64 "%s",
+             event->addr, event->size, owner->held ? "held" : "live", owner->addr, owner->line,
+             other->whole || addr != event->addr ? ", through a view" : "");
+        if (owner->addr == event->addr && addr != event->addr)
+            return NULL; /* its own view maps a page twice */
+        drop_block(device, other);
+    }
+    return add(audit, &device->blocks, addr, size, event->pool);
+}
+
+/* Claims the physical bytes behind a block in a view. False if some of it has none. */
+static bool claim_pieces(struct gp_audit *audit, struct device *device,
+                         const struct gp_event *event, struct gp_range *block)
+{
+    for (uint64_t addr = event->addr, end = addr + event->size, size; addr < end; addr += size) {
+        const struct gp_range *alias = gp_ranges_overlapping(&device->aliases, addr, 1);
+        if (!alias)
+            return false;
+        uint64_t home = alias->of + (addr - alias->addr);
+        size = gp_min(end, alias->addr + alias->size) - addr;
+        if (!lies_in_chunks(device, home, size, event->pool))
+            return false;
+
+        struct gp_range *piece = claim(audit, device, event, home, size);
+        if (!piece)
+            return true;
+        piece->whole = block;
+        piece->next_piece = block->next_piece;
+        block->next_piece = piece;
+    }
+    return true;
 }
 
 static void audit_alloc(struct gp_audit *audit, struct device *device, const struct gp_event *event)
 {
-    struct range *chunk = audit->reader->has_pool ? audit_placement(audit, device, event) : NULL;
+    bool has_pool = audit->reader->has_pool;
+    if (has_pool)
+        audit_alignment(audit, device, event->addr);
 
-    /* The newer block stands from here on, so that one fault does not become many findings. */
-    for (struct range *other; (other = overlapping(&device->blocks, event->addr, event->size));) {
-        find(audit,
-             "block %#" PRIx64 " of %" PRIu64 " bytes overlaps the %s block %#" PRIx64
-             " from line %" PRIu64,
-             event->addr, event->size, other->held ? "held" : "live", other->addr, other->line);
-        drop(&device->blocks, other);
-    }
-    struct range *block = add(audit, &device->blocks, event);
-    if (block && chunk) {
-        block->chunk = chunk;
-        chunk->blocks++;
-    }
+    struct gp_range *block = claim(audit, device, event, event->addr, event->size);
+    if (!block || !has_pool)
+        return;
+    bool in_view = gp_ranges_overlapping(&device->aliases, event->addr, 1);
+    if (in_view ? !claim_pieces(audit, device, event, block)
+                : !lies_in_chunks(device, event->addr, event->size, event->pool))
+        find(audit, "block %#" PRIx64 " of %" PRIu64 " bytes lies outside every chunk of its pool",
+             event->addr, event->size);
+}
+
+static struct gp_range *block_at(const struct device *device, uint64_t addr)
+{
+    struct gp_range *block = gp_ranges_starting_at(&device->blocks, addr);
+    return block && !block->whole ? block : NULL;
 }
 
 static void audit_free(struct gp_audit *audit, struct device *device, const struct gp_event *event)
 {
-    struct range *block = starting_at(&device->blocks, event->addr);
+    struct gp_range *block = block_at(device, event->addr);
     if (!block || block->held) {
         find(audit, "double or unknown free: no live block starts at %#" PRIx64, event->addr);
         return;
@@ -162,77 +173,84 @@ static void audit_free(struct gp_audit *audit, struct device *device, const stru
     if (event->held)
         block->held = true;
     else
-        drop(&device->blocks, block);
+        drop_block(device, block);
 }
 
 static void audit_reusable(struct gp_audit *audit, struct device *device, uint64_t addr)
 {
-    struct range *block = starting_at(&device->blocks, addr);
+    struct gp_range *block = block_at(device, addr);
     if (block && block->held)
-        drop(&device->blocks, block);
+        drop_block(device, block);
     else
         find(audit, "%#" PRIx64 " becomes reusable, but no freed block is held there", addr);
+}
+
+/* `noun` says what the ranges are. NULL after a finding. */
+static struct gp_range *audit_arrival(struct gp_audit *audit, struct gp_ranges *ranges,
+                                      const char *noun, const struct gp_event *event)
+{
+    const struct gp_range *other = gp_ranges_overlapping(ranges, event->addr, event->size);
+    if (!other)
+        return add(audit, ranges, event->addr, event->size, event->pool);
+    find(audit, "%s %#" PRIx64 " overlaps the %s %#" PRIx64 " from line %" PRIu64, noun,
+         event->addr, noun, other->addr, other->line);
+    return NULL;
+}
+
+static bool audit_departure(struct gp_audit *audit, struct device *device, struct gp_ranges *ranges,
+                            const char *noun, const struct gp_event *event)
+{
+    struct gp_range *range = gp_ranges_starting_at(ranges, event->addr);
+    if (!range || range->size != event->size) {
+        find(audit, "release of an unknown %s: none of %" PRIu64 " bytes starts at %#" PRIx64, noun,
+             event->size, event->addr);
+        return false;
+    }
+    const struct gp_range *user = gp_ranges_overlapping(&device->blocks, range->addr, range->size);
+    if (user)
+        find(audit, "%s %#" PRIx64 " is released while in use by the block from line %" PRIu64,
+             noun, range->addr, user->line);
+    gp_ranges_drop(ranges, range);
+    return true;
 }
 
 static void audit_chunk_alloc(struct gp_audit *audit, struct device *device,
                               const struct gp_event *event)
 {
-    const struct range *other = overlapping(&device->chunks, event->addr, event->size);
-    if (other) {
-        find(audit, "chunk %#" PRIx64 " overlaps the chunk %#" PRIx64 " from line %" PRIu64,
-             event->addr, other->addr, other->line);
-        return;
-    }
-    add(audit, &device->chunks, event);
-    device->reserved += event->size;
-
     uint64_t limit = audit->reader->flags.limit;
+
+    if (!audit_arrival(audit, &device->chunks, "chunk", event))
+        return;
+    device->reserved += event->size;
     if (limit && device->reserved > limit)
         find(audit, "device %d holds %" PRIu64 " bytes, over the limit of %" PRIu64, event->device,
              device->reserved, limit);
 }
 
-static void drop_chunk(struct device *device, struct range *chunk)
+static void audit_alias(struct gp_audit *audit, struct device *device, const struct gp_event *event)
 {
-    for (struct range *block = LIST_FIRST(&device->blocks.all); block && chunk->blocks > 0;
-         block = LIST_NEXT(block, link)) {
-        if (block->chunk == chunk) {
-            block->chunk = NULL;
-            chunk->blocks--;
-        }
-    }
-    device->reserved -= chunk->size;
-    drop(&device->chunks, chunk);
+    struct gp_range *alias = audit_arrival(audit, &device->aliases, "alias", event);
+    if (alias)
+        alias->of = event->of;
 }
 
-static void audit_chunk_free(struct gp_audit *audit, struct device *device,
+static void audit_range_free(struct gp_audit *audit, struct device *device,
                              const struct gp_event *event)
 {
-    struct range *chunk = starting_at(&device->chunks, event->addr);
-    if (!chunk || chunk->size != event->size) {
-        find(audit, "release of an unknown chunk: none of %" PRIu64 " bytes starts at %#" PRIx64,
-             event->size, event->addr);
+    if (!audit_departure(audit, device, &device->spaces, "range", event))
         return;
-    }
-    if (chunk->blocks > 0)
-        find(audit, "chunk %#" PRIx64 " is released while in use by %" PRIu64 " block(s)",
-             chunk->addr, chunk->blocks);
-    drop_chunk(device, chunk);
+    for (struct gp_range *alias;
+         (alias = gp_ranges_overlapping(&device->aliases, event->addr, event->size));)
+        gp_ranges_drop(&device->aliases, alias);
 }
 
-/* A context took its blocks and chunks with it. */
+/* A context took all that was its pool's with it. */
 static void close_pool(struct device *device, uint32_t pool)
 {
-    for (struct range *block = LIST_FIRST(&device->blocks.all), *next; block; block = next) {
-        next = LIST_NEXT(block, link);
-        if (block->pool == pool)
-            drop(&device->blocks, block);
-    }
-    for (struct range *chunk = LIST_FIRST(&device->chunks.all), *next; chunk; chunk = next) {
-        next = LIST_NEXT(chunk, link);
-        if (chunk->pool == pool)
-            drop_chunk(device, chunk);
-    }
+    gp_ranges_drop_pool(&device->blocks, pool);
+    gp_ranges_drop_pool(&device->spaces, pool);
+    gp_ranges_drop_pool(&device->aliases, pool);
+    device->reserved -= gp_ranges_drop_pool(&device->chunks, pool);
 }
 
 struct gp_audit *gp_audit_new(const struct gp_reader *reader, gp_finding_handler *handler,
@@ -266,7 +284,17 @@ bool gp_audit_feed(struct gp_audit *audit, const struct gp_event *event)
         audit_chunk_alloc(audit, device, event);
         break;
     case GP_OP_CHUNK_FREE:
-        audit_chunk_free(audit, device, event);
+        if (audit_departure(audit, device, &device->chunks, "chunk", event))
+            device->reserved -= event->size;
+        break;
+    case GP_OP_RANGE_ALLOC:
+        audit_arrival(audit, &device->spaces, "range", event);
+        break;
+    case GP_OP_ALIAS:
+        audit_alias(audit, device, event);
+        break;
+    case GP_OP_RANGE_FREE:
+        audit_range_free(audit, device, event);
         break;
     case GP_OP_POOL_CLOSE:
         close_pool(device, event->pool);
@@ -282,9 +310,9 @@ void gp_audit_each_live(const struct gp_audit *audit,
                         void *context)
 {
     for (int device = 0; device < GP_MAX_DEVICES; device++) {
-        const struct range *block;
+        const struct gp_range *block;
         LIST_FOREACH (block, &audit->devices[device].blocks.all, link)
-            if (!block->held)
+            if (!block->held && !block->whole)
                 visit(context,
                       &(struct gp_audit_block){device, block->addr, block->size, block->line});
     }
@@ -293,8 +321,10 @@ void gp_audit_each_live(const struct gp_audit *audit,
 void gp_audit_delete(struct gp_audit *audit)
 {
     for (int device = 0; audit && device < GP_MAX_DEVICES; device++) {
-        tdestroy(audit->devices[device].blocks.tree, free);
-        tdestroy(audit->devices[device].chunks.tree, free);
+        gp_ranges_destroy(&audit->devices[device].blocks);
+        gp_ranges_destroy(&audit->devices[device].chunks);
+        gp_ranges_destroy(&audit->devices[device].spaces);
+        gp_ranges_destroy(&audit->devices[device].aliases);
     }
     free(audit);
 }

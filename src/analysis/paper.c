@@ -28,15 +28,14 @@ uint64_t gp_paper_unasked(const struct gp_paper_device *paper)
 
 static bool answers(const struct gp_event *answer, const struct gp_event *question)
 {
-    switch (question->op) {
-    case GP_OP_CHUNK_ALLOC:
-        return (answer->op == GP_OP_CHUNK_ALLOC || answer->op == GP_OP_CHUNK_REFUSED) &&
-               answer->size == question->size;
-    case GP_OP_CHUNK_FREE:
-        return answer->op == question->op && answer->addr == question->addr;
-    default:
-        return answer->op == question->op;
-    }
+    bool may_be_refused = question->op == GP_OP_CHUNK_ALLOC || question->op == GP_OP_RANGE_ALLOC;
+
+    if (answer->op != question->op && !(may_be_refused && answer->op == GP_OP_CHUNK_REFUSED))
+        return false;
+    if (question->size && answer->size != question->size)
+        return false;
+    return !question->addr || answer->op == GP_OP_CHUNK_REFUSED ||
+           (answer->addr == question->addr && answer->of == question->of);
 }
 
 /* Replaces `question` by the script's answer, if there is one. A departure ends the script. */
@@ -65,23 +64,61 @@ static uint64_t room(const struct gp_paper_device *paper)
     return paper->capacity - gp_min(paper->used, paper->capacity);
 }
 
+/* Asks for memory, addresses or both; the address is made up unless the question has one. */
+static enum gp_status ask(struct gp_paper_device *paper, struct gp_event *question)
+{
+    uint64_t memory = question->op == GP_OP_CHUNK_ALLOC ? question->size : 0;
+
+    if (follow_script(paper, question)) {
+        if (question->op == GP_OP_CHUNK_REFUSED)
+            return question->reason == GP_DEVICE_ERROR ? GP_DEVICE_ERROR : GP_DEVICE_FULL;
+    } else if (memory > room(paper) || question->size > UINT64_MAX - paper->next_addr) {
+        return GP_DEVICE_FULL;
+    } else if (!question->addr) {
+        question->addr = paper->next_addr;
+        paper->next_addr += question->size;
+    }
+    paper->used += memory;
+    return GP_OK;
+}
+
 static enum gp_status obtain(struct gp_device *device, uint64_t size, uint64_t *addr)
 {
-    struct gp_paper_device *paper = (struct gp_paper_device *)device;
     struct gp_event event = {.op = GP_OP_CHUNK_ALLOC, .size = size};
+    enum gp_status status = ask((struct gp_paper_device *)device, &event);
+    if (status == GP_OK)
+        *addr = event.addr;
+    return status;
+}
 
-    if (follow_script(paper, &event)) {
-        if (event.op == GP_OP_CHUNK_REFUSED)
-            return event.reason == GP_DEVICE_ERROR ? GP_DEVICE_ERROR : GP_DEVICE_FULL;
-    } else {
-        if (size > room(paper) || size > UINT64_MAX - paper->next_addr)
-            return GP_DEVICE_FULL;
-        event.addr = paper->next_addr;
-        paper->next_addr += size;
-    }
-    paper->used += size;
+static enum gp_status back(struct gp_device *device, uint64_t addr, uint64_t size)
+{
+    struct gp_event event = {.op = GP_OP_CHUNK_ALLOC, .addr = addr, .size = size};
+    return ask((struct gp_paper_device *)device, &event);
+}
+
+static enum gp_status map(struct gp_device *device, uint64_t size, const struct gp_run *runs,
+                          size_t count, uint64_t *addr)
+{
+    struct gp_paper_device *paper = (struct gp_paper_device *)device;
+    struct gp_event event = {.op = GP_OP_RANGE_ALLOC, .size = size};
+    enum gp_status status = ask(paper, &event);
+    if (status != GP_OK)
+        return status;
+
     *addr = event.addr;
+    for (uint64_t at = event.addr; count > 0; at += runs++->size, count--) {
+        struct gp_event alias = {
+            .op = GP_OP_ALIAS, .addr = at, .size = runs->size, .of = runs->addr};
+        follow_script(paper, &alias);
+    }
     return GP_OK;
+}
+
+static void unmap(struct gp_device *device, uint64_t addr, uint64_t size)
+{
+    struct gp_event event = {.op = GP_OP_RANGE_FREE, .addr = addr, .size = size};
+    follow_script((struct gp_paper_device *)device, &event);
 }
 
 static void release(struct gp_device *device, uint64_t addr, uint64_t size)
@@ -100,7 +137,7 @@ static uint64_t available(struct gp_device *device)
 
 void gp_paper_init(struct gp_paper_device *paper, uint64_t capacity)
 {
-    static const struct gp_device_ops ops = {obtain, release, available};
+    static const struct gp_device_ops ops = {obtain, release, available, map, back, unmap, release};
 
     *paper = (struct gp_paper_device){
         .device = {&ops},

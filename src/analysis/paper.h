@@ -27,7 +27,7 @@ struct gp_paper_device {
 
 void gp_paper_init(struct gp_paper_device *paper, uint64_t capacity);
 void gp_paper_destroy(struct gp_paper_device *paper);
-/* Appends a chunk_alloc, chunk_refused, chunk_free or available event. False: no host memory. */
+/* Appends an event for which gp_op_is_answer(). False: no host memory. */
 bool gp_paper_script(struct gp_paper_device *paper, const struct gp_event *event, uint64_t line);
 /* The line of the first answer that nobody has asked for, or 0. */
 uint64_t gp_paper_unasked(const struct gp_paper_device *paper);

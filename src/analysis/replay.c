@@ -66,8 +66,10 @@ static struct replayed_pool *pool_of(struct gp_replay *replay, struct replayed_d
         return NULL;
     if (event->op == GP_OP_POOL_OPEN && event->size && !replay->setup.capacity)
         device->paper.capacity = event->size;
-    gp_pool_open(&opened->pool, event->pool, replay->setup.flags, &device->ledger,
-                 &device->paper.device, device->paper.capacity);
+    gp_pool_open(&opened->pool,
+                 (struct gp_pool_setup){event->pool, replay->setup.flags, &device->ledger,
+                                        &device->paper.device, device->paper.capacity,
+                                        event->stream_ordered});
     return opened;
 }
 
@@ -91,6 +93,11 @@ static void note_failure(struct gp_replay *replay, const struct gp_pool *pool,
     result->first_failure.usage = pool->ledger->usage;
 }
 
+static struct gp_call call_of(const struct gp_event *event)
+{
+    return (struct gp_call){.lane = event->lane};
+}
+
 static void run_alloc(struct gp_replay *replay, struct replayed_pool *pool,
                       const struct gp_event *event, uint64_t line, struct gp_error *mismatch)
 {
@@ -100,10 +107,9 @@ static void run_alloc(struct gp_replay *replay, struct replayed_pool *pool,
         note_stray(replay, line);
         return;
     }
-    enum gp_status status =
-        gp_map_reserve(&pool->blocks)
-            ? gp_pool_alloc(&pool->pool, event->size, (struct gp_call){0}, &block)
-            : GP_NO_HOST_MEMORY;
+    enum gp_status status = gp_map_reserve(&pool->blocks)
+                                ? gp_pool_alloc(&pool->pool, event->size, call_of(event), &block)
+                                : GP_NO_HOST_MEMORY;
     if (status == GP_NO_HOST_MEMORY) {
         replay->out_of_memory = true;
         return;
@@ -123,8 +129,8 @@ static void run_failed_alloc(struct gp_pool *pool, const struct gp_event *event,
                              struct gp_error *mismatch)
 {
     struct gp_block *block;
-    if (gp_pool_alloc(pool, event->size, (struct gp_call){0}, &block) == GP_OK) {
-        gp_pool_free(pool, block, (struct gp_call){0});
+    if (gp_pool_alloc(pool, event->size, call_of(event), &block) == GP_OK) {
+        gp_pool_free(pool, block, call_of(event));
         gp_fail(mismatch, "the replay serves this request, which the trace shows refused");
     }
 }
@@ -146,10 +152,10 @@ static void run_on_block(struct gp_replay *replay, struct replayed_pool *pool,
         return;
 
     if (event->op == GP_OP_REUSABLE)
-        gp_pool_reuse(&pool->pool, block);
+        gp_pool_reuse(&pool->pool, block, event->lane);
     else if (event->op == GP_OP_FREE)
-        (event->held ? gp_pool_hold : gp_pool_free)(&pool->pool, block, (struct gp_call){0});
-    else if (gp_block_fills_chunk(block))
+        (event->held ? gp_pool_hold : gp_pool_free)(&pool->pool, block, call_of(event));
+    else if (!gp_pool_is_stitched(&pool->pool) && gp_block_fills_chunk(block))
         gp_pool_export(&pool->pool, block);
 }
 
@@ -175,6 +181,15 @@ static void run(struct gp_replay *replay, struct replayed_device *device,
     case GP_OP_TRIM:
         gp_pool_trim(&pool->pool);
         break;
+    case GP_OP_TRIM_TO:
+        gp_pool_trim_to(&pool->pool, event->size);
+        break;
+    case GP_OP_PASSED:
+        gp_pool_pass(&pool->pool, event->lane, event->through);
+        break;
+    case GP_OP_HAND_OVER:
+        gp_pool_hand_over(&pool->pool, event->lane, event->to_lane);
+        break;
     case GP_OP_WARMUP_END:
         gp_pool_end_warmup(&pool->pool);
         break;
@@ -199,7 +214,8 @@ static void run_waiting(struct gp_replay *replay, struct replayed_device *device
         return;
 
     struct replayed_pool *pool = pool_of(replay, device, &device->waiting);
-    if (!pool) {
+    if (!pool || !gp_pool_open_lane(&pool->pool, device->waiting.lane) ||
+        !gp_pool_open_lane(&pool->pool, device->waiting.to_lane)) {
         replay->out_of_memory = true;
         return;
     }
@@ -233,7 +249,8 @@ static struct replayed_device *device_of(struct gp_replay *replay, int index)
     gp_ledger_init(&device->ledger, index, replay->setup.flags->limit);
     gp_paper_init(&device->paper, replay->setup.capacity ? replay->setup.capacity : GP_SIZE_MAX);
     device->paper.scripted = replay->setup.exact;
-    device->recorded.alignment = replay->setup.recorded_alignment;
+    device->recorded.alignment = replay->setup.recorded->alignment;
+    device->recorded.page = replay->setup.recorded->page;
     return replay->devices[index] = device;
 }
 

@@ -10,7 +10,7 @@
 
 struct gp_replay_setup {
     const struct gp_flags *flags; /* must outlive the replay */
-    uint64_t recorded_alignment;
+    const struct gp_flags *recorded;
     uint64_t capacity; /* of each device; 0 takes the recorded one, or else has no bound */
     bool exact;
 };

@@ -58,6 +58,9 @@ bool gp_tally_feed(struct gp_tally *tally, const struct gp_event *event)
         usage->chunks_released++;
         subtract(&usage->reserved, &share->reserved, event->size);
         break;
+    case GP_OP_ALIAS:
+        usage->pages_aliased += event->size / tally->page;
+        break;
     case GP_OP_POOL_CLOSE:
         usage->requested.now -= share->requested;
         usage->allocated.now -= share->allocated;

@@ -4,9 +4,9 @@
 #include "base/map.h"
 #include "pool/ledger.h"
 
-/* Zero it and set `alignment`. */
+/* Zero it, and set `alignment` and `page`. */
 struct gp_tally {
-    uint64_t alignment;
+    uint64_t alignment, page;
     struct gp_usage usage;
     struct gp_map shares; /* what each open pool holds, by id, since closing takes it all away */
 };

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -51,7 +52,10 @@ void gp_say(const char *format, ...)
     gp_blank_controls(line);
     length = strlen(line);
     line[length++] = '\n';
+    int cancellable;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
     write_without_sigpipe(line, length);
+    pthread_setcancelstate(cancellable, NULL);
     errno = saved_errno;
 }
 

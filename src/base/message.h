@@ -16,7 +16,8 @@ void gp_blank_controls(char *text);
 /* Fills `error` and returns GP_INVALID. */
 enum gp_status gp_fail(struct gp_error *error, const char *format, ...) GP_PRINTF(2, 3);
 
-/* Prints "growpool: ..." in one write. Takes no lock, keeps errno, and raises no SIGPIPE. */
+/* Prints "growpool: ..." in one write. Takes no lock, keeps errno, raises no SIGPIPE, and is no
+ * cancellation point. */
 void gp_say(const char *format, ...) GP_PRINTF(1, 2);
 
 #define GP_SAY_ONCE(...)                                                                           \

@@ -50,6 +50,8 @@ struct gp_flags {
     uint64_t first_arena, later_arena;
     double arena_fraction;
     bool async_backend;
+    bool stitched, stream_ordered;
+    uint64_t page;
 
     int64_t fill_value;
     bool sync_after_alloc;
@@ -65,7 +67,7 @@ struct gp_flags {
 enum gp_flag_type {
     GP_FLAG_BOOL,
     GP_FLAG_SIZE,
-    GP_FLAG_ALIGNMENT,
+    GP_FLAG_POWER_OF_TWO,
     GP_FLAG_INTEGER,
     GP_FLAG_FRACTION,
     GP_FLAG_CHOICE,
@@ -78,8 +80,8 @@ struct gp_flag {
     size_t offset;
     const char *fallback;
     const char *help;
-    uint64_t unit;              /* SIZE: what a bare number counts */
-    int64_t least, most;        /* INTEGER; `most` also bounds a SIZE, unless 0 */
+    uint64_t unit;              /* SIZE, POWER_OF_TWO: what a bare number counts */
+    int64_t least, most;        /* INTEGER, POWER_OF_TWO; `most` also bounds a SIZE, unless 0 */
     const char *const *choices; /* CHOICE */
     bool may_be_unlimited;      /* SIZE */
     bool paddle;                /* Paddle's own pool acts on the FLAGS_ name too */
@@ -119,7 +121,9 @@ const char *gp_flag_variable(char name[static GP_VARIABLE_MAX], const struct gp_
 /* suggest.c: the flag that `name`, in any case and with any of our prefixes, was meant to be. */
 const struct gp_flag *gp_flag_suggest(const char *name);
 
-/* json.c: calls `visit` with each member of a JSON object, its value as text, until one fails. */
+/* json.c: opens jansson, so that this thread can then read JSON without calling the loader. */
+bool gp_json_prepare(void);
+/* Calls `visit` with each member of a JSON object, its value as text, until one fails. */
 typedef enum gp_status gp_member_visitor(void *context, const char *key, const char *value);
 enum gp_status gp_json_members(const char *json, const char *label, gp_member_visitor *visit,
                                void *context, struct gp_error *error);

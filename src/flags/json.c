@@ -24,12 +24,21 @@ struct jansson {
     JANSSON_CALLS(DECLARE)
 };
 
-static bool open_jansson(struct jansson *calls)
+/* Each thread's own, so that opening it needs no lock. */
+static _Thread_local struct jansson opened;
+
+bool gp_json_prepare(void)
 {
+    struct jansson calls;
+    if (opened.json_loads)
+        return true;
+
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
     bool found = library != NULL;
-#define BIND(name) found = found && (calls->name = dlsym(library, #name));
+#define BIND(name) found = found && (calls.name = dlsym(library, #name));
     JANSSON_CALLS(BIND)
+    if (found)
+        opened = calls;
     return found;
 }
 
@@ -54,21 +63,20 @@ static enum gp_status visit_members(const struct jansson *calls, json_t *object,
 enum gp_status gp_json_members(const char *json, const char *label, gp_member_visitor *visit,
                                void *context, struct gp_error *error)
 {
-    struct jansson calls;
-    if (!open_jansson(&calls))
+    if (!gp_json_prepare())
         return gp_fail(error, "%s: reading it needs " LIBRARY " (%s); install jansson", label,
                        dlerror());
 
     json_error_t problem;
-    json_t *object = calls.json_loads(json, JSON_REJECT_DUPLICATES, &problem);
+    json_t *object = opened.json_loads(json, JSON_REJECT_DUPLICATES, &problem);
     if (!object)
         return gp_fail(error, "%s: bad value \"%.200s\" (%s); expected a JSON object", label, json,
                        problem.text);
 
     enum gp_status status =
         json_is_object(object)
-            ? visit_members(&calls, object, visit, context)
+            ? visit_members(&opened, object, visit, context)
             : gp_fail(error, "%s: bad value \"%.200s\"; expected a JSON object", label, json);
-    calls.json_delete(object);
+    opened.json_delete(object);
     return status;
 }

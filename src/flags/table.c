@@ -10,7 +10,8 @@ static const char *const strategies[] = {
     NULL,
 };
 
-static const char *const free_modes[] = {[GP_FREE_WAIT] = "wait", NULL};
+static const char *const free_modes[] = {
+    [GP_FREE_WAIT] = "wait", [GP_FREE_ORDERED] = "ordered", NULL};
 
 const struct gp_flag gp_flag_table[] = {
     {"disable", GP_FLAG_BOOL, FIELD(disable), "false", .help = "every hook only forwards"},
@@ -19,10 +20,12 @@ const struct gp_flag gp_flag_table[] = {
     {"allocator_strategy", GP_FLAG_CHOICE, FIELD(strategy), "auto_growth",
      "grow by chunks, grow by large arenas, or make every block a driver allocation",
      .choices = strategies, .paddle = true},
-    {"alignment_size", GP_FLAG_ALIGNMENT, FIELD(alignment), "512",
-     .help = "bytes that sizes are rounded up to; 256 gives Paddle's byte counts"},
+    {"alignment_size", GP_FLAG_POWER_OF_TWO, FIELD(alignment), "512",
+     "bytes that sizes are rounded up to; 256 gives Paddle's byte counts", .unit = 1,
+     .least = 256 /* which CUDA promises, and kernels rely on */, .most = 2 * GP_MIB},
     {"free_mode", GP_FLAG_CHOICE, FIELD(free_mode), "wait",
-     "a free waits for the GPU, as the driver's does", .choices = free_modes},
+     "a free waits for the GPU as the driver's does, or only orders later work behind it",
+     .choices = free_modes},
 
     {"auto_growth_chunk_size_in_mb", GP_FLAG_SIZE, FIELD(growth), "0",
      "the least that the pool grows by, when it has one class", .unit = GP_MIB, .paddle = true},
@@ -63,6 +66,15 @@ const struct gp_flag gp_flag_table[] = {
      .paddle = true},
     {"use_cuda_malloc_async_allocator", GP_FLAG_BOOL, FIELD(async_backend), "false",
      "serve each block from a stream-ordered pool of the driver's", .paddle = true},
+
+    {"use_virtual_memory_auto_growth", GP_FLAG_BOOL, FIELD(stitched), "false",
+     "serve cudaMalloc from a stitched pool, which does not fragment but cannot be exported by IPC",
+     .paddle = true},
+    {"serve_stream_ordered", GP_FLAG_BOOL, FIELD(stream_ordered), "false",
+     .help = "serve cudaMallocAsync on the default pool, from a stitched pool of its own"},
+    {"stitch_page_mb", GP_FLAG_POWER_OF_TWO, FIELD(page), "8",
+     "a stitched pool's page; smaller wastes less, and larger calls the driver less",
+     .unit = GP_MIB, .least = 2 * GP_MIB, .most = GP_GIB},
 
     {"alloc_fill_value", GP_FLAG_INTEGER, FIELD(fill_value), "-1",
      "fill each new block with this byte; -1 is off", .least = -1, .most = 255, .paddle = true},

@@ -91,13 +91,6 @@ static bool parse_bool(const char *text, bool *value)
     return true;
 }
 
-bool gp_is_true(const char *text)
-{
-    char clean[PATH_MAX];
-    bool value;
-    return text && unwrap(clean, text) && parse_bool(clean, &value) && value;
-}
-
 static bool parse_bounded_size(const struct gp_flag *flag, const char *text, uint64_t *value)
 {
     uint64_t bytes = GP_UNLIMITED;
@@ -110,11 +103,11 @@ static bool parse_bounded_size(const struct gp_flag *flag, const char *text, uin
     return true;
 }
 
-static bool parse_alignment(const char *text, uint64_t *value)
+static bool parse_power_of_two(const struct gp_flag *flag, const char *text, uint64_t *value)
 {
     uint64_t bytes;
-    /* CUDA promises 256, and kernels rely on it. */
-    if (!gp_parse_size(text, 1, &bytes) || bytes < 256 || bytes > 2 * GP_MIB || bytes & (bytes - 1))
+    if (!gp_parse_size(text, flag->unit, &bytes) || bytes < (uint64_t)flag->least ||
+        bytes > (uint64_t)flag->most || bytes & (bytes - 1))
         return false;
     *value = bytes;
     return true;
@@ -170,8 +163,8 @@ bool gp_value_parse(struct gp_flags *flags, const struct gp_flag *flag, const ch
         return parse_bool(clean, field);
     case GP_FLAG_SIZE:
         return parse_bounded_size(flag, clean, field);
-    case GP_FLAG_ALIGNMENT:
-        return parse_alignment(clean, field);
+    case GP_FLAG_POWER_OF_TWO:
+        return parse_power_of_two(flag, clean, field);
     case GP_FLAG_INTEGER:
         return parse_integer(flag, clean, field);
     case GP_FLAG_FRACTION:
@@ -202,8 +195,11 @@ void gp_value_describe(struct gp_text *out, const struct gp_flag *flag)
         gp_text_put(out, " (512, 0.5) or with a unit (64MB, 1.5 GiB; GB means GiB), from 0 to ");
         gp_text_put(out, GP_HUMAN(flag->most ? (uint64_t)flag->most : GP_SIZE_MAX));
         break;
-    case GP_FLAG_ALIGNMENT:
-        gp_text_put(out, "a power of two from 256 to 2097152");
+    case GP_FLAG_POWER_OF_TWO:
+        gp_text_put(out, "a power of two from ");
+        gp_text_decimal(out, flag->least / flag->unit);
+        gp_text_put(out, " to ");
+        gp_text_decimal(out, flag->most / flag->unit);
         break;
     case GP_FLAG_INTEGER:
         gp_text_put(out, "a whole number from ");
@@ -237,12 +233,12 @@ static void print(struct gp_text *out, const struct gp_flags *flags, const struc
         gp_text_put(out, *(const bool *)field ? "true" : "false");
         break;
     case GP_FLAG_SIZE:
+    case GP_FLAG_POWER_OF_TWO:
         if (*(const uint64_t *)field == GP_UNLIMITED)
             put_word(out, "unlimited");
         else
             gp_text_real(out, (double)*(const uint64_t *)field / (double)flag->unit);
         break;
-    case GP_FLAG_ALIGNMENT:
     case GP_FLAG_INTEGER:
         print_integer(out, *(const int64_t *)field);
         break;

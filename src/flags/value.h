@@ -17,5 +17,3 @@ bool gp_value_equal(const struct gp_flags *a, const struct gp_flags *b, const st
 
 /* "512", "0.5", "10g", "1.5 GiB"; a bare number counts `unit`. Never rounds a size down to 0. */
 bool gp_parse_size(const char *text, uint64_t unit, uint64_t *bytes);
-/* Whether `text`, which may be NULL, is any of the ways to say yes. */
-bool gp_is_true(const char *text);

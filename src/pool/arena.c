@@ -31,18 +31,26 @@ static void leave_idle(struct gp_arena *arena, struct gp_chunk *chunk)
     arena->idle_bytes[chunk->purpose] -= chunk->span.size;
 }
 
-struct gp_chunk *gp_arena_add(struct gp_arena *arena, uint64_t addr, uint64_t size,
-                              enum gp_class size_class, enum gp_purpose purpose)
+struct gp_chunk *gp_arena_enrol(struct gp_arena *arena, uint64_t addr, uint64_t size,
+                                enum gp_purpose purpose)
 {
     struct gp_chunk *chunk = gp_slab_take(&arena->chunks);
     struct gp_block *block = gp_slab_take(&arena->blocks);
     struct gp_span span = {.addr = addr, .size = size};
 
-    *chunk = (struct gp_chunk){
-        .span = span, .first = block, .size_class = size_class, .purpose = purpose};
+    *chunk = (struct gp_chunk){.span = span, .first = block, .purpose = purpose};
     *block = (struct gp_block){.span = span, .chunk = chunk};
     gp_spans_insert_by_address(&arena->by_address, &chunk->span);
-    gp_fit_insert(&arena->free[size_class], &block->span);
+    return chunk;
+}
+
+struct gp_chunk *gp_arena_add(struct gp_arena *arena, uint64_t addr, uint64_t size,
+                              enum gp_class size_class, enum gp_purpose purpose)
+{
+    struct gp_chunk *chunk = gp_arena_enrol(arena, addr, size, purpose);
+
+    chunk->size_class = size_class;
+    gp_fit_insert(&arena->free[size_class], &chunk->first->span);
     enter_idle(arena, chunk);
     return chunk;
 }
@@ -57,8 +65,7 @@ void gp_arena_remove(struct gp_arena *arena, struct gp_chunk *chunk)
     gp_slab_give(&arena->chunks, chunk);
 }
 
-/* Moves the last `size` bytes of `block` into a new record. */
-static struct gp_block *split(struct gp_arena *arena, struct gp_block *block, uint64_t size)
+struct gp_block *gp_arena_split(struct gp_arena *arena, struct gp_block *block, uint64_t size)
 {
     struct gp_block *high = gp_slab_take(&arena->blocks);
 
@@ -74,7 +81,7 @@ static struct gp_block *split(struct gp_arena *arena, struct gp_block *block, ui
     return high;
 }
 
-static void absorb_next(struct gp_arena *arena, struct gp_block *block)
+void gp_arena_absorb_next(struct gp_arena *arena, struct gp_block *block)
 {
     struct gp_block *next = block->next;
 
@@ -95,7 +102,7 @@ struct gp_block *gp_arena_take(struct gp_arena *arena, struct gp_block *hole, ui
         leave_idle(arena, hole->chunk);
     gp_fit_remove(fit, &hole->span);
     if (size < hole->span.size) {
-        block = split(arena, hole, size);
+        block = gp_arena_split(arena, hole, size);
         gp_fit_insert(fit, &hole->span);
     }
     block->state = GP_BLOCK_LIVE;
@@ -112,12 +119,12 @@ void gp_arena_put(struct gp_arena *arena, struct gp_block *block)
     block->state = GP_BLOCK_FREE;
     if (block->next && block->next->state == GP_BLOCK_FREE) {
         gp_fit_remove(fit, &block->next->span);
-        absorb_next(arena, block);
+        gp_arena_absorb_next(arena, block);
     }
     if (block->prev && block->prev->state == GP_BLOCK_FREE) {
         block = block->prev;
         gp_fit_remove(fit, &block->span);
-        absorb_next(arena, block);
+        gp_arena_absorb_next(arena, block);
     }
     gp_fit_insert(fit, &block->span);
     if (gp_block_fills_chunk(block))
@@ -133,7 +140,7 @@ struct gp_block *gp_arena_block_around(const struct gp_arena *arena, uint64_t ad
     struct gp_chunk *chunk = gp_arena_chunk_around(arena, addr);
     if (!chunk)
         return NULL;
-    for (block = chunk->first; addr >= gp_span_end(&block->span);)
+    for (block = chunk->first; block && addr >= gp_span_end(&block->span);)
         block = block->next;
     return block;
 }

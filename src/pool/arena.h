@@ -25,22 +25,35 @@ enum gp_purpose {
     GP_PREALLOCATION,
     GP_RESERVE,
     GP_PURPOSES,
+    /* A stitched pool's ranges, which are addresses rather than memory, and are never idle. */
+    GP_HOME = GP_PURPOSES,
+    GP_VIEW,
 };
 
 enum gp_block_state {
     GP_BLOCK_FREE,
     GP_BLOCK_LIVE,
     GP_BLOCK_HELD, /* freed by its owner, but the GPU may still be using it */
+    /* In a stitched pool's home range: */
+    GP_BLOCK_LENT,   /* part of a block that lives in a view */
+    GP_BLOCK_ABSENT, /* addresses with no pages */
 };
 
 struct gp_block {
     struct gp_span span;          /* first; in its class's index while free */
     struct gp_block *prev, *next; /* neighbours in the chunk, by address */
-    enum gp_block_state state;
-    uint32_t export_slot; /* live: for the shim's use; 0 when allocated */
+    uint16_t state;               /* enum gp_block_state */
+    uint16_t lane;                /* in a stitched pool: that it was allocated or freed on */
+    uint32_t export_slot;         /* live: for the shim's use; 0 when allocated */
     struct gp_chunk *chunk;
-    uint64_t requested; /* live or held: bytes asked for */
-    uint64_t serial;    /* live: differs from every other allocation's on the device */
+    union {
+        uint64_t requested; /* live or held: bytes asked for */
+        uint64_t freed_at;  /* free, on a lane: the number of the latest free in it */
+    };
+    union {
+        uint64_t serial;             /* live: differs from every other allocation's on the device */
+        struct gp_block *next_piece; /* lent */
+    };
 };
 
 struct gp_chunk {
@@ -74,6 +87,9 @@ static inline bool gp_arena_prepare(struct gp_arena *arena)
 /* Adds an idle chunk. */
 struct gp_chunk *gp_arena_add(struct gp_arena *arena, uint64_t addr, uint64_t size,
                               enum gp_class size_class, enum gp_purpose purpose);
+/* Adds a chunk of one block that is in no index, for a stitched pool to manage. */
+struct gp_chunk *gp_arena_enrol(struct gp_arena *arena, uint64_t addr, uint64_t size,
+                                enum gp_purpose purpose);
 /* Forgets an idle chunk. */
 void gp_arena_remove(struct gp_arena *arena, struct gp_chunk *chunk);
 
@@ -82,6 +98,11 @@ static inline struct gp_block *gp_arena_best_fit(const struct gp_arena *arena,
 {
     return (struct gp_block *)gp_fit_find(&arena->free[size_class], size);
 }
+
+/* Moves the last `size` bytes of a block that is in no index into a new record, with no state. */
+struct gp_block *gp_arena_split(struct gp_arena *arena, struct gp_block *block, uint64_t size);
+/* Joins two blocks that are in no index. */
+void gp_arena_absorb_next(struct gp_arena *arena, struct gp_block *block);
 
 /* Cuts a live block from the high end of a free one. */
 struct gp_block *gp_arena_take(struct gp_arena *arena, struct gp_block *hole, uint64_t size);

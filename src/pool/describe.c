@@ -2,7 +2,12 @@
 
 #include <inttypes.h>
 
-static const char *const class_names[] = {[GP_LARGE] = "large", [GP_SMALL] = "small"};
+static const char *kind_of(const struct gp_chunk *chunk)
+{
+    if (chunk->purpose >= GP_HOME)
+        return chunk->purpose == GP_HOME ? "home" : "view";
+    return chunk->size_class == GP_SMALL ? "small" : "large";
+}
 
 void gp_describe_totals(const struct gp_pool *pool, uint64_t released)
 {
@@ -17,14 +22,14 @@ void gp_describe_chunks(const struct gp_pool *pool, const char *occasion)
 {
     for (const struct gp_chunk *chunk = gp_arena_first_chunk(&pool->arena); chunk;
          chunk = gp_chunk_next(chunk)) {
-        uint64_t used = 0, blocks = 0;
+        uint64_t bytes[GP_BLOCK_ABSENT + 1] = {0}, blocks = 0;
         for (const struct gp_block *block = chunk->first; block; block = block->next, blocks++)
-            if (block->state != GP_BLOCK_FREE)
-                used += block->span.size;
+            bytes[block->state] += block->span.size;
+        uint64_t used = bytes[GP_BLOCK_LIVE] + bytes[GP_BLOCK_HELD] + bytes[GP_BLOCK_LENT];
         gp_say("device %d: %s: %s chunk %#" PRIx64 ": total=%" PRIu64 " used=%" PRIu64
                " free=%" PRIu64 " blocks=%" PRIu64,
-               pool->ledger->device, occasion, class_names[chunk->size_class], chunk->span.addr,
-               chunk->span.size, used, chunk->span.size - used, blocks);
+               pool->ledger->device, occasion, kind_of(chunk), chunk->span.addr,
+               used + bytes[GP_BLOCK_FREE], used, bytes[GP_BLOCK_FREE], blocks);
     }
 }
 
@@ -39,9 +44,8 @@ static void open_span(struct gp_text *out, const struct gp_span *span)
 static void put_block(struct gp_text *out, const struct gp_block *block)
 {
     static const char *const states[] = {
-        [GP_BLOCK_FREE] = "free",
-        [GP_BLOCK_LIVE] = "live",
-        [GP_BLOCK_HELD] = "held",
+        [GP_BLOCK_FREE] = "free", [GP_BLOCK_LIVE] = "live",     [GP_BLOCK_HELD] = "held",
+        [GP_BLOCK_LENT] = "lent", [GP_BLOCK_ABSENT] = "absent",
     };
 
     open_span(out, &block->span);
@@ -60,7 +64,7 @@ static void put_chunk(struct gp_text *out, const struct gp_pool *pool, const str
     gp_text_put(out, ",\"pool\":");
     gp_text_decimal(out, pool->id);
     gp_text_put(out, ",\"class\":");
-    gp_text_quoted(out, class_names[chunk->size_class]);
+    gp_text_quoted(out, kind_of(chunk));
     gp_text_put(out, ",\"blocks\":[");
     for (const struct gp_block *block = chunk->first; block; block = block->next) {
         put_block(out, block);

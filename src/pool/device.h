@@ -11,10 +11,23 @@ struct gp_device {
     const struct gp_device_ops *ops;
 };
 
+struct gp_run {
+    uint64_t addr, size;
+};
+
 struct gp_device_ops {
     /* GP_OK, GP_DEVICE_FULL or GP_DEVICE_ERROR. */
     enum gp_status (*obtain)(struct gp_device *device, uint64_t size, uint64_t *addr);
     void (*release)(struct gp_device *device, uint64_t addr, uint64_t size);
     /* Bytes that nobody holds. */
     uint64_t (*available)(struct gp_device *device);
+
+    /* For the stitched pool. Reserves addresses: the home range, or a view of `runs` of it. */
+    enum gp_status (*map)(struct gp_device *device, uint64_t size, const struct gp_run *runs,
+                          size_t count, uint64_t *addr);
+    /* Creates a page at a home address. */
+    enum gp_status (*back)(struct gp_device *device, uint64_t addr, uint64_t size);
+    /* These undo them, for a view or a page that the GPU has finished with. */
+    void (*unmap)(struct gp_device *device, uint64_t addr, uint64_t size);
+    void (*unback)(struct gp_device *device, uint64_t addr, uint64_t size);
 };

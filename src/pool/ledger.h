@@ -18,7 +18,8 @@ struct gp_usage {
     struct gp_gauge allocated; /* live blocks, rounded */
     struct gp_gauge reserved;  /* chunks */
     uint64_t allocations, frees, failures;
-    uint64_t chunks_obtained, chunks_released;
+    uint64_t chunks_obtained, chunks_released; /* a stitched pool's pages are its chunks */
+    uint64_t pages_aliased;                    /* mapped again, in views */
 };
 
 struct gp_ledger {

@@ -2,7 +2,7 @@
 
 static bool grows_by_chunks(const struct gp_flags *flags)
 {
-    return flags->strategy == GP_AUTO_GROWTH && !flags->async_backend;
+    return flags->strategy == GP_AUTO_GROWTH && !flags->async_backend && !flags->stitched;
 }
 
 static bool has_two_classes(const struct gp_flags *flags)
@@ -16,6 +16,7 @@ struct gp_policy gp_policy_from(const struct gp_flags *flags)
     struct gp_policy policy = {
         .alignment = unit,
         .max_idle = flags->max_idle,
+        .free_idle_chunk = flags->free_idle_chunk,
         .reserve = gp_round_up(flags->reserve, unit),
     };
     if (flags->limit)
@@ -32,10 +33,22 @@ struct gp_policy gp_policy_from(const struct gp_flags *flags)
         policy.placement = flags->v2 ? GP_EXACT_FIT : GP_BEST_FIT;
     } else if (flags->async_backend || flags->strategy == GP_PASSTHROUGH) {
         policy.placement = GP_NO_REUSE;
+    } else if (flags->stitched) {
+        policy.placement = GP_STITCHED;
     } else {
         policy.arenas = true;
     }
     return policy;
+}
+
+struct gp_policy gp_policy_stream_ordered(const struct gp_flags *flags)
+{
+    return (struct gp_policy){
+        .placement = GP_STITCHED,
+        .alignment = flags->alignment,
+        .max_idle = GP_UNLIMITED,
+        .reserve = gp_policy_from(flags).reserve,
+    };
 }
 
 void gp_policy_warn(const struct gp_flags *flags)

@@ -3,19 +3,20 @@
 #include "pool/describe.h"
 #include "pool/supply.h"
 
-enum gp_status gp_pool_open(struct gp_pool *pool, uint32_t id, const struct gp_flags *flags,
-                            struct gp_ledger *ledger, struct gp_device *device, uint64_t capacity)
+enum gp_status gp_pool_open(struct gp_pool *pool, struct gp_pool_setup setup)
 {
     *pool = (struct gp_pool){
-        .id = id,
-        .flags = flags,
-        .ledger = ledger,
-        .device = device,
-        .policy = gp_policy_from(flags),
+        .id = setup.id,
+        .flags = setup.flags,
+        .ledger = setup.ledger,
+        .device = setup.device,
+        .policy = (setup.stream_ordered ? gp_policy_stream_ordered : gp_policy_from)(setup.flags),
     };
     gp_arena_init(&pool->arena);
-    LIST_INSERT_HEAD(&ledger->pools, pool, link);
-    GP_REPORT(pool, .op = GP_OP_POOL_OPEN, .size = capacity);
+    gp_stitch_init(&pool->stitched, setup.flags->page, setup.capacity);
+    LIST_INSERT_HEAD(&setup.ledger->pools, pool, link);
+    GP_REPORT(pool, .op = GP_OP_POOL_OPEN, .size = setup.capacity,
+              .stream_ordered = setup.stream_ordered);
 
     enum gp_status first_refusal = gp_supply_keep_reserve(pool);
     for (int size_class = GP_SMALL; size_class >= GP_LARGE; size_class--) {
@@ -28,8 +29,10 @@ enum gp_status gp_pool_open(struct gp_pool *pool, uint32_t id, const struct gp_f
     return first_refusal;
 }
 
-static void uncount(struct gp_usage *usage, const struct gp_block *block)
+static void uncount(struct gp_pool *pool, const struct gp_block *block)
 {
+    struct gp_usage *usage = &pool->ledger->usage;
+    pool->requested.now -= block->requested;
     usage->requested.now -= block->requested;
     usage->allocated.now -= block->span.size;
 }
@@ -42,9 +45,11 @@ void gp_pool_close(struct gp_pool *pool)
          chunk = gp_chunk_next(chunk)) {
         for (struct gp_block *block = chunk->first; block; block = block->next)
             if (block->state == GP_BLOCK_LIVE)
-                uncount(usage, block);
-        usage->reserved.now -= chunk->span.size;
+                uncount(pool, block);
+        usage->reserved.now -= chunk->purpose < GP_HOME ? chunk->span.size : 0;
     }
+    usage->reserved.now -= pool->stitched.backed.now;
+    gp_stitch_destroy(pool);
     GP_REPORT(pool, .op = GP_OP_POOL_CLOSE);
     gp_arena_destroy(&pool->arena);
     LIST_REMOVE(pool, link);
@@ -89,7 +94,24 @@ static enum gp_status place_in_new_chunk(struct gp_pool *pool, uint64_t size,
     return status;
 }
 
-static enum gp_status place(struct gp_pool *pool, uint64_t size, struct gp_block **block)
+static enum gp_status place_stitched(struct gp_pool *pool, uint64_t size, uint16_t lane,
+                                     struct gp_block **block)
+{
+    enum gp_status status = gp_stitch_take(pool, size, lane, block);
+    if (!gp_is_refusal(status))
+        return status;
+
+    gp_supply_release_others(pool);
+    status = gp_stitch_take(pool, size, lane, block);
+    if (gp_is_refusal(status) &&
+        gp_supply_yield_reserve(pool, gp_stitch_shortfall(pool, size, lane)))
+        status = gp_stitch_take(pool, size, lane, block);
+    gp_supply_keep_reserve(pool);
+    return status;
+}
+
+static enum gp_status place(struct gp_pool *pool, uint64_t size, uint16_t lane,
+                            struct gp_block **block)
 {
     if (size >= GP_SIZE_MAX)
         return GP_DEVICE_FULL;
@@ -97,6 +119,8 @@ static enum gp_status place(struct gp_pool *pool, uint64_t size, struct gp_block
         return GP_NO_HOST_MEMORY;
 
     size = gp_round_up(size, pool->policy.alignment);
+    if (gp_pool_is_stitched(pool))
+        return place_stitched(pool, size, lane, block);
     enum gp_class size_class = size <= pool->policy.small_threshold ? GP_SMALL : GP_LARGE;
     struct gp_block *hole = find_hole(pool, size, size_class);
     if (GP_UNLIKELY(!hole))
@@ -111,20 +135,21 @@ enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call
     struct gp_usage *usage = &pool->ledger->usage;
     struct gp_block *placed;
 
-    enum gp_status status = place(pool, size, &placed);
+    enum gp_status status = place(pool, size, call.lane, &placed);
     if (GP_UNLIKELY(status != GP_OK)) {
         usage->failures++;
         GP_REPORT(pool, .op = GP_OP_ALLOC_FAILED, .size = gp_min(size, GP_SIZE_MAX),
-                  .reason = status, .api = call.api, .stream = call.stream);
+                  .reason = status, .api = call.api, .stream = call.stream, .lane = call.lane);
         return status;
     }
     placed->requested = size;
     placed->serial = ++usage->allocations;
     placed->export_slot = 0;
+    gp_gauge_add(&pool->requested, size);
     gp_gauge_add(&usage->requested, size);
     gp_gauge_add(&usage->allocated, placed->span.size);
     GP_REPORT(pool, .op = GP_OP_ALLOC, .addr = placed->span.addr, .size = size, .api = call.api,
-              .stream = call.stream);
+              .stream = call.stream, .lane = call.lane);
 
     if (pool->policy.placement == GP_EXACT_FIT &&
         ++pool->allocations == (uint64_t)pool->flags->v2_warmup_allocations)
@@ -136,25 +161,29 @@ enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call
 static void take_back(struct gp_pool *pool, struct gp_block *block, struct gp_call call, bool held)
 {
     assert(block->state == GP_BLOCK_LIVE);
-    uncount(&pool->ledger->usage, block);
+    uncount(pool, block);
     pool->ledger->usage.frees++;
     GP_REPORT(pool, .op = GP_OP_FREE, .addr = block->span.addr, .size = block->requested,
-              .api = call.api, .stream = call.stream, .held = held);
+              .api = call.api, .stream = call.stream, .lane = call.lane, .held = held);
 }
 
-static void recycle(struct gp_pool *pool, struct gp_block *block)
+/* Returns the block's chunk. */
+static struct gp_chunk *recycle(struct gp_pool *pool, struct gp_block *block, uint16_t lane)
 {
     struct gp_chunk *chunk = block->chunk;
 
-    gp_arena_put(&pool->arena, block);
+    if (gp_pool_is_stitched(pool))
+        gp_stitch_put(pool, block, lane);
+    else
+        gp_arena_put(&pool->arena, block);
     print_chunks(pool, "free");
-    gp_supply_shed(pool, chunk);
+    return chunk;
 }
 
 void gp_pool_free(struct gp_pool *pool, struct gp_block *block, struct gp_call call)
 {
     take_back(pool, block, call, false);
-    recycle(pool, block);
+    gp_supply_shed(pool, recycle(pool, block, call.lane));
 }
 
 void gp_pool_hold(struct gp_pool *pool, struct gp_block *block, struct gp_call call)
@@ -163,11 +192,48 @@ void gp_pool_hold(struct gp_pool *pool, struct gp_block *block, struct gp_call c
     block->state = GP_BLOCK_HELD;
 }
 
-void gp_pool_reuse(struct gp_pool *pool, struct gp_block *block)
+void gp_pool_reuse(struct gp_pool *pool, struct gp_block *block, uint16_t lane)
 {
     assert(block->state == GP_BLOCK_HELD);
-    GP_REPORT(pool, .op = GP_OP_REUSABLE, .addr = block->span.addr, .size = block->requested);
-    recycle(pool, block);
+    GP_REPORT(pool, .op = GP_OP_REUSABLE, .addr = block->span.addr, .size = block->requested,
+              .lane = lane);
+
+    /* This happens inside allocations, which should not wait as releasing a chunk does. */
+    struct gp_chunk *chunk = recycle(pool, block, lane);
+    if (chunk->single_use)
+        gp_supply_shed(pool, chunk);
+}
+
+bool gp_pool_open_lane(struct gp_pool *pool, uint16_t lane)
+{
+    return !gp_pool_is_stitched(pool) || (gp_stitch_open_lane(&pool->stitched, GP_CLEAN) &&
+                                          gp_stitch_open_lane(&pool->stitched, lane));
+}
+
+void gp_pool_pass(struct gp_pool *pool, uint16_t lane, uint64_t through)
+{
+    if (!gp_pool_is_stitched(pool) || lane == GP_CLEAN)
+        return;
+    GP_REPORT(pool, .op = GP_OP_PASSED, .lane = lane, .through = through);
+    gp_stitch_pass(pool, lane, through);
+    gp_supply_shed(pool, NULL);
+}
+
+void gp_pool_hand_over(struct gp_pool *pool, uint16_t from, uint16_t to)
+{
+    if (!gp_pool_is_stitched(pool) || from == GP_CLEAN || to == GP_CLEAN || from == to)
+        return;
+    GP_REPORT(pool, .op = GP_OP_HAND_OVER, .lane = from, .to_lane = to);
+    gp_stitch_hand_over(pool, from, to);
+}
+
+void gp_pool_trim_to(struct gp_pool *pool, uint64_t keep)
+{
+    if (pool->stitched.backed.now <= keep || gp_stitch_idle(pool) == 0)
+        return;
+    GP_REPORT(pool, .op = GP_OP_TRIM_TO, .size = keep);
+    gp_stitch_release(pool, pool->stitched.backed.now - keep);
+    gp_supply_keep_reserve(pool);
 }
 
 void gp_pool_export(struct gp_pool *pool, struct gp_block *block)
@@ -195,5 +261,4 @@ void gp_pool_set_max_idle(struct gp_pool *pool, uint64_t bytes)
 {
     GP_REPORT(pool, .op = GP_OP_MAX_IDLE, .size = bytes);
     pool->policy.max_idle = bytes;
-    gp_supply_shed(pool, NULL);
 }

@@ -11,6 +11,7 @@
 #include "pool/arena.h"
 #include "pool/device.h"
 #include "pool/ledger.h"
+#include "pool/stitch.h"
 
 /* What the flags come to, once those that override each other have been weighed. */
 struct gp_policy {
@@ -18,8 +19,9 @@ struct gp_policy {
         GP_BEST_FIT,
         GP_EXACT_FIT, /* V2's warm-up */
         GP_NO_REUSE,  /* every block is a chunk */
+        GP_STITCHED,
     } placement;
-    bool arenas;
+    bool arenas, free_idle_chunk;
     uint64_t alignment;
     uint64_t small_threshold;
     uint64_t growth[GP_CLASSES], prealloc[GP_CLASSES];
@@ -34,39 +36,65 @@ struct gp_pool {
     struct gp_device *device;
     struct gp_policy policy;
     uint64_t allocations;
+    struct gp_gauge requested; /* this pool's share of the ledger's */
     bool has_grown;
     struct gp_arena arena;
+    struct gp_stitched stitched; /* empty unless that is the placement */
 };
 
-/* The job's call, for the trace. */
+/* The job's call. Only its lane matters to placement, and only in a stitched pool. */
 struct gp_call {
     enum gp_api api;
+    uint16_t lane; /* opened by gp_pool_open_lane() */
     uint64_t stream;
 };
 
 /* policy.c */
 struct gp_policy gp_policy_from(const struct gp_flags *flags);
+/* For the pool that serves stream-ordered calls, which only a trim or a refusal shrinks. */
+struct gp_policy gp_policy_stream_ordered(const struct gp_flags *flags);
 /* Tells the user of flags that are set but have no effect. */
 void gp_policy_warn(const struct gp_flags *flags);
 
+struct gp_pool_setup {
+    uint32_t id;
+    const struct gp_flags *flags; /* must outlive the pool */
+    struct gp_ledger *ledger;
+    struct gp_device *device;
+    uint64_t capacity; /* the device's total memory */
+    bool stream_ordered;
+};
+
 /*
- * First use of a context: takes the reserve and the pre-allocated chunks, and returns the first
- * refusal among them, if any; the pool is open regardless. `flags` must outlive it. `capacity` is
- * the device's total memory, for the trace.
+ * First use: takes the reserve and the pre-allocated chunks, and returns the first refusal among
+ * them, if any. The pool is open regardless.
  */
-enum gp_status gp_pool_open(struct gp_pool *pool, uint32_t id, const struct gp_flags *flags,
-                            struct gp_ledger *ledger, struct gp_device *device, uint64_t capacity);
+enum gp_status gp_pool_open(struct gp_pool *pool, struct gp_pool_setup setup);
 /* The context is gone, and its memory with it: nothing is released to the device. */
 void gp_pool_close(struct gp_pool *pool);
 
 /* `size` is not 0. The block's record is valid until it is freed. */
 enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call call,
                              struct gp_block **block);
-/* Frees a live block that the GPU has finished with. */
+/* Frees a live block, which the GPU has finished with unless the call names a lane. */
 void gp_pool_free(struct gp_pool *pool, struct gp_block *block, struct gp_call call);
 /* Frees a live block, but keeps it from reuse until gp_pool_reuse(). */
 void gp_pool_hold(struct gp_pool *pool, struct gp_block *block, struct gp_call call);
-void gp_pool_reuse(struct gp_pool *pool, struct gp_block *block);
+void gp_pool_reuse(struct gp_pool *pool, struct gp_block *block, uint16_t lane);
+
+static inline bool gp_pool_is_stitched(const struct gp_pool *pool)
+{
+    return pool->policy.placement == GP_STITCHED;
+}
+
+/* These act only on a stitched pool; see stitch.h. False if the host has no memory for the lane. */
+bool gp_pool_open_lane(struct gp_pool *pool, uint16_t lane);
+/* The GPU is past the lane's frees, up to the one numbered `through`. */
+void gp_pool_pass(struct gp_pool *pool, uint16_t lane, uint64_t through);
+/* The stream of lane `to` now waits for all the frees on lane `from`. It counts as a free. */
+void gp_pool_hand_over(struct gp_pool *pool, uint16_t from, uint16_t to);
+/* Releases idle pages until no more than `keep` bytes are held, or none is left. */
+void gp_pool_trim_to(struct gp_pool *pool, uint64_t keep);
 
 /* Another process knows this block, which fills its chunk: the chunk will serve no other. */
 void gp_pool_export(struct gp_pool *pool, struct gp_block *block);

@@ -5,6 +5,20 @@
 /* An arena leaves this share of the available memory to the job's libraries, as Paddle's does. */
 #define ARENA_SHARE 0.95
 
+void gp_supply_note_obtained(struct gp_pool *pool, uint64_t addr, uint64_t size)
+{
+    gp_gauge_add(&pool->ledger->usage.reserved, size);
+    pool->ledger->usage.chunks_obtained++;
+    GP_REPORT(pool, .op = GP_OP_CHUNK_ALLOC, .addr = addr, .size = size);
+}
+
+void gp_supply_note_release(struct gp_pool *pool, uint64_t addr, uint64_t size)
+{
+    pool->ledger->usage.reserved.now -= size;
+    pool->ledger->usage.chunks_released++;
+    GP_REPORT(pool, .op = GP_OP_CHUNK_FREE, .addr = addr, .size = size);
+}
+
 enum gp_status gp_supply_obtain(struct gp_pool *pool, uint64_t size, enum gp_class size_class,
                                 enum gp_purpose purpose, struct gp_chunk **chunk)
 {
@@ -20,9 +34,7 @@ enum gp_status gp_supply_obtain(struct gp_pool *pool, uint64_t size, enum gp_cla
         return status;
     }
     struct gp_chunk *added = gp_arena_add(&pool->arena, addr, size, size_class, purpose);
-    gp_gauge_add(&pool->ledger->usage.reserved, size);
-    pool->ledger->usage.chunks_obtained++;
-    GP_REPORT(pool, .op = GP_OP_CHUNK_ALLOC, .addr = addr, .size = size);
+    gp_supply_note_obtained(pool, addr, size);
     if (chunk)
         *chunk = added;
     return GP_OK;
@@ -33,9 +45,7 @@ static void release(struct gp_pool *pool, struct gp_chunk *chunk)
     uint64_t addr = chunk->span.addr, size = chunk->span.size;
 
     gp_arena_remove(&pool->arena, chunk);
-    pool->ledger->usage.reserved.now -= size;
-    pool->ledger->usage.chunks_released++;
-    GP_REPORT(pool, .op = GP_OP_CHUNK_FREE, .addr = addr, .size = size);
+    gp_supply_note_release(pool, addr, size);
     pool->device->ops->release(pool->device, addr, size);
 }
 
@@ -57,7 +67,26 @@ void gp_supply_release_idle(struct gp_pool *pool)
     uint64_t before = pool->ledger->usage.reserved.now;
     release_down_to(pool, GP_GROWTH, 0);
     release_down_to(pool, GP_PREALLOCATION, 0);
+    gp_stitch_release(pool, GP_UNLIMITED);
     print_totals(pool, before);
+}
+
+void gp_supply_release_others(struct gp_pool *pool)
+{
+    struct gp_pool *each;
+    LIST_FOREACH (each, &pool->ledger->pools, link)
+        if (each != pool)
+            gp_supply_release_idle(each);
+}
+
+static uint64_t excess_idle(struct gp_pool *pool)
+{
+    uint64_t most = pool->policy.max_idle;
+    if (most == GP_UNLIMITED)
+        return 0;
+    uint64_t idle =
+        gp_pool_is_stitched(pool) ? gp_stitch_idle(pool) : pool->arena.idle_bytes[GP_GROWTH];
+    return idle - gp_min(idle, most);
 }
 
 void gp_supply_shed(struct gp_pool *pool, struct gp_chunk *freed_in)
@@ -66,10 +95,12 @@ void gp_supply_shed(struct gp_pool *pool, struct gp_chunk *freed_in)
 
     if (freed_in && freed_in->single_use)
         release(pool, freed_in);
-    if (pool->flags->free_idle_chunk) {
+    uint64_t excess = excess_idle(pool);
+    if (pool->policy.free_idle_chunk) {
         gp_supply_release_idle(pool);
-    } else if (pool->arena.idle_bytes[GP_GROWTH] > pool->policy.max_idle) {
+    } else if (excess > 0) {
         release_down_to(pool, GP_GROWTH, pool->policy.max_idle);
+        gp_stitch_release(pool, excess);
         print_totals(pool, before);
     }
     if (pool->ledger->usage.reserved.now < before)
@@ -84,7 +115,7 @@ enum gp_status gp_supply_keep_reserve(struct gp_pool *pool)
     return gp_supply_obtain(pool, pool->policy.reserve - held, GP_LARGE, GP_RESERVE, NULL);
 }
 
-static uint64_t ask_available(struct gp_pool *pool)
+uint64_t gp_supply_available(struct gp_pool *pool)
 {
     uint64_t bytes = gp_min(pool->device->ops->available(pool->device), GP_SIZE_MAX);
     GP_REPORT(pool, .op = GP_OP_AVAILABLE, .size = bytes);
@@ -99,7 +130,7 @@ static uint64_t arena_size(struct gp_pool *pool)
     if (given)
         return gp_round_up(given, unit);
 
-    uint64_t available = gp_min(ask_available(pool), gp_ledger_room(pool->ledger));
+    uint64_t available = gp_min(gp_supply_available(pool), gp_ledger_room(pool->ledger));
     return (uint64_t)((double)available * ARENA_SHARE * flags->arena_fraction) / unit * unit;
 }
 
@@ -110,15 +141,14 @@ static uint64_t growth_step(struct gp_pool *pool, enum gp_class size_class)
     return pool->policy.placement == GP_BEST_FIT ? pool->policy.growth[size_class] : 0;
 }
 
-/* Gives up the idle part of the reserve, but only if `size` could be had then. */
-static bool yield_reserve(struct gp_pool *pool, uint64_t size)
+bool gp_supply_yield_reserve(struct gp_pool *pool, uint64_t size)
 {
     uint64_t idle = 0;
     struct gp_pool *each;
     LIST_FOREACH (each, &pool->ledger->pools, link)
         idle += each->arena.idle_bytes[GP_RESERVE];
     if (idle == 0 || size > gp_ledger_room(pool->ledger) + idle ||
-        size > ask_available(pool) + idle)
+        size > gp_supply_available(pool) + idle)
         return false;
 
     LIST_FOREACH (each, &pool->ledger->pools, link)
@@ -139,14 +169,13 @@ enum gp_status gp_supply_grow(struct gp_pool *pool, uint64_t size, enum gp_class
 
     enum gp_status status = gp_supply_obtain(pool, wanted, size_class, purpose, chunk);
     if (gp_is_refusal(status)) {
-        struct gp_pool *each;
-        LIST_FOREACH (each, &pool->ledger->pools, link)
-            gp_supply_release_idle(each);
+        gp_supply_release_idle(pool);
+        gp_supply_release_others(pool);
         status = gp_supply_obtain(pool, wanted, size_class, purpose, chunk);
     }
     if (gp_is_refusal(status) && wanted > size)
         status = gp_supply_obtain(pool, size, size_class, GP_GROWTH, chunk);
-    if (gp_is_refusal(status) && yield_reserve(pool, size))
+    if (gp_is_refusal(status) && gp_supply_yield_reserve(pool, size))
         status = gp_supply_obtain(pool, size, size_class, GP_GROWTH, chunk);
 
     if (status == GP_OK) {

@@ -15,3 +15,12 @@ void gp_supply_release_idle(struct gp_pool *pool);
 void gp_supply_shed(struct gp_pool *pool, struct gp_chunk *freed_in);
 /* Brings what the device's pools hold up to reserve_mb. */
 enum gp_status gp_supply_keep_reserve(struct gp_pool *pool);
+/* Gives up the idle part of the reserve, but only if `size` could be had then. */
+bool gp_supply_yield_reserve(struct gp_pool *pool, uint64_t size);
+/* Releases what is idle in the device's other pools. */
+void gp_supply_release_others(struct gp_pool *pool);
+
+uint64_t gp_supply_available(struct gp_pool *pool);
+/* Enter a chunk or a page in the ledger and the trace. */
+void gp_supply_note_obtained(struct gp_pool *pool, uint64_t addr, uint64_t size);
+void gp_supply_note_release(struct gp_pool *pool, uint64_t addr, uint64_t size);

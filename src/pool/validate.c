@@ -6,19 +6,44 @@ struct totals {
 };
 
 struct census {
-    uint64_t taken, free[GP_CLASSES], idle_bytes[GP_PURPOSES];
+    uint64_t taken, free, idle_bytes[GP_PURPOSES];
+    uint64_t backed, lent, in_views; /* bytes */
 };
 
-static const char *check_block(const struct gp_pool *pool, const struct gp_block *block)
+static bool should_have_merged(const struct gp_pool *pool, const struct gp_block *block)
 {
+    const struct gp_block *next = block->next;
+    if (!next || next->state != block->state)
+        return false;
+    if (block->state != GP_BLOCK_FREE)
+        return block->state == GP_BLOCK_ABSENT;
+    return !pool->stitched.shared || next->lane == block->lane;
+}
+
+static const char *check_block(const struct gp_pool *pool, const struct gp_block *block,
+                               struct census *census, struct totals *totals)
+{
+    enum gp_purpose purpose = block->chunk->purpose;
+    bool taken = block->state == GP_BLOCK_LIVE || block->state == GP_BLOCK_HELD;
+
     if (block->span.size == 0 || block->span.size % pool->policy.alignment)
         return "a block's size is not a positive multiple of the alignment";
     if (block->next && block->next->prev != block)
         return "neighbours disagree";
-    if (block->state == GP_BLOCK_FREE)
-        return block->next && block->next->state == GP_BLOCK_FREE ? "two free neighbours" : NULL;
-    if (gp_arena_block_at(&pool->arena, block->span.addr) != block)
+    if (should_have_merged(pool, block))
+        return "two free neighbours";
+    if (taken && gp_arena_block_at(&pool->arena, block->span.addr) != block)
         return "a taken block is not found by its address";
+
+    census->taken += taken;
+    census->free += block->state == GP_BLOCK_FREE && purpose != GP_VIEW;
+    census->backed += purpose == GP_HOME && block->state != GP_BLOCK_ABSENT ? block->span.size : 0;
+    census->lent += block->state == GP_BLOCK_LENT ? block->span.size : 0;
+    census->in_views += purpose == GP_VIEW && taken ? block->span.size : 0;
+    if (block->state == GP_BLOCK_LIVE) {
+        totals->requested += block->requested;
+        totals->allocated += block->span.size;
+    }
     return NULL;
 }
 
@@ -32,37 +57,52 @@ static const char *check_chunk(const struct gp_pool *pool, const struct gp_chunk
     for (const struct gp_block *block = chunk->first; block; block = block->next) {
         if (block->span.addr != addr || block->chunk != chunk)
             return "blocks do not tile their chunk";
-        const char *broken = check_block(pool, block);
+        const char *broken = check_block(pool, block, census, totals);
         if (broken)
             return broken;
         addr += block->span.size;
-        census->taken += block->state != GP_BLOCK_FREE;
-        census->free[chunk->size_class] += block->state == GP_BLOCK_FREE;
-        if (block->state == GP_BLOCK_LIVE) {
-            totals->requested += block->requested;
-            totals->allocated += block->span.size;
-        }
     }
-    if (gp_chunk_is_idle(chunk))
-        census->idle_bytes[chunk->purpose] += chunk->span.size;
-    totals->reserved += chunk->span.size;
-    return addr == gp_span_end(&chunk->span) ? NULL : "blocks do not fill their chunk";
+    if (chunk->purpose < GP_HOME) {
+        census->idle_bytes[chunk->purpose] += gp_chunk_is_idle(chunk) ? chunk->span.size : 0;
+        totals->reserved += chunk->span.size;
+    }
+    uint64_t slack = chunk->purpose == GP_VIEW ? pool->stitched.page - 1 : 0;
+    return gp_span_end(&chunk->span) - addr <= slack ? NULL : "blocks do not fill their chunk";
 }
 
-static const char *check_index(const struct gp_fit *fit, enum gp_class size_class,
-                               uint64_t expected)
+static const struct gp_fit *index_for(const struct gp_pool *pool, const struct gp_block *block)
+{
+    return block->chunk->purpose == GP_HOME ? &pool->stitched.lanes[block->lane]->free
+                                            : &pool->arena.free[block->chunk->size_class];
+}
+
+/* Counts its blocks off the census. */
+static const char *check_index(const struct gp_pool *pool, const struct gp_fit *fit,
+                               struct census *census)
 {
     const struct gp_span *last = NULL;
 
     for (const struct gp_span *span = gp_fit_find(fit, GP_FIT_STEPS); span;
-         last = span, span = gp_fit_next(fit, span), expected--) {
+         last = span, span = gp_fit_next(fit, span), census->free--) {
         const struct gp_block *block = (const struct gp_block *)span;
-        if (block->state != GP_BLOCK_FREE || block->chunk->size_class != size_class)
+        if (block->state != GP_BLOCK_FREE || index_for(pool, block) != fit)
             return "an index holds a block that is not its own";
         if (last && (last->size == span->size ? last->addr >= span->addr : last->size > span->size))
             return "an index is out of order";
     }
-    return expected == 0 ? NULL : "an index misses a free block";
+    return NULL;
+}
+
+static const char *check_indexes(const struct gp_pool *pool, struct census *census)
+{
+    const char *broken = NULL;
+
+    for (int size_class = 0; size_class < GP_CLASSES && !broken; size_class++)
+        broken = check_index(pool, &pool->arena.free[size_class], census);
+    for (int lane = 0; lane < GP_MAX_LANES && !broken && pool->stitched.home; lane++)
+        if (pool->stitched.lanes[lane])
+            broken = check_index(pool, &pool->stitched.lanes[lane]->free, census);
+    return broken || census->free == 0 ? broken : "an index misses a free block";
 }
 
 static const char *check_idle(const struct gp_arena *arena, const struct census *census)
@@ -91,8 +131,10 @@ static const char *check_pool(const struct gp_pool *pool, struct totals *totals)
             chunk->span.addr < end ? "chunks overlap" : check_chunk(pool, chunk, &census, totals);
         end = gp_span_end(&chunk->span);
     }
-    for (int size_class = 0; size_class < GP_CLASSES && !broken; size_class++)
-        broken = check_index(&arena->free[size_class], size_class, census.free[size_class]);
+    totals->reserved += census.backed;
+    broken = broken ? broken : check_indexes(pool, &census);
+    if (!broken && (census.backed != pool->stitched.backed.now || census.lent != census.in_views))
+        broken = "the pages disagree with the blocks over them";
     if (!broken && census.taken != arena->taken.count)
         broken = "the address map holds a block that is not taken";
     return broken ? broken : check_idle(arena, &census);

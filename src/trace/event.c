@@ -12,6 +12,9 @@ const struct gp_op_form gp_op_forms[GP_OPS] = {
     [GP_OP_REUSABLE] = {"reusable", BLOCK},
     [GP_OP_EXPORT] = {"export", BLOCK},
     [GP_OP_TRIM] = {"trim", GP_KEY_POOL},
+    [GP_OP_TRIM_TO] = {"trim_to", GP_KEY_POOL | GP_KEY_SIZE},
+    [GP_OP_PASSED] = {"passed", GP_KEY_POOL},
+    [GP_OP_HAND_OVER] = {"hand_over", GP_KEY_POOL},
     [GP_OP_WARMUP_END] = {"warmup_end", GP_KEY_POOL},
     [GP_OP_MAX_IDLE] = {"max_idle", GP_KEY_POOL | GP_KEY_SIZE},
     [GP_OP_POOL_OPEN] = {"pool_open", GP_KEY_POOL | GP_KEY_SIZE},
@@ -20,6 +23,9 @@ const struct gp_op_form gp_op_forms[GP_OPS] = {
     [GP_OP_CHUNK_REFUSED] = {"chunk_refused", GP_KEY_POOL | GP_KEY_SIZE | GP_KEY_REASON},
     [GP_OP_CHUNK_FREE] = {"chunk_free", BLOCK},
     [GP_OP_AVAILABLE] = {"available", GP_KEY_POOL | GP_KEY_SIZE},
+    [GP_OP_RANGE_ALLOC] = {"range_alloc", BLOCK},
+    [GP_OP_RANGE_FREE] = {"range_free", BLOCK},
+    [GP_OP_ALIAS] = {"alias", BLOCK},
     [GP_OP_END] = {"end", 0},
 };
 
@@ -28,6 +34,7 @@ const char *const gp_api_names[GP_APIS] = {
     [GP_API_MEM_ALLOC] = "cuMemAlloc",
     [GP_API_MEM_FREE] = "cuMemFree",
     [GP_API_MEM_FREE_ASYNC] = "cuMemFreeAsync",
+    [GP_API_MEM_ALLOC_ASYNC] = "cuMemAllocAsync",
 };
 
 const char *const gp_reason_names[] = {

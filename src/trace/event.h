@@ -9,6 +9,8 @@
 #define GP_TRACE_FORMAT  "growpool-trace"
 #define GP_TRACE_VERSION 1
 
+#define GP_MAX_LANES 1024
+
 enum gp_op {
     GP_OP_UNKNOWN, /* from a later release; only its number counts */
 
@@ -20,6 +22,9 @@ enum gp_op {
     GP_OP_REUSABLE,
     GP_OP_EXPORT,
     GP_OP_TRIM,
+    GP_OP_TRIM_TO,
+    GP_OP_PASSED,
+    GP_OP_HAND_OVER,
     GP_OP_WARMUP_END,
     GP_OP_MAX_IDLE,
     GP_OP_POOL_OPEN,
@@ -30,6 +35,9 @@ enum gp_op {
     GP_OP_CHUNK_REFUSED,
     GP_OP_CHUNK_FREE,
     GP_OP_AVAILABLE,
+    GP_OP_RANGE_ALLOC,
+    GP_OP_RANGE_FREE,
+    GP_OP_ALIAS,
 
     GP_OP_END,
     GP_OPS,
@@ -40,6 +48,7 @@ enum gp_api {
     GP_API_MEM_ALLOC,
     GP_API_MEM_FREE,
     GP_API_MEM_FREE_ASYNC,
+    GP_API_MEM_ALLOC_ASYNC,
     GP_APIS,
 };
 
@@ -48,12 +57,16 @@ struct gp_event {
     enum gp_api api;
     enum gp_status reason; /* of a failure */
     bool held;             /* a free whose block waits for a `reusable` event */
+    bool stream_ordered;   /* a pool that serves cuMemAllocAsync */
+    uint16_t lane, to_lane;
     int device;
     uint32_t pool;
     uint32_t thread;
     uint64_t seq;
     uint64_t time_ns; /* since the header's clock origin */
     uint64_t addr, size, stream;
+    uint64_t of;       /* the home address of an alias */
+    uint64_t through;  /* the last free that the GPU has passed */
     const char *scope; /* the thread's scopes as a quoted JSON string, or NULL; not read back */
 };
 

@@ -108,6 +108,16 @@ void gp_format_event(struct gp_text *out, const struct gp_event *event)
     }
     if (form->keys & GP_KEY_REASON)
         put_word(out, ",\"reason\":", gp_reason_names[event->reason]);
+    if (event->lane)
+        put_number(out, ",\"lane\":", event->lane);
+    if (event->to_lane)
+        put_number(out, ",\"to_lane\":", event->to_lane);
+    if (event->through)
+        put_number(out, ",\"through\":", event->through);
+    if (event->of)
+        put_address(out, ",\"of\":", event->of);
+    if (event->stream_ordered)
+        gp_text_put(out, ",\"stream_ordered\":true");
     if (event->held)
         gp_text_put(out, ",\"held\":true");
     if (event->scope) {

@@ -81,6 +81,17 @@ static void decode_member(void *context, const struct gp_member *member)
         event->reason = position(member, gp_reason_names, GP_COUNT(gp_reason_names));
     } else if (gp_token_is(key, "held")) {
         event->held = member->number != 0;
+    } else if (gp_token_is(key, "lane")) {
+        event->lane = number(decoding, member, GP_MAX_LANES - 1, "lane is not from 0 to 1023");
+    } else if (gp_token_is(key, "to_lane")) {
+        event->to_lane =
+            number(decoding, member, GP_MAX_LANES - 1, "to_lane is not from 0 to 1023");
+    } else if (gp_token_is(key, "through")) {
+        event->through = number(decoding, member, INT64_MAX, "through is not a whole number");
+    } else if (gp_token_is(key, "of")) {
+        event->of = address(decoding, member, INT64_MAX, "of is not a hexadecimal address");
+    } else if (gp_token_is(key, "stream_ordered")) {
+        event->stream_ordered = member->number != 0;
     } else if (gp_token_is(key, "format")) {
         decoding->is_header = true;
     }

@@ -40,6 +40,10 @@ static void flush(struct gp_writer *writer)
 {
     int saved_errno = errno;
     struct gp_text *pending = &writer->pending;
+    int cancellable;
+
+    /* A thread cancelled in write() would keep our locks for good. */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
     int problem = pending->failed ? ENOMEM : write_all(writer, pending->data, pending->length);
 
     pending->length = 0;
@@ -48,6 +52,7 @@ static void flush(struct gp_writer *writer)
                gp_text_string(&writer->path), strerror(problem));
         gp_writer_abandon(writer);
     }
+    pthread_setcancelstate(cancellable, NULL);
     errno = saved_errno;
 }
 

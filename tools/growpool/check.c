@@ -124,7 +124,7 @@ static int check_trace(const struct cli_request *request, struct gp_reader *read
 {
     struct checking checking = {reader, .result = result, .leaks_count = request->given[CLI_LEAKS]};
     struct gp_flags flags = gp_replay_flags(&reader->flags, &request->flags);
-    struct gp_replay_setup setup = {&flags, reader->flags.alignment, .exact = true};
+    struct gp_replay_setup setup = {&flags, &reader->flags, .exact = true};
 
     json_object_set_new(result, "findings", json_array());
     json_object_set_new(result, "live", json_array());

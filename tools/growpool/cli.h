@@ -20,6 +20,7 @@ enum cli_option {
     CLI_LOG,
     CLI_LIMIT,
     CLI_TRACE,
+    CLI_OWN_TENSORS,
     CLI_SET,
     CLI_CAPACITY,
     CLI_LEAKS,
@@ -34,7 +35,7 @@ enum cli_option {
 #define CLI_TAKES(option) (1u << (option))
 #define CLI_LAUNCH_OPTIONS                                                                         \
     (CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_TRACE) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_SIMULATE) |  \
-     CLI_TAKES(CLI_SIM_DEVICES) | CLI_TAKES(CLI_SIM_MEMORY))
+     CLI_TAKES(CLI_SIM_DEVICES) | CLI_TAKES(CLI_SIM_MEMORY) | CLI_TAKES(CLI_OWN_TENSORS))
 
 struct cli_request {
     const char *given[CLI_OPTIONS]; /* each option's last argument, "" if it takes none, or NULL */

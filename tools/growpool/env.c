@@ -30,10 +30,10 @@ static int env(struct cli_request *request)
     cli_read_flags(request);
     if (request->given[CLI_JSON]) {
         json_t *variables = json_object();
-        cli_each_variable(request, add_member, variables);
+        cli_each_variable(request, (struct cli_setter){add_member, variables});
         cli_print_json(stdout, variables);
     } else {
-        cli_each_variable(request, print_export, NULL);
+        cli_each_variable(request, (struct cli_setter){print_export, NULL});
     }
     return CLI_CLEAN;
 }

@@ -61,7 +61,7 @@ static void print_json(const struct gp_flags *flags)
 
 static void print_markdown(void)
 {
-    puts("| flag | default | meaning | Paddle's |\n| --- | --- | --- | --- |");
+    puts("| flag | default | meaning | left to Paddle |\n| --- | --- | --- | --- |");
     for (const struct gp_flag *flag = gp_flag_table; flag < gp_flag_table + gp_flag_count; flag++) {
         printf("| `%s` | %s | %s", flag->name, *flag->fallback ? flag->fallback : "none",
                flag->help);

@@ -8,11 +8,6 @@
 
 #define SIM_MOST_DEVICES 16
 
-struct setter {
-    void (*set)(void *context, const char *name, const char *value);
-    void *context;
-};
-
 void cli_read_flags(struct cli_request *request)
 {
     struct gp_error error;
@@ -57,7 +52,7 @@ static void list_preloads(struct gp_text *list, const char *simgpu)
     free(entries);
 }
 
-static void set_preloads(struct setter setter, const char *simgpu)
+static void set_preloads(struct cli_setter setter, const char *simgpu)
 {
     static const char *const runtimes[] = {"13", "12", "11.0"};
     struct gp_text list = {0};
@@ -75,13 +70,13 @@ static void set_preloads(struct setter setter, const char *simgpu)
 }
 
 /* Also frees `value`. */
-static void set_formatted(struct setter setter, const char *name, char *value)
+static void set_formatted(struct cli_setter setter, const char *name, char *value)
 {
     setter.set(setter.context, name, value);
     free(value);
 }
 
-static void set_simulation(struct setter setter, const struct cli_request *request,
+static void set_simulation(struct cli_setter setter, const struct cli_request *request,
                            const char *simgpu)
 {
     const char *path = getenv("LD_LIBRARY_PATH"), *devices = request->given[CLI_SIM_DEVICES];
@@ -104,24 +99,26 @@ static void set_simulation(struct setter setter, const struct cli_request *reque
                       cli_format("%" PRIu64, gp_round_up(memory, GP_MIB) / GP_MIB));
 }
 
-void cli_each_variable(const struct cli_request *request,
-                       void (*set)(void *context, const char *name, const char *value),
-                       void *context)
+void cli_each_variable(const struct cli_request *request, struct cli_setter setter)
 {
-    struct setter setter = {set, context};
+    struct gp_flags flags = request->flags;
     const char *simgpu = cli_simulates(request) ? cli_simgpu_folder() : NULL;
 
     if (simgpu)
         set_simulation(setter, request, simgpu);
+    if (request->given[CLI_OWN_TENSORS]) {
+        cli_own_tensors_flags(&flags);
+        cli_own_tensors_variables(setter);
+    }
     set_preloads(setter, simgpu);
     for (size_t i = 0; i < gp_flag_count; i++) {
-        if (request->flags.origin[i] != GP_FROM_OPTION)
+        if (flags.origin[i] != GP_FROM_OPTION)
             continue;
         char name[GP_VARIABLE_MAX];
         struct gp_text value = {0};
-        gp_value_print(&value, &request->flags, &gp_flag_table[i]);
-        set(context, gp_flag_variable(name, &gp_flag_table[i], GP_FROM_OWN_VARIABLE),
-            gp_text_string(&value));
+        gp_value_print(&value, &flags, &gp_flag_table[i]);
+        setter.set(setter.context, gp_flag_variable(name, &gp_flag_table[i], GP_FROM_OWN_VARIABLE),
+                   gp_text_string(&value));
         gp_text_destroy(&value);
     }
 }
@@ -135,5 +132,5 @@ static void set_here(void *unused, const char *name, const char *value)
 
 void cli_export(const struct cli_request *request)
 {
-    cli_each_variable(request, set_here, NULL);
+    cli_each_variable(request, (struct cli_setter){set_here, NULL});
 }

@@ -12,13 +12,20 @@
 const char *cli_shim_path(void);
 const char *cli_simgpu_folder(void);
 
+struct cli_setter {
+    void (*set)(void *context, const char *name, const char *value);
+    void *context;
+};
+
+/* own_tensors.c: exits if one of the user's own settings conflicts. */
+void cli_own_tensors_flags(struct gp_flags *flags);
+void cli_own_tensors_variables(struct cli_setter setter);
+
 /* launch.c */
 /* Adds the environment's flags to the request's. Exits if one is bad. */
 void cli_read_flags(struct cli_request *request);
-/* Calls `set` with each variable that the request needs. Flags go by their GROWPOOL_ names. */
-void cli_each_variable(const struct cli_request *request,
-                       void (*set)(void *context, const char *name, const char *value),
-                       void *context);
+/* Sets each variable that the request needs. Flags go by their GROWPOOL_ names. */
+void cli_each_variable(const struct cli_request *request, struct cli_setter setter);
 /* Sets them all in this process. */
 void cli_export(const struct cli_request *request);
 

@@ -20,6 +20,7 @@ cli = executable(
   'main.c',
   'options.c',
   'output.c',
+  'own_tensors.c',
   'plan.c',
   'probe.c',
   'replay.c',

@@ -17,6 +17,8 @@ static const struct {
     [CLI_LOG] = {"log", "FILE", "where to write a line for each step"},
     [CLI_LIMIT] = {"limit", "SIZE", "the most GPU memory that the pool may hold on each device"},
     [CLI_TRACE] = {"trace", "FILE", "write a trace; %p is the pid, %h the host, %r the rank"},
+    [CLI_OWN_TENSORS] = {"own-tensors", NULL,
+                         "make PyTorch, Paddle and JAX ask the pool for each tensor"},
     [CLI_SET] = {"set", "NAME=VALUE", "set a flag (see `growpool flags`); may be repeated"},
     [CLI_CAPACITY] = {"capacity", "SIZE", "each device's memory (default: as recorded)"},
     [CLI_LEAKS] = {"leaks", NULL, "count blocks that are live at the end as findings"},

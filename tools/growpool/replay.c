@@ -22,7 +22,7 @@ static double utilisation(const struct gp_usage *usage)
 }
 
 enum {
-    ROWS = 7,
+    ROWS = 8,
     CELL = GP_HUMAN_MAX
 };
 
@@ -34,8 +34,9 @@ static void fill_column(char cells[ROWS][CELL], const struct gp_usage *usage, bo
     snprintf(cells[3], CELL, "%.1f%%", 100 * utilisation(usage));
     snprintf(cells[4], CELL, "%" PRIu64, usage->chunks_obtained);
     snprintf(cells[5], CELL, "%" PRIu64, usage->chunks_released);
-    snprintf(cells[6], CELL, "%" PRIu64, usage->failures);
-    for (int row = 1; row <= 5 && !has_pool; row++)
+    snprintf(cells[6], CELL, "%" PRIu64, usage->pages_aliased);
+    snprintf(cells[7], CELL, "%" PRIu64, usage->failures);
+    for (int row = 1; row <= 6 && !has_pool; row++)
         snprintf(cells[row], CELL, "-");
 }
 
@@ -43,13 +44,10 @@ static void print_device(int device, const struct gp_usage *recorded,
                          const struct gp_usage *replayed, bool has_pool)
 {
     static const char *const labels[ROWS] = {
-        "peak requested (live bytes)",
-        "peak allocated (rounded up)",
-        "peak reserved (from driver)",
-        "utilisation (live/reserved)",
-        "driver allocations",
-        "driver frees",
-        "refused requests",
+        "peak requested (live bytes)", "peak allocated (rounded up)",
+        "peak reserved (from driver)", "utilisation (live/reserved)",
+        "driver allocations",          "driver frees",
+        "pages mapped into views",     "refused requests",
     };
     char before[ROWS][CELL], after[ROWS][CELL];
 
@@ -57,7 +55,8 @@ static void print_device(int device, const struct gp_usage *recorded,
     fill_column(after, replayed, true);
     printf("  device %-23d %13s %13s\n", device, "recorded", "replayed");
     for (int row = 0; row < ROWS; row++)
-        printf("    %-28s %13s %13s\n", labels[row], before[row], after[row]);
+        if (row != 6 || recorded->pages_aliased || replayed->pages_aliased)
+            printf("    %-28s %13s %13s\n", labels[row], before[row], after[row]);
 }
 
 static json_t *usage_json(const struct gp_usage *usage, bool has_pool)
@@ -75,6 +74,7 @@ static json_t *usage_json(const struct gp_usage *usage, bool has_pool)
         {"failures", usage->failures, true},
         {"driver_allocs", usage->chunks_obtained, has_pool},
         {"driver_frees", usage->chunks_released, has_pool},
+        {"pages_aliased", usage->pages_aliased, has_pool},
     };
     json_t *object = json_object();
 
@@ -164,8 +164,7 @@ static int report(const struct gp_reader *reader, const struct gp_replay_result 
 static int replay_trace(const struct cli_request *request, struct gp_reader *reader, json_t *result)
 {
     struct gp_flags flags = gp_replay_flags(&reader->flags, &request->flags);
-    struct gp_replay_setup setup = {&flags, reader->flags.alignment,
-                                    cli_size(request, CLI_CAPACITY), false};
+    struct gp_replay_setup setup = {&flags, &reader->flags, cli_size(request, CLI_CAPACITY), false};
     setup.exact =
         reader->has_pool && !setup.capacity && gp_replay_flags_match(&flags, &reader->flags);
 

@@ -38,6 +38,7 @@ const struct cli_verb cli_run = {
         "Checks the flags, then runs the command with the shim preloaded. Signals are passed\n"
         "on to it, and its exit status is passed back.\n",
     .examples = "  growpool run --limit 10GB -- python train.py\n"
+                "  growpool run --own-tensors -- python train.py\n"
                 "  growpool run --trace job.%r.jsonl -- torchrun --nproc-per-node 8 train.py\n"
                 "  growpool run --simulate --set auto_growth_chunk_size_in_mb=64 -- ./a.out\n",
     .run = run,

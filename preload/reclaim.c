@@ -1,0 +1,77 @@
+#include "reclaim.h"
+
+#include "base/clock.h"
+#include "shim.h"
+#include "wait.h"
+
+static bool reclaim_held(struct gp_context *context)
+{
+    CUcontext handle = context->handle;
+    uint32_t pool = context->pool.id;
+    uint64_t tickets = context->held.tickets;
+    if (!handle || !gp_held_any(&context->held))
+        return false;
+
+    gp_context_unlock(context);
+    gp_lifetimes_pin();
+    bool waited = context->handle == handle && gp_wait_for(handle, context->gpu) == CUDA_SUCCESS;
+    gp_lifetimes_unpin();
+    gp_gpu_lock(context->gpu);
+    if (context->handle && context->pool.id == pool)
+        gp_held_poll(&context->held, waited ? tickets : 0);
+    return true;
+}
+
+static bool reclaim_lanes(struct gp_context *context)
+{
+    uint64_t frees = context->pool.stitched.frees;
+    uint32_t pool = context->pool.id;
+    bool pending = false;
+
+    for (uint16_t lane = 1; context->handle && lane < context->lanes.end; lane++)
+        pending |= gp_lane_is_pending(&context->lanes, lane);
+    while (pending && context->handle && context->pool.id == pool &&
+           gp_lanes_poll(&context->lanes, GP_CLEAN) <= frees) {
+        gp_context_unlock(context);
+        gp_pause();
+        gp_gpu_lock(context->gpu);
+    }
+    return pending;
+}
+
+/* False if there was nothing to wait for. The requester has used its own lanes already. */
+static bool reclaim(const struct gp_context *requester)
+{
+    bool reclaimed = false;
+
+    for (struct gp_context *context = gp_contexts(); context; context = context->next) {
+        if (context->gpu != requester->gpu)
+            continue;
+        reclaimed |= reclaim_held(context);
+        reclaimed |= context != requester && reclaim_lanes(context);
+    }
+    return reclaimed;
+}
+
+enum gp_status gp_reclaim_and_retry(struct gp_context *context, uint64_t size, struct gp_call call,
+                                    enum gp_status refusal, struct gp_block **block)
+{
+    int64_t patience_ms = gp_shim_flags.retry_ms;
+    uint64_t deadline = gp_now_ns() + patience_ms * GP_NS_PER_MS;
+    uint32_t pool = context->pool.id;
+    enum gp_status status = refusal;
+
+    /* A request that no card could serve is not worth a wait. */
+    if (size > gp_min(context->pool.stitched.capacity, context->gpu->ledger.limit))
+        return status;
+    while (gp_is_refusal(status)) {
+        bool freed =
+            reclaim(context) || (patience_ms > 0 && gp_gpu_await_free(context->gpu, deadline));
+        if (!freed || !context->handle || context->pool.id != pool)
+            break;
+        status = gp_pool_alloc(&context->pool, size, call, block);
+        if (patience_ms <= 0 || gp_now_ns() >= deadline)
+            break;
+    }
+    return status;
+}

@@ -1,0 +1,34 @@
+/* A set of disjoint address ranges, for the audit: on libc's tree, not on the pool's. */
+#pragma once
+
+#include "base/base.h"
+
+#include <sys/queue.h>
+
+struct gp_range {
+    uint64_t addr, size;
+    uint64_t line; /* where it came */
+    uint32_t pool;
+    bool held;                   /* a block */
+    struct gp_range *whole;      /* a piece: the block in a view that it is part of */
+    struct gp_range *next_piece; /* such a block, or a piece */
+    uint64_t of;                 /* an alias: the home address that it maps */
+    LIST_ENTRY(gp_range) link;
+};
+
+/* A zeroed set is empty. */
+struct gp_ranges {
+    void *tree;
+    LIST_HEAD(, gp_range) all; /* newest first */
+};
+
+/* Adds a copy of a range that overlaps none. NULL if the host has no memory. */
+struct gp_range *gp_ranges_add(struct gp_ranges *ranges, const struct gp_range *range);
+void gp_ranges_drop(struct gp_ranges *ranges, struct gp_range *range);
+/* Returns the bytes dropped. */
+uint64_t gp_ranges_drop_pool(struct gp_ranges *ranges, uint32_t pool);
+void gp_ranges_destroy(struct gp_ranges *ranges);
+
+struct gp_range *gp_ranges_overlapping(const struct gp_ranges *ranges, uint64_t addr,
+                                       uint64_t size);
+struct gp_range *gp_ranges_starting_at(const struct gp_ranges *ranges, uint64_t addr);

@@ -1,0 +1,145 @@
+#include "pool/holes.h"
+
+#include "base/pages.h"
+
+#include <stdlib.h>
+
+bool gp_stitch_open_lane(struct gp_stitched *stitched, uint16_t lane)
+{
+    if (stitched->lanes[lane])
+        return true;
+    if (!(stitched->lanes[lane] = gp_pages_get(sizeof(struct gp_lane))))
+        return false;
+    if (lane != GP_CLEAN) {
+        stitched->shared = stitched->first_lane != GP_CLEAN;
+        stitched->first_lane = stitched->shared ? stitched->first_lane : lane;
+    }
+    return true;
+}
+
+static struct gp_fit *index_of(const struct gp_stitched *stitched, const struct gp_block *block)
+{
+    return &stitched->lanes[block->lane]->free;
+}
+
+/* A lone stream takes clean neighbours into its lane, since nobody else could want them. */
+static bool may_merge(const struct gp_stitched *stitched, const struct gp_block *block,
+                      const struct gp_block *neighbour)
+{
+    return neighbour && neighbour->state == GP_BLOCK_FREE &&
+           (neighbour->lane == block->lane || !stitched->shared);
+}
+
+static void merge_with_next(struct gp_pool *pool, struct gp_block *block)
+{
+    block->lane = block->lane == GP_CLEAN ? block->next->lane : block->lane;
+    block->freed_at = gp_max(block->freed_at, block->next->freed_at);
+    gp_arena_absorb_next(&pool->arena, block);
+}
+
+void gp_holes_add(struct gp_pool *pool, struct gp_block *block, uint16_t lane, uint64_t freed_at)
+{
+    const struct gp_stitched *stitched = &pool->stitched;
+
+    block->state = GP_BLOCK_FREE;
+    block->lane = lane;
+    block->freed_at = freed_at;
+    if (may_merge(stitched, block, block->next)) {
+        gp_fit_remove(index_of(stitched, block->next), &block->next->span);
+        merge_with_next(pool, block);
+    }
+    if (may_merge(stitched, block, block->prev)) {
+        block = block->prev;
+        gp_fit_remove(index_of(stitched, block), &block->span);
+        merge_with_next(pool, block);
+    }
+    gp_fit_insert(index_of(stitched, block), &block->span);
+}
+
+/* The new block is as free as the old one was. */
+static struct gp_block *split(struct gp_pool *pool, struct gp_block *hole, uint64_t addr)
+{
+    struct gp_block *high = gp_arena_split(&pool->arena, hole, gp_span_end(&hole->span) - addr);
+    high->state = GP_BLOCK_FREE;
+    high->lane = hole->lane;
+    high->freed_at = hole->freed_at;
+    return high;
+}
+
+struct gp_block *gp_holes_cut(struct gp_pool *pool, struct gp_block *from, struct gp_run run,
+                              enum gp_block_state state)
+{
+    struct gp_block *block = from;
+    while (run.addr >= gp_span_end(&block->span))
+        block = block->next;
+    assert(block->state == GP_BLOCK_FREE && run.addr + run.size <= gp_span_end(&block->span));
+
+    struct gp_fit *fit = index_of(&pool->stitched, block);
+    gp_fit_remove(fit, &block->span);
+    if (run.addr > block->span.addr) {
+        block = split(pool, block, run.addr);
+        gp_fit_insert(fit, &block->prev->span);
+    }
+    if (run.size < block->span.size)
+        gp_fit_insert(fit, &split(pool, block, run.addr + run.size)->span);
+    block->state = state;
+    return block;
+}
+
+static bool room_for_vacancy(struct gp_stitched *stitched)
+{
+    if (stitched->vacancy_count < stitched->vacancy_capacity)
+        return true;
+    size_t capacity = 2 * stitched->vacancy_capacity + 256;
+    struct gp_vacancy *larger = realloc(stitched->vacancies, capacity * sizeof *larger);
+    if (!larger)
+        return false;
+    stitched->vacancies = larger;
+    stitched->vacancy_capacity = capacity;
+    return true;
+}
+
+uint64_t gp_holes_survey(struct gp_stitched *stitched, uint16_t lane)
+{
+    const struct gp_fit *fit = &stitched->lanes[lane]->free;
+    uint64_t page = stitched->page, home = stitched->home->span.addr, total = 0;
+
+    for (struct gp_span *hole = gp_fit_find(fit, page); hole && room_for_vacancy(stitched);
+         hole = gp_fit_next(fit, hole)) {
+        uint64_t first = gp_round_up(hole->addr - home, page);
+        uint64_t end = (gp_span_end(hole) - home) & ~(page - 1);
+        if (first < end) {
+            stitched->vacancies[stitched->vacancy_count++] =
+                (struct gp_vacancy){{home + first, end - first}, (struct gp_block *)hole};
+            total += end - first;
+        }
+    }
+    return total;
+}
+
+/* Moves a lane's holes that were freed by `through` to another. No two of them are neighbours. */
+static void move_holes(struct gp_pool *pool, uint16_t from, uint64_t through, uint16_t to,
+                       uint64_t freed_at)
+{
+    struct gp_fit *fit = &pool->stitched.lanes[from]->free;
+
+    for (struct gp_span *span = gp_fit_find(fit, GP_FIT_STEPS), *next; span; span = next) {
+        struct gp_block *hole = (struct gp_block *)span;
+        next = gp_fit_next(fit, span);
+        if (hole->freed_at <= through) {
+            gp_fit_remove(fit, span);
+            gp_holes_add(pool, hole, to, freed_at);
+        }
+    }
+}
+
+void gp_stitch_pass(struct gp_pool *pool, uint16_t lane, uint64_t through)
+{
+    pool->stitched.lanes[lane]->passed = through;
+    move_holes(pool, lane, through, GP_CLEAN, 0);
+}
+
+void gp_stitch_hand_over(struct gp_pool *pool, uint16_t from, uint16_t to)
+{
+    move_holes(pool, from, UINT64_MAX, to, ++pool->stitched.frees);
+}

@@ -1,0 +1,258 @@
+/* Placement in a stitched pool, and the pages behind it. */
+#include "pool/stitch.h"
+
+#include "base/pages.h"
+#include "pool/holes.h"
+#include "pool/supply.h"
+#include "pool/views.h"
+
+#include <stdlib.h>
+
+void gp_stitch_init(struct gp_stitched *stitched, uint64_t page, uint64_t capacity)
+{
+    memset(stitched, 0, sizeof *stitched);
+    stitched->page = page;
+    stitched->capacity = gp_round_up(capacity ? capacity : GP_SIZE_MAX, page);
+    TAILQ_INIT(&stitched->idle_views);
+}
+
+void gp_stitch_destroy(struct gp_pool *pool)
+{
+    struct gp_stitched *stitched = &pool->stitched;
+
+    for (struct gp_chunk *chunk = gp_arena_first_chunk(&pool->arena), *next; chunk; chunk = next) {
+        next = gp_chunk_next(chunk);
+        if (chunk->purpose == GP_VIEW) {
+            gp_spans_remove(&pool->arena.by_address, &chunk->span);
+            free(chunk);
+        }
+    }
+    for (size_t i = 0; i < GP_MAX_LANES; i++)
+        gp_pages_put(stitched->lanes[i], sizeof(struct gp_lane));
+    free(stitched->vacancies);
+    gp_stitch_init(stitched, stitched->page, stitched->capacity);
+}
+
+static enum gp_status open_home(struct gp_pool *pool)
+{
+    struct gp_stitched *stitched = &pool->stitched;
+    uint64_t addr, size = stitched->capacity;
+
+    if (!gp_stitch_open_lane(stitched, GP_CLEAN))
+        return GP_NO_HOST_MEMORY;
+    enum gp_status status = pool->device->ops->map(pool->device, size, NULL, 0, &addr);
+    if (status != GP_OK) {
+        GP_REPORT(pool, .op = GP_OP_CHUNK_REFUSED, .size = size, .reason = status);
+        return status;
+    }
+    GP_REPORT(pool, .op = GP_OP_RANGE_ALLOC, .addr = addr, .size = size);
+    stitched->home = gp_arena_enrol(&pool->arena, addr, size, GP_HOME);
+    stitched->home->first->state = GP_BLOCK_ABSENT;
+    gp_spans_insert_by_address(&stitched->absent, &stitched->home->first->span);
+    return GP_OK;
+}
+
+static void drop_page(struct gp_pool *pool, uint64_t addr)
+{
+    uint64_t page = pool->stitched.page;
+
+    pool->stitched.backed.now -= page;
+    gp_supply_note_release(pool, addr, page);
+    pool->device->ops->unback(pool->device, addr, page);
+}
+
+/* A walk over the absent addresses, page by page, from the lowest. */
+struct slots {
+    const struct gp_span *span;
+    uint64_t addr;
+};
+
+static struct slots first_slot(const struct gp_stitched *stitched)
+{
+    const struct gp_span *span = gp_spans_first(stitched->absent);
+    return (struct slots){span, span->addr};
+}
+
+static void next_slot(struct slots *slots, uint64_t page)
+{
+    slots->addr += page;
+    if (slots->addr == gp_span_end(slots->span) && (slots->span = gp_spans_next(slots->span)))
+        slots->addr = slots->span->addr;
+}
+
+/* Puts pages behind the lowest absent addresses: all of `bytes`, or none. */
+static enum gp_status create_pages(struct gp_pool *pool, uint64_t bytes)
+{
+    struct gp_stitched *stitched = &pool->stitched;
+    uint64_t page = stitched->page, made = 0;
+    enum gp_status status = GP_OK;
+
+    for (struct slots slots = first_slot(stitched); made < bytes; next_slot(&slots, page)) {
+        status = pool->device->ops->back(pool->device, slots.addr, page);
+        if (status != GP_OK)
+            break;
+        gp_supply_note_obtained(pool, slots.addr, page);
+        gp_gauge_add(&stitched->backed, page);
+        made += page;
+    }
+    if (status == GP_OK)
+        return GP_OK;
+
+    GP_REPORT(pool, .op = GP_OP_CHUNK_REFUSED, .size = page, .reason = status);
+    for (struct slots slots = first_slot(stitched); made > 0; next_slot(&slots, page), made -= page)
+        drop_page(pool, slots.addr);
+    return status;
+}
+
+static enum gp_status grow(struct gp_pool *pool, uint64_t bytes)
+{
+    struct gp_stitched *stitched = &pool->stitched;
+
+    /* Asking first spares a hopeless request, such as a probe for the largest workspace, the work.
+     */
+    if (bytes > gp_ledger_room(pool->ledger))
+        return GP_OVER_LIMIT;
+    if (bytes > stitched->capacity - stitched->backed.now ||
+        (bytes > stitched->page && bytes > gp_supply_available(pool)))
+        return GP_DEVICE_FULL;
+    enum gp_status status = create_pages(pool, bytes);
+
+    while (status == GP_OK && bytes > 0) {
+        struct gp_block *block = (struct gp_block *)gp_spans_first(stitched->absent);
+        gp_spans_remove(&stitched->absent, &block->span);
+        if (block->span.size > bytes) {
+            struct gp_block *rest = gp_arena_split(&pool->arena, block, block->span.size - bytes);
+            rest->state = GP_BLOCK_ABSENT;
+            gp_spans_insert_by_address(&stitched->absent, &rest->span);
+        }
+        bytes -= block->span.size;
+        gp_holes_add(pool, block, GP_CLEAN, 0);
+    }
+    return status;
+}
+
+static void release_run(struct gp_pool *pool, struct gp_block *hole, struct gp_run pages)
+{
+    struct gp_stitched *stitched = &pool->stitched;
+
+    gp_views_drop_over(pool, pages);
+    for (uint64_t offset = 0; offset < pages.size; offset += stitched->page)
+        drop_page(pool, pages.addr + offset);
+
+    struct gp_block *block = gp_holes_cut(pool, hole, pages, GP_BLOCK_ABSENT);
+    if (block->next && block->next->state == GP_BLOCK_ABSENT) {
+        gp_spans_remove(&stitched->absent, &block->next->span);
+        gp_arena_absorb_next(&pool->arena, block);
+    }
+    if (block->prev && block->prev->state == GP_BLOCK_ABSENT)
+        gp_arena_absorb_next(&pool->arena, block->prev);
+    else
+        gp_spans_insert_by_address(&stitched->absent, &block->span);
+}
+
+uint64_t gp_stitch_idle(struct gp_pool *pool)
+{
+    gp_holes_forget(&pool->stitched);
+    return pool->stitched.home ? gp_holes_survey(&pool->stitched, GP_CLEAN) : 0;
+}
+
+void gp_stitch_release(struct gp_pool *pool, uint64_t bytes)
+{
+    struct gp_stitched *stitched = &pool->stitched;
+
+    bytes = gp_round_up(gp_min(bytes, gp_stitch_idle(pool)), stitched->page);
+    for (size_t i = 0; bytes > 0 && gp_slab_reserve(&pool->arena.blocks, 2); i++) {
+        struct gp_vacancy vacancy = stitched->vacancies[i];
+        uint64_t size = gp_min(vacancy.run.size, bytes);
+        release_run(pool, vacancy.hole,
+                    (struct gp_run){vacancy.run.addr + vacancy.run.size - size, size});
+        bytes -= size;
+    }
+}
+
+static struct gp_block *best_hole(const struct gp_stitched *stitched, uint64_t size, uint16_t lane)
+{
+    return (struct gp_block *)gp_fit_find(&stitched->lanes[lane]->free, size);
+}
+
+/*
+ * Finds a hole; or else leaves the vacancies surveyed, and says how many bytes they lack. Among
+ * several streams, each uses up its own memory first: what it took from the clean lane would be its
+ * own for as long as it kept reusing it, and the others would grow without end.
+ */
+static struct gp_block *search(struct gp_stitched *stitched, uint64_t size, uint16_t lane,
+                               uint64_t *shortfall)
+{
+    uint64_t whole = gp_round_up(size, stitched->page), vacant = 0;
+    struct gp_block *own = lane == GP_CLEAN ? NULL : best_hole(stitched, size, lane);
+
+    *shortfall = 0;
+    gp_holes_forget(stitched);
+    if (stitched->shared && lane != GP_CLEAN &&
+        (own || (vacant = gp_holes_survey(stitched, lane)) >= whole))
+        return own;
+
+    struct gp_block *clean = best_hole(stitched, size, GP_CLEAN);
+    if (own || clean)
+        return !own || (clean && clean->span.size < own->span.size) ? clean : own;
+
+    if (!stitched->shared && lane != GP_CLEAN)
+        vacant = gp_holes_survey(stitched, lane);
+    vacant += gp_holes_survey(stitched, GP_CLEAN);
+    *shortfall = whole - gp_min(whole, vacant);
+    return NULL;
+}
+
+uint64_t gp_stitch_shortfall(struct gp_pool *pool, uint64_t size, uint16_t lane)
+{
+    uint64_t shortfall = gp_round_up(size, pool->stitched.page);
+    if (pool->stitched.home && pool->stitched.lanes[lane])
+        search(&pool->stitched, size, lane, &shortfall);
+    return shortfall;
+}
+
+enum gp_status gp_stitch_take(struct gp_pool *pool, uint64_t size, uint16_t lane,
+                              struct gp_block **block)
+{
+    struct gp_stitched *stitched = &pool->stitched;
+    uint64_t shortfall, grown = 0;
+
+    /* Enough records for the home range, for growth, and for one cut. */
+    if (!gp_slab_reserve(&pool->arena.blocks, 4) || !gp_stitch_open_lane(stitched, lane))
+        return GP_NO_HOST_MEMORY;
+    enum gp_status status = stitched->home ? GP_OK : open_home(pool);
+    if (status != GP_OK)
+        return status;
+
+    struct gp_block *found = search(stitched, size, lane, &shortfall);
+    if (GP_UNLIKELY(shortfall > 0)) {
+        if ((status = grow(pool, shortfall)) != GP_OK)
+            return status;
+        grown = shortfall;
+        found = search(stitched, size, lane, &shortfall);
+    }
+    if (found)
+        found = gp_holes_cut(pool, found, (struct gp_run){found->span.addr, size}, GP_BLOCK_LIVE);
+    else
+        status = shortfall ? GP_NO_HOST_MEMORY : gp_views_take(pool, size, &found);
+    if (status != GP_OK) {
+        gp_stitch_release(pool, grown);
+        return status;
+    }
+    found->state = GP_BLOCK_LIVE;
+    found->lane = lane;
+    gp_map_add(&pool->arena.taken, found->span.addr, found);
+    *block = found;
+    return GP_OK;
+}
+
+void gp_stitch_put(struct gp_pool *pool, struct gp_block *block, uint16_t lane)
+{
+    uint64_t freed_at = lane == GP_CLEAN ? 0 : ++pool->stitched.frees;
+
+    gp_map_remove(&pool->arena.taken, block->span.addr);
+    if (block->chunk->purpose == GP_VIEW)
+        gp_views_put(pool, (struct gp_view *)block->chunk, lane, freed_at);
+    else
+        gp_holes_add(pool, block, lane, freed_at);
+}
