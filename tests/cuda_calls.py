@@ -2,14 +2,9 @@
 
 import ctypes
 import json
+import os  # noqa: F401 (jobs take it from here, with everything else)
 import sys
 from ctypes import byref, c_size_t, c_uint64, c_void_p
-
-__all__ = [
-    *("MIB", "byref", "c_size_t", "c_uint64", "c_void_p", "ctypes", "json", "os", "sys"),
-    *("api", "call", "driver", "start", "alloc", "try_alloc", "free", "fill", "read", "free_mib"),
-    *("export", "try_import", "stats", "block_map", "pause"),
-]
 
 MIB = 1 << 20
 api = ctypes.CDLL(None)

@@ -3,30 +3,45 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import MIB, TESTS, finish, python, records
+from support import CLI, MIB, TESTS, finish, python, records
 
 pytestmark = pytest.mark.gpu
 
-JOBS = ["gpt2_train", "llama_lora_varlen", "llama_generate", "resnet_varsize", "moe_train", "two_streams"]
-MODES = {
-    "cache_on": {},
-    "cache_off": {"PYTORCH_NO_CUDA_MEMORY_CACHING": 1},
+NO_CACHE = {"PYTORCH_NO_CUDA_MEMORY_CACHING": 1}
+MODES = {  # run's options, and the job's environment
+    "cache_on": ([], {}),
+    "cache_off": ([], NO_CACHE),
+    "ordered": (["--set", "free_mode=ordered"], NO_CACHE),
+    "stitched": (["--set", "free_mode=ordered", "--set", "use_virtual_memory_auto_growth=1"], NO_CACHE),
+    "own_tensors": (["--own-tensors"], {}),
 }
 
 
-@pytest.mark.parametrize("job", JOBS)
-def test_digests_equal_the_bare_runs(gpu, job):
-    command = [sys.executable, TESTS / "gpu/jobs.py", "--exact", "--steps", 3, job]
-    expected = json.loads(gpu.run(command, shim=False).stdout)["digest"]
-    for mode, env in MODES.items():
-        done = gpu.run(command, {"trace_file": f"trace.{mode}.jsonl"}, env)
-        assert json.loads(done.stdout).get("digest") == expected, (mode, done.stdout)
+def digests(process):
+    results = map(json.loads, finish(process).stdout.splitlines())
+    return {result["job"]: result.get("digest") or result for result in results}
+
+
+def test_digests_equal_the_bare_runs(gpu):
+    jobs = [sys.executable, TESTS / "gpu/jobs.py", "--exact", "--steps", 2]
+
+    def pooled(mode):
+        options, env = MODES[mode]
+        command = [CLI, "run", "--trace", f"trace.{mode}.jsonl", *options, "--", *jobs]
+        return digests(gpu.start(command, env=env, shim=False))
+
+    with ThreadPoolExecutor(3) as workers:  # as many as fit the card
+        bare = workers.submit(digests, gpu.start(jobs, shim=False))
+        found = dict(zip(MODES, workers.map(pooled, MODES), strict=True))
+    assert len(bare.result()) == 6 and all(isinstance(digest, str) for digest in bare.result().values())
+    assert found == dict.fromkeys(MODES, bare.result())
 
     checked = gpu.cli_json("check", *gpu.traces())
     events = {trace["trace"].split(".")[-2]: trace["events"] for trace in checked["traces"]}
-    assert events["cache_off"] > 2 * events["cache_on"] > 0
+    assert min(events[mode] for mode in MODES if mode != "cache_on") > 10 * events["cache_on"] > 0
 
 
 def test_a_limited_job_is_checked_and_replayed(gpu):
@@ -56,11 +71,22 @@ def test_jax_is_seen(gpu):
     assert 20 * MIB in sizes_seen(gpu)
 
 
+def test_jax_hands_over_its_tensors(gpu):
+    job = "import jax.numpy as jnp; print(int(jnp.ones(5 << 20, 'int32').sum()))"
+    assert (
+        gpu.cli("run", "--own-tensors", "--trace", "trace.jsonl", sys.executable, "-c", job).stdout
+        == f"{5 * MIB}\n"
+    )
+    gpu.cli("check", "trace.jsonl")
+    assert (20 * MIB, "cuMemAllocAsync") in {(event["size"], event["api"]) for event in gpu.events("alloc")}
+
+
+@pytest.mark.parametrize("mode", ["wait", "ordered"])
 @pytest.mark.parametrize("options", [[], ["--default-stream", "per-thread"]], ids=["default", "per_thread"])
-def test_an_nvcc_build_is_seen_and_its_slow_kernel_is_waited_for(gpu, options):
+def test_an_nvcc_build_is_seen_and_its_slow_kernel_is_waited_for(gpu, options, mode):
     program = gpu.folder / "slow_writer"
     subprocess.run(["nvcc", *options, "-o", program, TESTS / "gpu/slow_writer.cu"], check=True)
-    gpu.run_checked([program])
+    gpu.run_checked([program], {"free_mode": mode})
     assert sizes_seen(gpu) == [4 * MIB] * 20
 
 

@@ -19,11 +19,11 @@ RUNTIMES += [Path(path).resolve() for path in os.environ.get("TEST_RUNTIMES", ""
 @pytest.mark.parametrize("runtime", RUNTIMES, ids=str)
 def test_the_shim_conforms(gpu, runtime):
     folder, program = TESTS / "programs", gpu.folder / "conformance"
-    parts = ["calls", "waits", "capture", "pointers", "ipc", "contexts"]
+    parts = ["calls", "waits", "capture", "pointers", "stream_ordered", "ipc", "contexts"]
     sources = [folder / "harness.c", *(folder / f"conformance/{part}.c" for part in parts)]
     options = ["-D_GNU_SOURCE", "-DCUDA_ENABLE_DEPRECATED", f"-I{folder}", f"-I{TOOLKIT}/include"]
     libraries = [runtime, f"-Wl,-rpath,{runtime.parent}", SIMGPU / "libcuda.so.1", "-lstdc++", "-pthread"]
     subprocess.run(["cc", *options, "-o", program, *sources, *libraries, "-ldl", "-lrt"], check=True)
 
-    gpu.run_checked([program, "-alone"], STRATEGIES["shared_chunks"])
+    gpu.run_checked([program, "-alone"], STRATEGIES["shared_chunks"] | {"serve_stream_ordered": 1})
     assert len(gpu.traces()) == 3, "the program, and its two roles that allocate"

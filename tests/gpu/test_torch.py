@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import TESTS, finish
+from support import CLI, TESTS, finish
 
 pytestmark = pytest.mark.gpu
 
@@ -20,7 +20,10 @@ CASES = {
     "varying_shapes": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
     "caught_oom": {},
     "with_cupy": {},
+    "statistics": {},
+    "record_stream": {},
 }
+OWN_TENSORS = ["cuda_graphs", "cudnn_benchmark", "nccl", "caught_oom", "statistics", "record_stream"]
 SETTINGS = [{}, {"auto_growth_chunk_size_in_mb": 512, "max_idle_mb": "unlimited", "alloc_fill_value": 255}]
 
 
@@ -38,7 +41,12 @@ def test_results_are_identical(gpu, case):
     bare = gpu.start(command, env=CASES[case], shim=False)
     pooled = [gpu.start(command, flags | {"trace_file": "trace.%p.jsonl"}, CASES[case]) for flags in SETTINGS]
 
+    if case in OWN_TENSORS:
+        pooled.append(
+            gpu.start([CLI, "run", "--own-tensors", "--trace", "trace.own.jsonl", *command], shim=False)
+        )
+
     expected = digest_of(bare)
-    assert [digest_of(process) for process in pooled] == [expected] * len(SETTINGS)
-    assert len(gpu.traces()) >= len(SETTINGS) * (4 if launcher else 1)
+    assert [digest_of(process) for process in pooled] == [expected] * len(pooled)
+    assert len(gpu.traces()) >= len(pooled) * (4 if launcher else 1)
     gpu.cli("check", *gpu.traces())

@@ -215,6 +215,31 @@ def caught_oom():
     raise AssertionError("4 TiB were granted")
 
 
+def statistics():
+    torch.cuda.reset_peak_memory_stats()
+    tensor = torch.empty(64 << 20, dtype=torch.uint8, device="cuda")
+    during = torch.cuda.memory_allocated(), torch.cuda.memory_reserved() >= 64 << 20
+    del tensor
+    after = flushed_allocation(), torch.cuda.memory_reserved(), torch.cuda.max_memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    assert (during, after, torch.cuda.max_memory_allocated()) == ((64 << 20, True), (0, 0, 64 << 20), 0)
+    return "as expected"
+
+
+def record_stream():
+    side, sums = torch.cuda.Stream(), []
+    for value in range(20):
+        with torch.cuda.stream(side):
+            x = torch.full((1 << 22,), float(value), device="cuda")
+        torch.cuda.current_stream().wait_stream(side)
+        x.record_stream(torch.cuda.current_stream())
+        torch.cuda._sleep(5_000_000)
+        sums.append(x.mean())
+        del x
+    assert [float(each) for each in sums] == list(range(20))
+    return digest(*sums)
+
+
 def with_cupy():
     import cupy
 

@@ -15,11 +15,12 @@ def test_the_bare_driver_conforms(machine):
 @pytest.mark.threaded
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_the_shim_conforms(machine, strategy):
-    left_out = ["-ipc"] if strategy == "async_backend" else []
+    left_out = ["-ipc"] if strategy.startswith(("async_backend", "stitched")) else []
+    left_out += ["-barrier"] if STRATEGIES[strategy].get("free_mode") == "ordered" else []
     machine.run_checked([CONFORMANCE, "-alone", *left_out], STRATEGIES[strategy], TWO_DEVICES)
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize("strategy", [None, "default", "async_backend"])
+@pytest.mark.parametrize("strategy", [None, "default", "async_backend", "stitched"])
 def test_a_reset_gives_the_memory_back(machine, strategy):
     machine.run([CONFORMANCE, "alone"], STRATEGIES.get(strategy), shim=strategy is not None)

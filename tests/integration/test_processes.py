@@ -112,6 +112,7 @@ FLUSH = "free(alloc(8 * MIB)); print(stats()['reserved'] // MIB)"
         ("libother.so", {}, {}, 8),
         ("libc10_cuda.so", {}, {"PYTORCH_NO_CUDA_MEMORY_CACHING": 1}, 8),
         ("libpaddle.so", {"use_system_allocator": 1}, {}, 8),
+        ("libpaddle.so", {"use_system_allocator": "yes"}, {}, 0),  # which Paddle reads as no
         ("libc10_cuda.so", {"free_idle_chunk": "false"}, {}, 8),
         ("libc10_cuda.so", {"max_idle_mb": 8}, {}, 8),
     ],

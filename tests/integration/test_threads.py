@@ -14,7 +14,9 @@ def scenario(name):
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_threads_never_share_a_block(sim, strategy):
-    sim.run_checked(scenario("threads_trade_blocks"), STRATEGIES[strategy], SMALL)
+    # Without peer access, virtual memory cannot be read with another device current.
+    devices = {"SIMGPU_DEVICES": 1 if strategy.startswith("stitched") else 2}
+    sim.run_checked(scenario("threads_trade_blocks"), STRATEGIES[strategy], SMALL | devices)
     assert len(sim.events("alloc")) == len(sim.events("free")) == 8 * 300
     assert len({event["thread"] for event in sim.events("alloc")}) == 8
 
@@ -43,9 +45,36 @@ def test_a_free_that_cannot_wait_holds_its_block_back(sim):
     assert [event.get("held") for event in sim.events("free")] == [True, None, None]
 
 
-@pytest.mark.parametrize("strategy", ["default", "async_backend"])
+@pytest.mark.parametrize("strategy", ["default", "async_backend", "stitched_ordered"])
 def test_a_free_waits_for_a_peer_device(sim, strategy):
     sim.run_checked(scenario("free_waits_for_a_peer"), STRATEGIES[strategy], SMALL)
+
+
+def test_an_allocation_does_not_wait_for_an_earlier_free_async(sim):
+    sim.run_checked(scenario("allocation_does_not_wait"), {"max_idle_mb": 0}, SMALL)
+
+
+def test_a_cancelled_thread_keeps_no_lock(sim):
+    sim.run_checked(scenario("cancelled_thread"), env=SMALL)
+
+
+@pytest.mark.parametrize("strategy", ["own_tensors", "stitched_ordered"])
+def test_an_ordered_free_neither_blocks_nor_waits_for_later_work(machine, strategy):
+    machine.run_checked(scenario("ordered_free"), STRATEGIES[strategy], SMALL)
+
+
+@pytest.mark.parametrize("limit", [0, 128])
+def test_streams_never_share_a_byte(machine, limit):
+    flags = {"serve_stream_ordered": 1, "stitch_page_mb": 2, "gpu_memory_limit_mb": limit}
+    machine.run_checked(scenario("streams_never_share"), flags, SMALL)
+    assert machine.events("alias") and len({event["lane"] for event in machine.events("free")}) > 1
+
+
+def test_a_stream_waits_for_anothers_memory_only_when_the_pool_cannot_grow(machine):
+    machine.run_checked(
+        scenario("stream_borrows"), {"serve_stream_ordered": 1, "gpu_memory_limit_mb": 64}, SMALL
+    )
+    assert len(machine.events("hand_over")) == 1
 
 
 def test_the_c_api(sim):

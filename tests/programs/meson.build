@@ -16,6 +16,7 @@ executable(
   'conformance/waits.c',
   'conformance/capture.c',
   'conformance/pointers.c',
+  'conformance/stream_ordered.c',
   'conformance/ipc.c',
   'conformance/contexts.c',
   dependencies: harness,

@@ -246,3 +246,129 @@ CASE(steady_state)
     long mallocs = counted_mallocs, writes = counted_writes;
     printf("%ld %ld\n", mallocs, writes);
 }
+
+/* With free_mode=ordered. */
+CASE(ordered_free_neither_blocks_nor_waits_for_later_work)
+{
+    cudaStream_t writer = new_stream(), receiver = new_stream(), sender = new_stream();
+    char *old = allocate(MIB);
+    struct gate before, after;
+
+    stall_until_opened(writer, &before);
+    OK(cudaMemsetAsync(old, 1, MIB, writer));
+    OK(cudaFree(old));
+    stall_until_opened(receiver, &after); /* a receive that waits for this rank's send */
+
+    char *fresh = allocate(MIB);
+    CHECK(fresh == old);
+    OK(cudaMemsetAsync(fresh, 2, MIB, sender));
+    open_gate(writer, &before);
+    OK(cudaStreamSynchronize(sender));
+    open_gate(receiver, &after);
+    CHECK(holds(fresh, MIB, 2));
+}
+
+/* With max_idle_mb=0, under which a free gives its chunk back, and so waits. */
+CASE(allocation_does_not_wait_for_an_earlier_free_async)
+{
+    cudaStream_t stream = new_stream();
+    struct gate gate;
+
+    OK(cudaFreeAsync(allocate(MIB), stream));
+    OK(cudaStreamSynchronize(stream));
+    stall_until_opened(stream, &gate);
+    allocate(2 * MIB);
+    open_gate(stream, &gate);
+}
+
+static void *churn_until_cancelled(void *unused)
+{
+    for (;;) {
+        OK(cudaFree(allocate(4096)));
+        pthread_testcancel();
+    }
+    return unused;
+}
+
+CASE(cancelled_thread_keeps_no_lock)
+{
+    pthread_t thread;
+    OK(pthread_create(&thread, NULL, churn_until_cancelled, NULL));
+    usleep(20000);
+    OK(pthread_cancel(thread));
+    OK(pthread_join(thread, NULL));
+    OK(cudaFree(allocate(4096)));
+}
+
+/* Each thread's blocks are written late, on its stream, and checked in stream order before a free.
+ */
+static void *stream_own_blocks(void *argument)
+{
+    unsigned seed = (uintptr_t)argument;
+    unsigned char *seen = NULL;
+    char *blocks[4] = {NULL};
+    size_t sizes[4];
+
+    OK(cudaMallocHost((void **)&seen, 200));
+    for (int round = 0; round < 200 && seen; round += 20) {
+        cudaStream_t stream = seed % 3 ? new_stream() : cudaStreamPerThread;
+        for (int i = round; i < round + 20; i++) {
+            char **block = &blocks[i % 4];
+            if (*block) {
+                OK(cudaMemcpyAsync(&seen[i - 4], *block + sizes[i % 4] - 1, 1, cudaMemcpyDefault,
+                                   stream));
+                OK(cudaFreeAsync(*block, stream));
+            }
+            sizes[i % 4] = 1 + rand_r(&seed) % (5 * MIB);
+            OK(cudaMallocAsync((void **)block, sizes[i % 4], stream));
+            OK(cudaMemsetAsync(*block, i, sizes[i % 4], stream));
+        }
+        OK(cudaStreamSynchronize(stream));
+        if (stream != cudaStreamPerThread)
+            OK(cudaStreamDestroy(stream));
+    }
+    for (int i = 0; i < 196 && seen; i++)
+        EQUAL(seen[i], i);
+    return NULL;
+}
+
+CASE(streams_never_share_a_byte)
+{
+    pthread_t threads[4];
+    for (uintptr_t i = 0; i < 4; i++)
+        OK(pthread_create(&threads[i], NULL, stream_own_blocks, (void *)i));
+    for (int i = 0; i < 4; i++)
+        OK(pthread_join(threads[i], NULL));
+}
+
+/* With serve_stream_ordered, and room for 64 MiB. */
+CASE(stream_borrows_only_when_the_pool_cannot_grow)
+{
+    cudaStream_t slow = new_stream(), quick = new_stream();
+    void *old, *grown, *borrowed;
+    struct gate gate;
+
+    OK(cudaMallocAsync(&old, 32 * MIB, slow));
+    stall_until_opened(slow, &gate);
+    OK(cudaMemsetAsync(old, 1, 32 * MIB, slow));
+    OK(cudaFreeAsync(old, slow));
+
+    OK(cudaMallocAsync(&grown, 32 * MIB, quick));
+    OK(cudaMemsetAsync(grown, 2, 32 * MIB, quick));
+    OK(cudaStreamSynchronize(quick));
+
+    OK(cudaMallocAsync(&borrowed, 32 * MIB, quick));
+    CHECK(borrowed == old);
+    OK(cudaMemsetAsync(borrowed, 3, 32 * MIB, quick));
+    EQUAL(cudaStreamQuery(quick), cudaErrorNotReady);
+    open_gate(slow, &gate);
+    OK(cudaStreamSynchronize(quick));
+    CHECK(holds(borrowed, 32 * MIB, 3));
+
+    /* And under pressure its idle pages go to a plain request. */
+    stall_briefly(quick, &gate);
+    OK(cudaFreeAsync(borrowed, quick));
+    OK(cudaFreeAsync(grown, quick));
+    OK(cudaFree(allocate(60 * MIB)));
+    CHECK(gate.passed);
+}

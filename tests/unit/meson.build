@@ -6,6 +6,7 @@ test(
     'test_containers.c',
     'test_model.c',
     'test_pool.c',
+    'test_stitch.c',
     'test_values.c',
     dependencies: [analysis, dependency('criterion', include_type: 'system')],
   ),

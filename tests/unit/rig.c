@@ -29,7 +29,8 @@ struct rig *rig_open(const char *settings, uint64_t capacity)
     rig_set(&rig.flags, settings);
     gp_paper_init(&rig.paper, capacity ? capacity : GP_SIZE_MAX);
     gp_ledger_init(&rig.ledger, 0, rig.flags.limit);
-    gp_pool_open(&rig.pool, 0, &rig.flags, &rig.ledger, &rig.paper.device, capacity);
+    gp_pool_open(&rig.pool, (struct gp_pool_setup){0, &rig.flags, &rig.ledger, &rig.paper.device,
+                                                   .capacity = capacity});
     rig_validate(&rig);
     return &rig;
 }

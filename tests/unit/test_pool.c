@@ -146,7 +146,7 @@ Test(pool, a_held_block_is_neither_live_nor_reusable)
     gp_pool_trim(&rig->pool);
     cr_assert_eq(rig->ledger.usage.allocated.now, 0);
     cr_assert_neq(rig_alloc(rig, MIB), addr);
-    gp_pool_reuse(&rig->pool, block);
+    gp_pool_reuse(&rig->pool, block, GP_CLEAN);
     cr_assert_eq(rig_alloc(rig, MIB), addr);
     rig_close(rig);
 }
@@ -158,7 +158,8 @@ Test(pool, a_refusal_releases_another_pools_idle_chunks)
     struct gp_block *block;
 
     rig_free(rig, rig_alloc(rig, 8 * MIB));
-    gp_pool_open(&other, 1, &rig->flags, &rig->ledger, &rig->paper.device, 0);
+    gp_pool_open(
+        &other, (struct gp_pool_setup){1, &rig->flags, &rig->ledger, .device = &rig->paper.device});
     cr_assert_eq(gp_pool_alloc(&other, 9 * MIB, (struct gp_call){0}, &block), GP_OK);
     cr_assert_eq(rig_reserved(rig), 9 * MIB);
     gp_pool_close(&other);

@@ -1,9 +1,11 @@
 /*
- * usage: pairs plain|async BYTES PAIRS THREADS
+ * usage: pairs plain|async|PEER.so BYTES PAIRS THREADS
  * Prints the microseconds that one allocation and its free take, as the median of several rounds.
- * An ordinary CUDA program: run it with and without the shim.
+ * An ordinary CUDA program: run it with and without the shim. A peer (see peers/) is another
+ * stream-ordered allocator, behind the signatures of cudaMallocAsync and cudaFreeAsync.
  */
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -17,6 +19,8 @@
 #define MOST_THREADS 64
 
 static bool stream_ordered;
+static cudaError_t (*allocate)(void **, size_t, cudaStream_t) = cudaMallocAsync;
+static cudaError_t (*release)(void *, cudaStream_t) = cudaFreeAsync;
 static size_t bytes, pairs;
 static pthread_barrier_t barrier;
 static double rounds[ROUNDS];
@@ -41,9 +45,8 @@ static void *work(void *is_timekeeper)
         pthread_barrier_wait(&barrier);
         uint64_t start = gp_now_ns();
         for (size_t i = 0; i < pairs; i++) {
-            must(stream_ordered ? cudaMallocAsync(&block, bytes, stream)
-                                : cudaMalloc(&block, bytes));
-            must(stream_ordered ? cudaFreeAsync(block, stream) : cudaFree(block));
+            must(stream_ordered ? allocate(&block, bytes, stream) : cudaMalloc(&block, bytes));
+            must(stream_ordered ? release(block, stream) : cudaFree(block));
         }
         pthread_barrier_wait(&barrier);
         if (is_timekeeper)
@@ -62,6 +65,16 @@ static void raise_release_threshold(void)
     must(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &everything));
 }
 
+static void use_peer(const char *path)
+{
+    void *peer = dlopen(path, RTLD_NOW);
+    if (!peer || !(allocate = dlsym(peer, "peer_allocate")) ||
+        !(release = dlsym(peer, "peer_free"))) {
+        fprintf(stderr, "pairs: %s\n", dlerror());
+        exit(EXIT_FAILURE);
+    }
+}
+
 static int compare(const void *a, const void *b)
 {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
@@ -72,10 +85,12 @@ int main(int argc, char **argv)
     pthread_t threads[MOST_THREADS];
     size_t count = argc == 5 ? strtoul(argv[4], NULL, 10) : 0;
     if (count < 1 || count > MOST_THREADS) {
-        fputs("usage: pairs plain|async BYTES PAIRS THREADS\n", stderr);
+        fputs("usage: pairs plain|async|PEER.so BYTES PAIRS THREADS\n", stderr);
         return 2;
     }
-    stream_ordered = strcmp(argv[1], "async") == 0;
+    stream_ordered = strcmp(argv[1], "plain") != 0;
+    if (stream_ordered && strcmp(argv[1], "async") != 0)
+        use_peer(argv[1]);
     bytes = strtoul(argv[2], NULL, 10);
     pairs = strtoul(argv[3], NULL, 10);
 

@@ -12,7 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define PASSES    5
+#define PASSES    15
 #define MANY_LIVE 1000000
 
 struct request {
@@ -140,11 +140,14 @@ static double median_pass(const struct workload *workload, uint64_t growth, size
     flags.growth = growth;
     gp_paper_init(&paper, GP_SIZE_MAX);
     gp_ledger_init(&ledger, 0, 0);
-    gp_pool_open(pool, 0, &flags, &ledger, &paper.device, 0);
+    gp_pool_open(
+        pool, (struct gp_pool_setup){.flags = &flags, .ledger = &ledger, .device = &paper.device});
     for (size_t i = 0; i < bystanders; i++)
         allocate(pool, random_size(&draws));
 
-    for (int i = 0; i < PASSES; i++) {
+    /* A workload with a warm-up of its own is long, and one pass of it is steady enough. */
+    int count = workload->untimed ? 1 : PASSES;
+    for (int i = 0; i < count; i++) {
         double ns = time_pass(workload, pool, addresses);
         int at = i;
         for (; at > 0 && passes[at - 1] > ns; at--)
@@ -155,7 +158,7 @@ static double median_pass(const struct workload *workload, uint64_t growth, size
     gp_paper_destroy(&paper);
     free(addresses);
     free(pool);
-    return passes[PASSES / 2];
+    return passes[count / 2];
 }
 
 static void print_row(const char *name, struct workload workload)

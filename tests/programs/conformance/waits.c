@@ -99,3 +99,23 @@ CASE(streams_keep_the_order_that_events_and_the_legacy_stream_give)
     OK(cudaStreamDestroy(first));
     OK(cudaStreamDestroy(blocking));
 }
+
+CASE(free_async_on_another_contexts_stream_keeps_its_order)
+{
+    char *old = allocate(MIB);
+    CUcontext other;
+    struct gate gate;
+
+    OK(create_context(&other, 0));
+    cudaStream_t foreign = new_stream();
+    stall_until_opened(foreign, &gate);
+    OK(cuMemFreeAsync(address(old), foreign));
+    OK(cuCtxPopCurrent(NULL));
+
+    char *fresh = allocate(MIB);
+    CHECK(fresh != old);
+    OK(cuCtxPushCurrent(other));
+    open_gate(foreign, &gate);
+    OK(cuCtxDestroy(other));
+    OK(cudaFree(fresh));
+}

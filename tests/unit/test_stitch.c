@@ -1,0 +1,181 @@
+/* The stitched pool, against a record of who has each physical byte. */
+#include "rig.h"
+
+#include "pool/views.h"
+
+#include <criterion/criterion.h>
+
+#define STITCHED "use_virtual_memory_auto_growth=1 stitch_page_mb=2 "
+#define UNIT     (128 * GP_KIB) /* every size here is a multiple of this */
+#define CAPACITY (128 * MIB)
+#define LANES    4
+
+struct unit {
+    bool live;
+    uint16_t lane; /* that the GPU may still be using it on */
+    uint64_t freed_at;
+};
+
+static struct unit units[CAPACITY / UNIT];
+
+static struct unit *unit_at(const struct gp_pool *pool, const struct gp_block *block,
+                            uint64_t offset)
+{
+    uint64_t addr = block->span.addr + offset;
+    if (block->chunk->purpose == GP_VIEW) {
+        const struct gp_run *run = ((const struct gp_view *)block->chunk)->runs;
+        for (; offset >= run->size; run++)
+            offset -= run->size;
+        addr = run->addr + offset;
+    }
+    return &units[(addr - pool->stitched.home->span.addr) / UNIT];
+}
+
+static struct gp_block *take(struct gp_pool *pool, uint64_t size, uint16_t lane)
+{
+    struct gp_block *block = NULL;
+    uint64_t before = pool->ledger->usage.reserved.now;
+
+    if (gp_pool_alloc(pool, size, (struct gp_call){.lane = lane}, &block) != GP_OK)
+        cr_assert_eq(pool->ledger->usage.reserved.now, before);
+    for (uint64_t offset = 0; block && offset < size; offset += UNIT) {
+        struct unit *unit = unit_at(pool, block, offset);
+        if (unit->live || (unit->lane != GP_CLEAN && unit->lane != lane))
+            cr_assert_fail("a byte has two owners");
+        unit->live = true;
+    }
+    return block;
+}
+
+static void put(struct gp_pool *pool, struct gp_block *block, uint16_t lane)
+{
+    for (uint64_t offset = 0; offset < block->span.size; offset += UNIT)
+        *unit_at(pool, block, offset) = (struct unit){false, lane, pool->stitched.frees + 1};
+    gp_pool_free(pool, block, (struct gp_call){.lane = lane});
+}
+
+static void move_units(uint16_t from, uint64_t through, struct unit to)
+{
+    for (struct unit *unit = units; unit < units + GP_COUNT(units); unit++)
+        if (!unit->live && unit->lane == from && unit->freed_at <= through)
+            *unit = to;
+}
+
+static void watch_releases(struct gp_event *event)
+{
+    static uint64_t home;
+    if (event->op == GP_OP_RANGE_ALLOC && event->size == CAPACITY)
+        home = event->addr;
+    for (uint64_t offset = 0; event->op == GP_OP_CHUNK_FREE && offset < event->size;
+         offset += UNIT) {
+        const struct unit *unit = &units[(event->addr + offset - home) / UNIT];
+        if (unit->live || unit->lane != GP_CLEAN)
+            cr_assert_fail("a page went back while the GPU may be using it");
+    }
+}
+
+static void random_step(struct gp_pool *pool, uint64_t *seed, struct gp_block **slot, int lanes)
+{
+    uint16_t lane = 1 + rig_random(seed, lanes), other = 1 + rig_random(seed, lanes);
+    uint64_t choice = rig_random(seed, 40), frees = pool->stitched.frees;
+
+    cr_assert(gp_pool_open_lane(pool, lane) && gp_pool_open_lane(pool, other));
+    if (choice < 4) {
+        uint64_t through = frees - gp_min(frees, rig_random(seed, 4));
+        move_units(lane, through, (struct unit){0});
+        gp_pool_pass(pool, lane, through);
+    } else if (choice == 4 && lane != other) {
+        move_units(lane, UINT64_MAX, (struct unit){false, other, frees + 1});
+        gp_pool_hand_over(pool, lane, other);
+    } else if (choice == 5) {
+        gp_pool_trim_to(pool, rig_random(seed, CAPACITY));
+    } else if (*slot) {
+        put(pool, *slot, lane);
+        *slot = NULL;
+    } else {
+        *slot = take(pool, UNIT * (1 + rig_random(seed, rig_random(seed, 2) ? 8 : 100)), lane);
+    }
+}
+
+Test(stitch, no_byte_has_two_owners_on_any_number_of_lanes)
+{
+    for (int run = 0; run < 24; run++) {
+        struct rig *rig = rig_open(STITCHED, CAPACITY);
+        struct gp_block *slots[40] = {NULL};
+        uint64_t seed = (uint64_t)run << 32;
+
+        memset(units, 0, sizeof units);
+        rig->ledger.watch = watch_releases;
+        for (int step = 0; step < 3000; step++) {
+            random_step(&rig->pool, &seed, &slots[rig_random(&seed, 40)], 1 + run % LANES);
+            rig_validate(rig);
+        }
+        cr_assert_gt(rig->ledger.usage.pages_aliased, 0);
+        rig_close(rig);
+    }
+}
+
+/* Leaves every other page of `2 * count` free. */
+static void checkerboard(struct rig *rig, size_t count)
+{
+    uint64_t first = rig_alloc(rig, 2 * MIB);
+    for (size_t i = 1; i < 2 * count; i++)
+        rig_alloc(rig, 2 * MIB);
+    for (size_t i = 0; i < count; i++)
+        rig_free(rig, first + i * 4 * MIB);
+}
+
+Test(stitch, scattered_pages_serve_a_request_and_only_the_shortfall_is_created)
+{
+    struct rig *rig = rig_open(STITCHED, 0);
+    checkerboard(rig, 4);
+
+    for (int turn = 0; turn < 3; turn++)
+        rig_free(rig, rig_alloc(rig, 9 * MIB));
+    cr_assert_eq(rig_reserved(rig), 18 * MIB);
+    cr_assert_eq(rig->ledger.usage.pages_aliased, 5, "the view is cached");
+
+    gp_pool_trim(&rig->pool);
+    cr_assert_eq(rig_reserved(rig), 8 * MIB);
+    cr_assert_eq(rig->pool.stitched.idle_view_count, 0);
+    rig_close(rig);
+}
+
+static enum gp_status (*real_back)(struct gp_device *, uint64_t, uint64_t);
+static int pages_granted;
+
+static enum gp_status grudging_back(struct gp_device *device, uint64_t addr, uint64_t size)
+{
+    return pages_granted++ % 4 == 3 ? GP_DEVICE_FULL : real_back(device, addr, size);
+}
+
+Test(stitch, growth_that_fails_halfway_changes_nothing)
+{
+    struct rig *rig = rig_open(STITCHED, 0);
+    checkerboard(rig, 2);
+
+    struct gp_device_ops ops = *rig->paper.device.ops;
+    real_back = ops.back;
+    ops.back = grudging_back;
+    rig->paper.device.ops = &ops;
+    cr_assert_not(rig_alloc(rig, 20 * MIB));
+    cr_assert_gt(pages_granted, 3);
+    cr_assert_eq(rig_reserved(rig), 8 * MIB);
+    cr_assert_eq(rig->paper.used, 8 * MIB);
+    rig_close(rig);
+}
+
+Test(stitch, views_stay_bounded_when_no_size_repeats)
+{
+    struct rig *rig = rig_open(STITCHED, 0);
+    uint64_t most = 0;
+
+    checkerboard(rig, 700);
+    for (uint64_t pages = 2; pages <= 700; pages++) {
+        rig_free(rig, rig_alloc(rig, pages * 2 * MIB));
+        most = gp_max(most, rig->pool.stitched.idle_view_bytes);
+    }
+    cr_assert_gt(rig->ledger.usage.pages_aliased, 240000);
+    cr_assert_leq(most, ((1 << 17) + 700) * 2 * MIB);
+    rig_close(rig);
+}

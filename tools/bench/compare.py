@@ -1,0 +1,204 @@
+#!/usr/bin/env python3
+"""Measures growpool beside its peers on this machine's GPU, and prints the tables as Markdown.
+
+It needs PyTorch with transformers, peft and torchvision, and a C++ compiler. RMM is included if
+NVIDIA's librmm is installed (pip install librmm-cu13). Timed runs have the GPU to themselves.
+"""
+
+import argparse
+import importlib.util
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import geometric_mean
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
+ONE_STREAM = ["gpt2_train", "llama_lora_varlen", "llama_generate", "resnet_varsize", "moe_train"]
+ALL_JOBS = [*ONE_STREAM, "two_streams"]
+CAPS = [1.02, 1.05, 1.10, 1.20]
+SIZE = str(4 << 20)
+
+Results = dict[str, dict[str, float]]  # by job
+
+
+@dataclass(frozen=True)
+class Mode:
+    options: tuple[str, ...] | None = None  # for `growpool run`; None runs without the shim
+    env: dict[str, str] = field(default_factory=dict)
+
+
+DEFAULT = Mode()
+EXPANDABLE = Mode(env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
+DRIVER_POOL = Mode(env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
+OWN_TENSORS = Mode(("--own-tensors",))
+ORDERED = Mode(("--set", "free_mode=ordered"), {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
+TRACED = Mode(("--trace", "trace.%p.jsonl"))
+
+
+def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print()
+    for row in [[title, *columns], ["---"] * (len(columns) + 1), *rows]:
+        print("|", " | ".join(row), "|", flush=True)
+
+
+def package_folder(name: str) -> Path | None:
+    spec = importlib.util.find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+class Bench:
+    def __init__(self, build: Path, scratch: Path) -> None:
+        self.build = build
+        self.scratch = scratch
+        self.baseline: Results = {}
+
+    def run(self, mode: Mode, *command: str | Path) -> str:
+        cli = str(self.build / "tools/growpool/growpool")
+        launcher = [] if mode.options is None else [cli, "run", *mode.options]
+        done = subprocess.run(
+            [*launcher, *command], cwd=self.scratch, env=os.environ | mode.env, capture_output=True, text=True
+        )
+        if done.returncode != 0:
+            sys.exit(f"{command} failed:\n{done.stderr}")
+        return done.stdout
+
+    def jobs(self, mode: Mode, *words: str, may_fail: bool = False) -> Results:
+        lines = self.run(mode, sys.executable, ROOT / "tests/gpu/jobs.py", *words).splitlines()
+        results = [json.loads(line) for line in lines]
+        for result in results:
+            if "error" in result and not (may_fail and "memory" in result["error"].lower()):
+                sys.exit(f"{mode}: {result}")
+        return {result["job"]: result for result in results}
+
+    def default_results(self) -> Results:
+        self.baseline = self.baseline or self.jobs(DEFAULT)
+        return self.baseline
+
+    def pair(self, mode: Mode, kind: str | Path, pairs: int, threads: int = 1) -> float:
+        return float(self.run(mode, self.build / "tools/bench/pairs", kind, SIZE, str(pairs), str(threads)))
+
+    def build_peer(self, source: str, package: str, includes: list[Path], libraries: list[Path]) -> Path:
+        toolkit = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parent.parent
+        peer = self.scratch / f"{package}.so"
+        options = ["-std=c++20", "-O2", "-shared", "-fPIC", f"-DRESOURCE={package}", "-o", str(peer)]
+        options += [f"-I{folder}" for folder in [*includes, toolkit / "include"]]
+        options += [f"-Wl,--disable-new-dtags,-rpath,{library.parent}" for library in libraries]
+        self.run(DEFAULT, "c++", HERE / "peers" / source, *options, *libraries)
+        return peer
+
+    def peers(self) -> dict[str, Path]:
+        recipes = {}
+        if torch := package_folder("torch"):
+            libraries = [torch / "lib/libc10_cuda.so", torch / "lib/libc10.so"]
+            recipes["PyTorch's cache"] = ("pytorch.cpp", "pytorch", [torch / "include"], libraries)
+        if (rmm := package_folder("librmm")) and (logger := package_folder("rapids_logger")):
+            includes = [rmm / "include/rapids", rmm / "include", logger / "include"]
+            libraries = [rmm / "lib64/librmm.so", logger / "lib64/librapids_logger.so"]
+            for kind in ("pool", "arena"):
+                recipes[f"RMM's {kind}"] = ("rmm.cpp", f"{kind}_memory_resource", includes, libraries)
+        with ThreadPoolExecutor() as workers:
+            built = workers.map(lambda recipe: self.build_peer(*recipe), recipes.values())
+            return dict(zip(recipes, built, strict=True))
+
+    def calls(self) -> None:
+        bare = self.pair(DEFAULT, "plain", 500)
+        buffered = Mode(("--trace", "trace.jsonl", "--set", "trace_buffer_kb=256"))
+        modes = {
+            "growpool": Mode(()),
+            "free_mode=ordered": Mode(ORDERED.options),
+            "traced, buffered": buffered,
+        }
+        times = {name: self.pair(mode, "plain", 30000) for name, mode in (modes | {"traced": TRACED}).items()}
+        rows = [[name, f"{us:.2f}", f"{bare / us:.0f}"] for name, us in ({"driver": bare} | times).items()]
+        print_table("cudaMalloc + cudaFree, 4 MiB", ["us", "times the driver's speed"], rows)
+
+        allocators: dict[str, tuple[Mode, str | Path]] = {
+            "growpool": (OWN_TENSORS, "async"),
+            "driver": (DEFAULT, "async"),
+            **{name: (DEFAULT, peer) for name, peer in self.peers().items()},
+        }
+        rows = [
+            [name, *(f"{self.pair(*allocator, 40000 // threads, threads):.2f}" for threads in (1, 4, 16))]
+            for name, allocator in allocators.items()
+        ]
+        print_table("us a stream-ordered pair, all threads together", ["1 thread", "4", "16"], rows)
+
+    def print_step_times(self, title: str, baseline: Results, others: dict[str, Results]) -> None:
+        rows = [["PyTorch default, ms", *(f"{baseline[job]['step_ms']:.1f}" for job in ONE_STREAM), ""]]
+        for name, results in others.items():
+            ratios = [results[job]["step_ms"] / baseline[job]["step_ms"] for job in ONE_STREAM]
+            rows.append([name, *(f"{ratio:.3f}" for ratio in [*ratios, geometric_mean(ratios)])])
+        print_table(title, [*ONE_STREAM, "geometric mean"], rows)
+
+    def steps(self) -> None:
+        baseline = self.default_results()
+        modes = {"--own-tensors": OWN_TENSORS, "expandable": EXPANDABLE, "cudaMallocAsync": DRIVER_POOL}
+        measured = {name: self.jobs(mode) for name, mode in modes.items()}
+
+        rows = [["live MiB", *(f"{baseline[job]['requested_mib']:.0f}" for job in ALL_JOBS)]]
+        for name, results in ({"PyTorch default": baseline} | measured).items():
+            ratios = [results[job]["reserved_mib"] / baseline[job]["requested_mib"] for job in ALL_JOBS]
+            rows.append([name, *(f"{ratio:.3f}" for ratio in ratios)])
+        print_table("peak reserved / peak live", ALL_JOBS, rows)
+
+        modes = {
+            "cache off, ordered": ORDERED,
+            "preloaded, tracing": TRACED,
+            "PyTorch default again": DEFAULT,
+        }
+        measured |= {name: self.jobs(mode, *ONE_STREAM) for name, mode in modes.items()}
+        self.print_step_times("step time / PyTorch default", baseline, measured)
+
+    def fresh(self) -> None:
+        baseline, ours = (self.jobs(mode, "--fresh-shapes", *ONE_STREAM) for mode in (DEFAULT, OWN_TENSORS))
+        self.print_step_times("with shapes that never repeat", baseline, {"--own-tensors": ours})
+
+    def smallest_cap(self, mode: Mode, job: str) -> str:
+        for cap in CAPS:
+            mib = str(math.ceil(cap * self.default_results()[job]["requested_mib"]))
+            if mode.options is None:
+                results = self.jobs(mode, "--cap-mib", mib, job, may_fail=True)
+            else:
+                results = self.jobs(Mode((*mode.options, "--limit", mib)), job, may_fail=True)
+            if "error" not in results[job]:
+                return f"{cap:.2f}"
+        return f"above {CAPS[-1]:.2f}"
+
+    def caps(self) -> None:
+        self.default_results()
+        modes = {"--own-tensors": OWN_TENSORS, "PyTorch default": DEFAULT, "expandable": EXPANDABLE}
+        with ThreadPoolExecutor(len(ONE_STREAM)) as workers:  # nothing is timed, and one of each job fits
+            columns = list(
+                workers.map(lambda job: [self.smallest_cap(mode, job) for mode in modes.values()], ONE_STREAM)
+            )
+        print_table("smallest cap that finishes / peak live", ONE_STREAM, zip(modes, *columns, strict=True))
+
+    def pool(self) -> None:
+        traces = sorted((ROOT / "tests/data/traces").glob("*.csv.gz"))
+        print("\n" + self.run(DEFAULT, self.build / "tools/bench/pool_speed", *traces), end="", flush=True)
+
+
+def main() -> None:
+    parts = ["calls", "steps", "fresh", "caps", "pool"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=ROOT / "build")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="`pool` needs no GPU")
+    arguments = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(arguments.build.resolve(), Path(scratch))
+        for part in arguments.only:
+            getattr(bench, part)()
+
+
+if __name__ == "__main__":
+    main()
