@@ -7,6 +7,7 @@ project(
     'c_std=c11',
     'warning_level=2',
     'buildtype=debugoptimized',
+    'b_lto=true',
     'b_ndebug=true',
     'libdir=lib',
   ],

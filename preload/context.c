@@ -53,12 +53,14 @@ static bool lock_if_owning(struct gp_context *context, uint64_t addr, struct gp_
 
 struct gp_context *gp_context_owning(uint64_t addr, struct gp_block **block)
 {
+    static _Thread_local struct gp_context *last_owner;
+
     struct gp_context *context = addr ? gp_contexts() : NULL;
-    if (context && recent && lock_if_owning(recent, addr, block))
-        return recent;
-    while (context && (context == recent || !lock_if_owning(context, addr, block)))
+    if (context && last_owner && lock_if_owning(last_owner, addr, block))
+        return last_owner;
+    while (context && (context == last_owner || !lock_if_owning(context, addr, block)))
         context = context->next;
-    return context;
+    return context ? (last_owner = context) : NULL;
 }
 
 CUcontext gp_primary_context(CUdevice device)
@@ -196,7 +198,7 @@ struct gp_context *gp_context_stream_ordered(CUdevice device, CUcontext way)
 static CUcontext owner_of_memory(CUcontext current, CUdevice device)
 {
     CUgreenCtx green = NULL;
-    gp_driver()->cuStreamGetGreenCtx(CU_STREAM_PER_THREAD, &green);
+    gp_driver()->cuStreamGetGreenCtx(NULL, &green);
     CUcontext primary = green ? gp_primary_context(device) : NULL;
     return primary ? primary : current;
 }

@@ -40,6 +40,7 @@ loader = static_library(
   'loader',
   loader_sources,
   c_args: loader_arguments,
+  override_options: 'b_lto=false',
   dependencies: shim_dependencies,
 )
 

@@ -54,6 +54,10 @@ def test_an_allocation_does_not_wait_for_an_earlier_free_async(sim):
     sim.run_checked(scenario("allocation_does_not_wait"), {"max_idle_mb": 0}, SMALL)
 
 
+def test_a_capture_begins_beside_a_free_that_waits(machine):
+    machine.run_checked(scenario("capture_begins"), env=SMALL)
+
+
 def test_a_cancelled_thread_keeps_no_lock(sim):
     sim.run_checked(scenario("cancelled_thread"), env=SMALL)
 

@@ -9,6 +9,8 @@ harness = declare_dependency(
   sources: 'harness.c',
   dependencies: [cudart, threads],
 )
+# Link-time optimisation would run the cases' constructors, and so the cases, in another order.
+driver_link += {'override_options': 'b_lto=false'}
 
 executable(
   'conformance_test',
@@ -49,10 +51,10 @@ shared_library(
     loader_sources,
     c_args: loader_arguments,
     dependencies: shim_dependencies,
-    override_options: 'optimization=0',
+    override_options: ['optimization=0', 'b_lto=false'],
   ),
   link_args: shim_link_arguments,
   dependencies: shim_dependencies,
-  override_options: 'optimization=0',
+  override_options: ['optimization=0', 'b_lto=false'],
 )
-shared_library('count_calls', 'count_calls.c', override_options: 'b_sanitize=none')
+shared_library('count_calls', 'count_calls.c', override_options: ['b_sanitize=none', 'b_lto=false'])

@@ -372,3 +372,25 @@ CASE(stream_borrows_only_when_the_pool_cannot_grow)
     OK(cudaFree(allocate(60 * MIB)));
     CHECK(gate.passed);
 }
+
+/* The gate stands for a collective that cannot end until this thread's capture has. */
+CASE(capture_begins_beside_a_free_that_waits)
+{
+    cudaStream_t stream = new_stream(), busy = new_stream();
+    char *block = allocate(4096);
+    cudaGraph_t graph;
+    struct gate gate;
+    pthread_t thread;
+
+    stall_until_opened(busy, &gate);
+    OK(pthread_create(&thread, NULL, free_block, block));
+    usleep(20000);
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+    gate.open = true;
+    OK(pthread_join(thread, NULL));
+    OK(cudaStreamEndCapture(stream, &graph));
+    OK(cudaGraphDestroy(graph));
+    open_gate(busy, &gate);
+    OK(cudaStreamDestroy(stream));
+    OK(cudaStreamDestroy(busy));
+}

@@ -2,7 +2,6 @@
 #include "harness.h"
 
 #include <pthread.h>
-#include <unistd.h>
 
 #define GLOBAL       cudaStreamCaptureModeGlobal
 #define THREAD_LOCAL cudaStreamCaptureModeThreadLocal
@@ -177,30 +176,4 @@ CASE(capture_survives_another_threads_frees)
     OK(pthread_join(thread, NULL));
     OK(cudaFree(block));
     OK(cudaStreamDestroy(stream));
-}
-
-static void *free_block(void *block)
-{
-    OK(cudaFree(block));
-    return NULL;
-}
-
-/* The gate stands for a collective that cannot end until this thread's capture has. */
-CASE(capture_begins_beside_a_free_that_waits)
-{
-    cudaStream_t stream = new_stream(), busy = new_stream();
-    char *block = allocate(4096);
-    struct gate gate;
-    pthread_t thread;
-
-    stall_until_opened(busy, &gate);
-    OK(pthread_create(&thread, NULL, free_block, block));
-    usleep(20000);
-    OK(cudaStreamBeginCapture(stream, RELAXED));
-    gate.open = true;
-    OK(pthread_join(thread, NULL));
-    OK(end_capture(stream));
-    open_gate(busy, &gate);
-    OK(cudaStreamDestroy(stream));
-    OK(cudaStreamDestroy(busy));
 }

@@ -69,20 +69,22 @@ CASE(async_pool_figures_and_trim)
     void *block;
 
     OK(cudaDeviceGetDefaultMemPool(&pool, 0));
+    OK(cudaDeviceSynchronize());
+    uint64_t before = figure(pool, cudaMemPoolAttrUsedMemCurrent);
     OK(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrUsedMemHigh, &zero));
     OK(cudaMallocFromPoolAsync(&block, SIZE, pool, NULL));
     OK(cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, address(block)));
     CHECK(owner == pool);
-    EQUAL(figure(pool, cudaMemPoolAttrUsedMemCurrent), SIZE);
+    EQUAL(figure(pool, cudaMemPoolAttrUsedMemCurrent), before + SIZE);
     CHECK(figure(pool, cudaMemPoolAttrReservedMemCurrent) >= SIZE);
     EQUAL(cudaFreeAsync((char *)block + 512, NULL), 1);
 
     OK(cudaFreeAsync(block, NULL));
     OK(cudaDeviceSynchronize());
     OK(cudaMemPoolTrimTo(pool, 0));
-    EQUAL(figure(pool, cudaMemPoolAttrUsedMemCurrent), 0);
+    EQUAL(figure(pool, cudaMemPoolAttrUsedMemCurrent), before);
     EQUAL(figure(pool, cudaMemPoolAttrReservedMemCurrent), 0);
-    EQUAL(figure(pool, cudaMemPoolAttrUsedMemHigh), SIZE);
+    EQUAL(figure(pool, cudaMemPoolAttrUsedMemHigh), before + SIZE);
 }
 
 CASE(async_huge_request_is_refused)
