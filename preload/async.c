@@ -83,9 +83,31 @@ static bool policy_allows(const struct gp_context *record, CUmemPool_attribute r
 static void keep_to_threshold(struct gp_context *record)
 {
     if (GP_UNLIKELY(record->pool.stitched.backed.now > record->release_threshold)) {
-        gp_lanes_poll(&record->lanes, GP_CLEAN);
+        gp_lanes_poll(&record->lanes);
         gp_pool_trim_to(&record->pool, record->release_threshold);
     }
+}
+
+static uint64_t shortfall(struct gp_pool *pool, size_t size, uint16_t lane)
+{
+    size = gp_round_up(gp_min(size, GP_SIZE_MAX), pool->policy.alignment);
+    return gp_stitch_shortfall(pool, size, lane);
+}
+
+/* A wait ties two streams together, so none is made for a request that would fail anyway. */
+static bool borrow(struct gp_context *record, size_t size, uint16_t lane)
+{
+    struct gp_pool *pool = &record->pool;
+    uint64_t growth =
+        gp_min(gp_ledger_room(pool->ledger), pool->device->ops->available(pool->device));
+    bool borrowed = false;
+
+    if (size > growth + (pool->stitched.backed.now - pool->requested.now) ||
+        !policy_allows(record, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES))
+        return false;
+    while (shortfall(pool, size, lane) > growth && gp_lanes_borrow(&record->lanes, lane))
+        borrowed = true;
+    return borrowed;
 }
 
 /* Other streams' memory is looked at only rather than grow, and waited for only if that fails. */
@@ -96,19 +118,13 @@ static enum gp_status allocate(struct gp_context *record, size_t size, struct gp
 
     if (GP_UNLIKELY(gp_held_any(&record->held)))
         gp_held_poll(&record->held, 0);
-    if (GP_UNLIKELY(gp_stitch_has_excess_views(&pool->stitched)))
-        gp_lanes_poll(&record->lanes, GP_CLEAN);
-    else if (pool->stitched.shared && size < GP_SIZE_MAX &&
-             gp_stitch_shortfall(pool, gp_round_up(size, pool->policy.alignment), call.lane) > 0 &&
-             policy_allows(record, CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC))
-        gp_lanes_poll(&record->lanes, call.lane);
+    if (GP_UNLIKELY(gp_stitch_has_excess_views(&pool->stitched)) ||
+        (pool->stitched.shared && shortfall(pool, size, call.lane) > 0 &&
+         policy_allows(record, CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC)))
+        gp_lanes_poll(&record->lanes);
 
     enum gp_status status = gp_pool_alloc(pool, size, call, block);
-    if (!gp_is_refusal(status) || size > pool->stitched.capacity)
-        return status;
-    if (policy_allows(record, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES))
-        gp_lanes_borrow(&record->lanes, call.lane);
-    if (pool->stitched.shared)
+    if (gp_is_refusal(status) && pool->stitched.shared && borrow(record, size, call.lane))
         status = gp_pool_alloc(pool, size, call, block);
     if (!gp_is_refusal(status))
         return status;

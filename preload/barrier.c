@@ -1,9 +1,13 @@
 #include "barrier.h"
 
-#include "base/message.h"
+#include "context.h"
 #include "driver.h"
+#include "shim.h"
+#include "wait.h"
 
 #define FIRST_DRIVER 12050
+
+static const char *_Atomic given_up_for;
 
 void gp_barrier_init(struct gp_barrier *barrier, CUcontext context, bool wanted)
 {
@@ -27,6 +31,16 @@ static CUresult create_event(struct gp_barrier *barrier)
     return result;
 }
 
+bool gp_barrier_applies(const struct gp_barrier *barrier)
+{
+    const char *reason = barrier->usable ? given_up_for : NULL;
+    if (reason)
+        GP_SAY_ONCE("%s, and an event cannot order another context's work; frees will wait "
+                    "despite free_mode=ordered",
+                    reason);
+    return barrier->usable && !reason;
+}
+
 bool gp_barrier_raise(struct gp_barrier *barrier)
 {
     if ((!barrier->event && create_event(barrier) != CUDA_SUCCESS) ||
@@ -41,4 +55,28 @@ CUresult gp_barrier_enforce(struct gp_barrier *barrier)
         barrier->due ? gp_driver()->cuCtxWaitEvent(barrier->context, barrier->event) : CUDA_SUCCESS;
     barrier->due = result != CUDA_SUCCESS;
     return result;
+}
+
+void gp_barriers_drain(void)
+{
+    if (!gp_shim_active() || gp_shim_flags.free_mode != GP_FREE_ORDERED)
+        return;
+
+    gp_lifetimes_pin();
+    CUstreamCaptureMode mode = gp_driver_relax();
+    for (struct gp_context *context = gp_contexts(); context; context = context->next) {
+        gp_gpu_lock(context->gpu);
+        CUevent event = context->handle ? context->barrier.event : NULL;
+        gp_context_unlock(context);
+        if (event)
+            gp_driver()->cuEventSynchronize(event);
+    }
+    gp_driver_restore_mode(mode);
+    gp_lifetimes_unpin();
+}
+
+void gp_barriers_give_up(const char *reason)
+{
+    given_up_for = reason;
+    gp_barriers_drain();
 }

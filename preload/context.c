@@ -158,6 +158,16 @@ static void open_pool(struct gp_context *context, CUcontext handle, uint64_t cap
     gp_barrier_init(&context->barrier, owner, ordered);
 }
 
+static bool has_company(CUcontext context, CUdevice device)
+{
+    for (const struct gp_context *other = gp_contexts(); other; other = other->next) {
+        CUcontext handle = other->handle;
+        if (handle && (other->stream_ordered ? other->gpu != &gp_gpus[device] : handle != context))
+            return true;
+    }
+    return false;
+}
+
 /* `way` is a context on the device, to ask the driver through. */
 static CUresult open_record(CUcontext handle, CUcontext way, CUdevice device,
                             struct gp_context **opened)
@@ -171,6 +181,8 @@ static CUresult open_record(CUcontext handle, CUcontext way, CUdevice device,
     if (result != CUDA_SUCCESS)
         return result;
 
+    if (has_company(way, device))
+        gp_barriers_give_up("the process uses more than one context");
     pthread_mutex_lock(&registry_lock);
     struct gp_context *context = gp_context_of(handle);
     if (!context && (context = closed_record(&gp_gpus[device], handle != way)))
@@ -183,14 +195,19 @@ static CUresult open_record(CUcontext handle, CUcontext way, CUdevice device,
 struct gp_context *gp_context_stream_ordered(CUdevice device, CUcontext way)
 {
     CUcontext handle = (CUcontext)&gp_gpus[device]; /* any address that no context has */
-    struct gp_context *record = gp_context_of(handle);
+    struct gp_context *record = gp_context_of(handle), *plain;
+    if (record)
+        return record;
 
-    if (!record && !gp_virtual_is_supported(device))
+    if (!gp_virtual_is_supported(device)) {
         GP_SAY_ONCE("device %d has no virtual memory, so the driver serves its cudaMallocAsync "
                     "despite serve_stream_ordered",
                     device);
-    else if (!record)
-        open_record(handle, way, device, &record);
+        return NULL;
+    }
+    if (gp_shim_flags.reserve && open_record(way, way, device, &plain) == CUDA_SUCCESS)
+        gp_context_unlock(plain); /* it has taken the reserve */
+    open_record(handle, way, device, &record);
     return record;
 }
 
@@ -244,7 +261,7 @@ struct gp_context *gp_context_current(CUresult *result)
 void gp_context_poll(struct gp_context *context)
 {
     gp_held_poll(&context->held, 0);
-    gp_lanes_poll(&context->lanes, GP_CLEAN);
+    gp_lanes_poll(&context->lanes);
 }
 
 void gp_context_close(struct gp_context *context)

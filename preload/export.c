@@ -121,5 +121,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr addr)
     block = gp_block_holding(&context->pool.arena, addr);
     CUresult result = block ? export_block(context, block, handle) : CUDA_ERROR_INVALID_VALUE;
     gp_context_unlock(context);
+    if (result == CUDA_SUCCESS)
+        gp_barriers_drain();
     return result;
 }

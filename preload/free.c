@@ -6,7 +6,6 @@
 #include "capture.h"
 #include "context.h"
 #include "ipc.h"
-#include "peers.h"
 #include "wait.h"
 
 /* Unlocks the context. */
@@ -58,11 +57,6 @@ static CUresult free_behind_barrier(struct gp_context *context, struct gp_block 
 {
     struct gp_pool *pool = &context->pool;
 
-    if (gp_peers_any()) {
-        GP_SAY_ONCE("peer access is on, and a context event cannot order another context's work; "
-                    "frees will wait despite free_mode=ordered");
-        return free_after_wait(context, block, call);
-    }
     bool capturing = gp_captures > 0; /* one that begins now waits for our lock */
     if (!capturing && !gp_barrier_raise(&context->barrier))
         return free_after_wait(context, block, call);
@@ -98,7 +92,8 @@ CUresult cuMemFree_v2(CUdeviceptr addr)
         gp_async_free_now(context, block);
         return CUDA_SUCCESS;
     }
-    return (context->barrier.usable ? free_behind_barrier : free_after_wait)(context, block, call);
+    return gp_barrier_applies(&context->barrier) ? free_behind_barrier(context, block, call)
+                                                 : free_after_wait(context, block, call);
 }
 
 /* A plain block, in stream order. */

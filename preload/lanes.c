@@ -54,7 +54,7 @@ static bool advance(struct gp_stream_lane *lane)
 }
 
 /* Puts a marker at the stream's present position. The stream is not capturing. */
-static void mark(struct gp_stream_lane *lane, bool keep_newest)
+static void mark(struct gp_stream_lane *lane, bool keep_newest, bool late)
 {
     if (keep_newest && lane->count == GP_MARKERS)
         advance(lane);
@@ -73,6 +73,7 @@ static void mark(struct gp_stream_lane *lane, bool keep_newest)
     if (result != CUDA_SUCCESS)
         return;
     lane->markers[slot].through = lane->last_free;
+    lane->late = late;
     lane->count += adds;
     lane->unsealed = adds ? 0 : lane->unsealed;
 }
@@ -96,7 +97,7 @@ static void cover(const struct gp_lanes *lanes, struct gp_stream_lane *lane)
         lane->reached = lane->last_free;
         lane->count = 0;
     } else {
-        mark(lane, true);
+        mark(lane, true, true);
     }
     gp_capture_admit(gpu);
 }
@@ -109,7 +110,7 @@ void gp_lanes_note_free(struct gp_lanes *lanes, uint16_t number, uint64_t size)
     lane->last_free = stitched->frees;
     /* Only its own thread can name a per-thread stream, so there it is now or never. */
     if (stitched->shared || lane->id.thread) {
-        mark(lane, lane->unsealed >= stitched->page);
+        mark(lane, lane->unsealed >= stitched->page, false);
         lane->unsealed += size;
     }
 }
@@ -124,14 +125,14 @@ void gp_lanes_note_rider(struct gp_lanes *lanes, uint16_t number)
         *(lane->count ? &lane->markers[newest(lane)].through : &lane->reached) = lane->last_free;
 }
 
-uint64_t gp_lanes_poll(struct gp_lanes *lanes, uint16_t except)
+uint64_t gp_lanes_poll(struct gp_lanes *lanes)
 {
     uint64_t awaited = UINT64_MAX;
 
     for (uint16_t number = 1; number < lanes->end; number++) {
         struct gp_stream_lane *lane = lanes->lanes[number];
         uint64_t passed = lanes->pool->stitched.lanes[number]->passed;
-        if (number == except || lane->last_free <= passed)
+        if (lane->last_free <= passed)
             continue;
         cover(lanes, lane);
         if (advance(lane))
@@ -145,21 +146,18 @@ uint64_t gp_lanes_poll(struct gp_lanes *lanes, uint16_t except)
 bool gp_lanes_borrow(struct gp_lanes *lanes, uint16_t borrower)
 {
     CUstream stream = lanes->lanes[borrower]->id.stream;
-    bool borrowed = false;
-
-    gp_lanes_poll(lanes, borrower);
     for (uint16_t number = 1; number < lanes->end; number++) {
         const struct gp_stream_lane *lane = lanes->lanes[number];
-        if (number == borrower || lane->count == 0 || !is_covered(lane) ||
+        if (number == borrower || lane->count == 0 || lane->late || !is_covered(lane) ||
             !gp_fit_find(&lanes->pool->stitched.lanes[number]->free, GP_FIT_STEPS) ||
             gp_driver()->cuStreamWaitEvent(stream, lane->markers[newest(lane)].event, 0) !=
                 CUDA_SUCCESS)
             continue;
         gp_pool_hand_over(lanes->pool, number, borrower);
         gp_lanes_note_free(lanes, borrower, 0);
-        borrowed = true;
+        return true;
     }
-    return borrowed;
+    return false;
 }
 
 static void drop_markers(struct gp_stream_lane *lane, bool destroy)
@@ -182,6 +180,8 @@ static uint16_t vacant_lane(struct gp_lanes *lanes)
     if (lanes->end == GP_MAX_LANES || !gp_pool_open_lane(lanes->pool, lanes->end) ||
         !(lanes->lanes[lanes->end] = calloc(1, sizeof(struct gp_stream_lane))))
         return GP_CLEAN;
+    gp_pool_pass(lanes->pool, lanes->end,
+                 0); /* a new lane changes placement, so the trace names it */
     return lanes->end++;
 }
 
@@ -191,7 +191,7 @@ uint16_t gp_lanes_find(struct gp_lanes *lanes, struct gp_stream_id id)
         if (gp_lane_is(lanes, lane, id))
             return lane;
 
-    gp_lanes_poll(lanes, GP_CLEAN);
+    gp_lanes_poll(lanes);
     uint16_t number = vacant_lane(lanes);
     if (number != GP_CLEAN) {
         struct gp_stream_lane *lane = lanes->lanes[number];
@@ -214,7 +214,7 @@ void gp_lanes_detach(struct gp_lanes *lanes, CUstream stream)
         if (!is_covered(lane) &&
             gp_driver()->cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
             status == CU_STREAM_CAPTURE_STATUS_NONE)
-            mark(lane, true);
+            mark(lane, true, true);
         lane->attached = false;
     }
 }

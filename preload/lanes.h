@@ -27,6 +27,7 @@ struct gp_stream_lane {
     uint64_t last_free; /* by the pool's numbering */
     uint64_t reached;   /* the GPU is known to be past the frees up to this one */
     uint64_t unsealed; /* bytes freed under the newest marker, which is moved until it has enough */
+    bool late; /* the newest marker was not recorded at its free, so it may cover later work */
     unsigned oldest, count;
     struct {
         CUevent event;
@@ -62,12 +63,11 @@ void gp_lanes_note_free(struct gp_lanes *lanes, uint16_t lane, uint64_t size);
 void gp_lanes_note_rider(struct gp_lanes *lanes, uint16_t lane);
 
 /*
- * Tells the pool what the GPU has passed, on every lane but `except`. Returns the number of the
+ * Tells the pool what the GPU has passed, on every lane. Returns the number of the
  * oldest free that it is still known to be coming to, or UINT64_MAX.
  */
-uint64_t gp_lanes_poll(struct gp_lanes *lanes, uint16_t except);
-/* Makes the lane's stream wait for the other lanes' frees, and gives it their memory. False if
- * none. */
+uint64_t gp_lanes_poll(struct gp_lanes *lanes);
+/* Makes the lane's stream wait for one other lane's frees, and gives it that memory; or false. */
 bool gp_lanes_borrow(struct gp_lanes *lanes, uint16_t lane);
 
 /* The stream is about to be destroyed, and its handle may then recur. */

@@ -169,6 +169,7 @@ CUresult cuCtxEnablePeerAccess(CUcontext owner, unsigned flags)
         gp_driver()->cuCtxDisablePeerAccess(owner);
         return CUDA_ERROR_TOO_MANY_PEERS;
     }
+    gp_barriers_give_up("peer access is on");
     struct gp_context *context = gp_context_of(owner);
     if (context) {
         result = gp_backend_share(&context->backend, peer.device);

@@ -4,12 +4,15 @@
 #include "shim.h"
 #include "wait.h"
 
+/* A stream may be waiting for the very thread that is refused, so a wait for one has an end. */
+#define STREAM_PATIENCE_NS (5 * GP_NS_PER_S)
+
 static bool reclaim_held(struct gp_context *context)
 {
     CUcontext handle = context->handle;
     uint32_t pool = context->pool.id;
     uint64_t tickets = context->held.tickets;
-    if (!handle || !gp_held_any(&context->held))
+    if (!handle || STAILQ_EMPTY(&context->held.waiting))
         return false;
 
     gp_context_unlock(context);
@@ -22,16 +25,19 @@ static bool reclaim_held(struct gp_context *context)
     return true;
 }
 
-static bool reclaim_lanes(struct gp_context *context)
+static bool reclaim_from_streams(struct gp_context *context, bool with_lanes)
 {
-    uint64_t frees = context->pool.stitched.frees;
+    uint64_t frees = with_lanes ? context->pool.stitched.frees : 0;
+    uint64_t deadline = gp_now_ns() + STREAM_PATIENCE_NS;
     uint32_t pool = context->pool.id;
-    bool pending = false;
+    bool pending = context->held.distant;
 
-    for (uint16_t lane = 1; context->handle && lane < context->lanes.end; lane++)
+    for (uint16_t lane = 1; with_lanes && lane < context->lanes.end; lane++)
         pending |= gp_lane_is_pending(&context->lanes, lane);
-    while (pending && context->handle && context->pool.id == pool &&
-           gp_lanes_poll(&context->lanes, GP_CLEAN) <= frees) {
+    while (pending && context->handle && context->pool.id == pool && gp_now_ns() < deadline) {
+        gp_held_poll(&context->held, 0);
+        if (gp_lanes_poll(&context->lanes) > frees && !context->held.distant)
+            break;
         gp_context_unlock(context);
         gp_pause();
         gp_gpu_lock(context->gpu);
@@ -39,7 +45,7 @@ static bool reclaim_lanes(struct gp_context *context)
     return pending;
 }
 
-/* False if there was nothing to wait for. The requester has used its own lanes already. */
+/* False if there was nothing to wait for. */
 static bool reclaim(const struct gp_context *requester)
 {
     bool reclaimed = false;
@@ -47,8 +53,10 @@ static bool reclaim(const struct gp_context *requester)
     for (struct gp_context *context = gp_contexts(); context; context = context->next) {
         if (context->gpu != requester->gpu)
             continue;
+        /* A pool's only lane is the requester's to use already. */
         reclaimed |= reclaim_held(context);
-        reclaimed |= context != requester && reclaim_lanes(context);
+        reclaimed |=
+            reclaim_from_streams(context, context != requester || context->pool.stitched.shared);
     }
     return reclaimed;
 }

@@ -2,7 +2,26 @@
 
 #include "base/base.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+
+#ifdef __SANITIZE_ADDRESS__
+
+/* The sanitizer checks bounds, and follows pointers, only in memory that it handed out. */
+void *gp_pages_get(size_t bytes)
+{
+    void *pages;
+    return posix_memalign(&pages, 64, bytes) == 0 ? memset(pages, 0, bytes) : NULL;
+}
+
+void gp_pages_put(void *pages, size_t bytes)
+{
+    (void)bytes;
+    free(pages);
+}
+
+#else
 
 void *gp_pages_get(size_t bytes)
 {
@@ -20,3 +39,5 @@ void gp_pages_put(void *pages, size_t bytes)
     if (pages)
         munmap(pages, bytes);
 }
+
+#endif

@@ -47,7 +47,6 @@ struct gp_policy gp_policy_stream_ordered(const struct gp_flags *flags)
         .placement = GP_STITCHED,
         .alignment = flags->alignment,
         .max_idle = GP_UNLIMITED,
-        .reserve = gp_policy_from(flags).reserve,
     };
 }
 

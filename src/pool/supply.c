@@ -110,7 +110,12 @@ void gp_supply_shed(struct gp_pool *pool, struct gp_chunk *freed_in)
 enum gp_status gp_supply_keep_reserve(struct gp_pool *pool)
 {
     uint64_t held = pool->ledger->usage.reserved.now;
-    if (held >= pool->policy.reserve)
+
+    /* The reserve is a plain chunk, which dies with its context: only a context's pool holds it. */
+    if (pool->policy.reserve == 0)
+        for (pool = LIST_FIRST(&pool->ledger->pools); pool && pool->policy.reserve == 0;)
+            pool = LIST_NEXT(pool, link);
+    if (!pool || held >= pool->policy.reserve)
         return GP_OK;
     return gp_supply_obtain(pool, pool->policy.reserve - held, GP_LARGE, GP_RESERVE, NULL);
 }

@@ -34,7 +34,7 @@ def test_digests_equal_the_bare_runs(gpu):
         return digests(gpu.start(command, env=env, shim=False))
 
     with ThreadPoolExecutor(3) as workers:  # as many as fit the card
-        bare = workers.submit(digests, gpu.start(jobs, shim=False))
+        bare = workers.submit(lambda: digests(gpu.start(jobs, shim=False)))
         found = dict(zip(MODES, workers.map(pooled, MODES), strict=True))
     assert len(bare.result()) == 6 and all(isinstance(digest, str) for digest in bare.result().values())
     assert found == dict.fromkeys(MODES, bare.result())

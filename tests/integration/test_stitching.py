@@ -114,6 +114,29 @@ def test_a_release_threshold_acts_and_another_pool_stays_the_drivers(sim):
     assert sim.run_checked(job, SERVING).stdout == "16 0\n5\n"
 
 
+def test_the_reserve_is_taken_by_a_stream_ordered_job_and_dies_with_its_context(sim):
+    job = python(f"""{ASYNC}
+        alloc_async(MIB)
+        print(stats()["reserved"] // MIB)
+        call("cuDevicePrimaryCtxReset_v2", 0)
+        print(stats()["reserved"] // MIB)
+    """)
+    assert sim.run_checked(job, SERVING | {"reserve_mb": 32}).stdout == "40\n8\n"
+
+
+def test_a_stream_that_only_uses_another_pool_leaves_the_replay_exact(sim):
+    job = python(f"""{ASYNC}
+        own, stream = c_void_p(), c_void_p()
+        call("cuMemPoolCreate", byref(own), (ctypes.c_int * 32)(1, 0, 1, 0))
+        call("cuStreamCreate", byref(stream), 1)
+        call("cuMemAllocFromPoolAsync", byref(c_uint64()), c_size_t(1), own, stream)
+        call("cuMemFreeAsync", c_uint64(alloc_async(MIB)), None)
+        alloc_async(2 * MIB)
+    """)
+    sim.run_checked(job, SERVING)
+    assert [event["size"] for event in sim.events("alloc")] == [1 << 20, 2 << 20]
+
+
 def test_before_driver_12_5_ordered_frees_wait_and_say_so(sim):
     job = python("start(); free(alloc(1)); free(alloc(1)); print(driver.simgpu_calls(b'cuCtxSynchronize'))")
     assert sim.run(job, {"free_mode": "ordered"}).stdout == "0\n"

@@ -1,7 +1,7 @@
 """Threads, and the waits between them."""
 
 import pytest
-from support import PROGRAMS, STRATEGIES
+from support import PROGRAMS, SANITIZER, STRATEGIES
 
 pytestmark = pytest.mark.threaded
 
@@ -58,6 +58,7 @@ def test_a_capture_begins_beside_a_free_that_waits(machine):
     machine.run_checked(scenario("capture_begins"), env=SMALL)
 
 
+@pytest.mark.skipif(SANITIZER != "", reason="sanitizers lose track of a cancelled thread's stack and locks")
 def test_a_cancelled_thread_keeps_no_lock(sim):
     sim.run_checked(scenario("cancelled_thread"), env=SMALL)
 
@@ -79,6 +80,17 @@ def test_a_stream_waits_for_anothers_memory_only_when_the_pool_cannot_grow(machi
         scenario("stream_borrows"), {"serve_stream_ordered": 1, "gpu_memory_limit_mb": 64}, SMALL
     )
     assert len(machine.events("hand_over")) == 1
+
+
+def test_pages_split_between_streams_come_together(machine):
+    machine.run_checked(
+        scenario("pages_split"), {"serve_stream_ordered": 1, "gpu_memory_limit_mb": 64}, SMALL
+    )
+
+
+def test_ordered_frees_stop_short_of_other_processes_and_contexts(sim):
+    done = sim.run_checked(scenario("barrier_is_drained"), {"free_mode": "ordered"}, SMALL)
+    assert done.stderr.count("more than one context") == 1
 
 
 def test_the_c_api(sim):

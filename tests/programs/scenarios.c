@@ -293,6 +293,7 @@ static void *churn_until_cancelled(void *unused)
 CASE(cancelled_thread_keeps_no_lock)
 {
     pthread_t thread;
+    OK(cudaFree(allocate(4096))); /* so that the thread meets only the shim, and not the card */
     OK(pthread_create(&thread, NULL, churn_until_cancelled, NULL));
     usleep(20000);
     OK(pthread_cancel(thread));
@@ -307,7 +308,7 @@ static void *stream_own_blocks(void *argument)
     unsigned seed = (uintptr_t)argument;
     unsigned char *seen = NULL;
     char *blocks[4] = {NULL};
-    size_t sizes[4];
+    size_t sizes[4] = {0};
 
     OK(cudaMallocHost((void **)&seen, 200));
     for (int round = 0; round < 200 && seen; round += 20) {
@@ -349,12 +350,17 @@ CASE(stream_borrows_only_when_the_pool_cannot_grow)
     struct gate gate;
 
     OK(cudaMallocAsync(&old, 32 * MIB, slow));
+    EQUAL(cudaMallocAsync(&grown, 65 * MIB, quick), 2); /* which makes two streams known */
     stall_until_opened(slow, &gate);
     OK(cudaMemsetAsync(old, 1, 32 * MIB, slow));
     OK(cudaFreeAsync(old, slow));
 
     OK(cudaMallocAsync(&grown, 32 * MIB, quick));
     OK(cudaMemsetAsync(grown, 2, 32 * MIB, quick));
+    OK(cudaStreamSynchronize(quick));
+
+    /* A request that fails must not have tied the streams together. */
+    EQUAL(cudaMallocAsync(&borrowed, 128 * MIB, quick), 2);
     OK(cudaStreamSynchronize(quick));
 
     OK(cudaMallocAsync(&borrowed, 32 * MIB, quick));
@@ -393,4 +399,45 @@ CASE(capture_begins_beside_a_free_that_waits)
     open_gate(busy, &gate);
     OK(cudaStreamDestroy(stream));
     OK(cudaStreamDestroy(busy));
+}
+
+/* With serve_stream_ordered, and room for 64 MiB. Every page is left half to each stream. */
+CASE(pages_split_between_streams_come_together)
+{
+    cudaStream_t streams[] = {new_stream(), new_stream()};
+    void *blocks[16];
+
+    for (int i = 0; i < 16; i++)
+        OK(cudaMallocAsync(&blocks[i], 4 * MIB, streams[0]));
+    for (int i = 0; i < 16; i++)
+        OK(cudaFreeAsync(blocks[i], streams[i % 2]));
+    OK(cudaMallocAsync(blocks, 64 * MIB, streams[0]));
+}
+
+static char *reuse_behind_a_slow_writer(cudaStream_t slow, struct gate *gate)
+{
+    char *old = allocate(MIB);
+    stall_briefly(slow, gate);
+    OK(cudaMemsetAsync(old, 1, MIB, slow));
+    OK(cudaFree(old));
+    return allocate(MIB);
+}
+
+/* With free_mode=ordered, and two devices. */
+CASE(barrier_is_drained_before_others_can_reach_a_block)
+{
+    cudaStream_t slow = new_stream();
+    cudaIpcMemHandle_t handle;
+    struct gate gate;
+
+    OK(cudaIpcGetMemHandle(&handle, reuse_behind_a_slow_writer(slow, &gate)));
+    CHECK(gate.passed);
+
+    reuse_behind_a_slow_writer(slow, &gate);
+    OK(cudaSetDevice(1));
+    allocate(MIB);
+    CHECK(gate.passed);
+    OK(cudaSetDevice(0));
+    reuse_behind_a_slow_writer(slow, &gate);
+    CHECK(gate.passed);
 }

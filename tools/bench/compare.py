@@ -162,15 +162,30 @@ class Bench:
         baseline, ours = (self.jobs(mode, "--fresh-shapes", *ONE_STREAM) for mode in (DEFAULT, OWN_TENSORS))
         self.print_step_times("with shapes that never repeat", baseline, {"--own-tensors": ours})
 
+    def libraries_mib(self, job: str) -> int:
+        """What cuBLAS and its kin take by cudaMalloc: our limit counts it, and PyTorch's cap does not."""
+        trace = self.scratch / f"libraries.{job}.jsonl"
+        self.jobs(Mode(("--own-tensors", "--trace", str(trace))), "--steps", "1", job)
+        held = peak = 0
+        plain_pools = set()
+        for event in map(json.loads, trace.read_text().splitlines()[1:]):
+            if event["op"] == "pool_open" and not event.get("stream_ordered"):
+                plain_pools.add(event["pool"])
+            elif event["op"] in ("chunk_alloc", "chunk_free") and event["pool"] in plain_pools:
+                held += event["size"] if event["op"] == "chunk_alloc" else -event["size"]
+                peak = max(peak, held)
+        return math.ceil(peak / (1 << 20))
+
     def smallest_cap(self, mode: Mode, job: str) -> str:
+        beside = 0 if mode.options is None else self.libraries_mib(job)
         for cap in CAPS:
-            mib = str(math.ceil(cap * self.default_results()[job]["requested_mib"]))
+            mib = str(beside + math.ceil(cap * self.default_results()[job]["requested_mib"]))
             if mode.options is None:
                 results = self.jobs(mode, "--cap-mib", mib, job, may_fail=True)
             else:
                 results = self.jobs(Mode((*mode.options, "--limit", mib)), job, may_fail=True)
             if "error" not in results[job]:
-                return f"{cap:.2f}"
+                return f"{cap:.2f}" + (f" (+{beside} MiB)" if beside else "")
         return f"above {CAPS[-1]:.2f}"
 
     def caps(self) -> None:
