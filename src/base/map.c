@@ -8,11 +8,11 @@
 
 static size_t home_of(const struct gp_map *map, uint64_t key)
 {
-    return gp_hash(key) >> (__builtin_clzll(map->capacity) + 1);
+    return gp_hash(key) >> map->shift;
 }
 
 /* The slot that holds `key`, or the empty one where it would go. */
-static size_t probe(const struct gp_map *map, uint64_t key)
+static inline size_t probe(const struct gp_map *map, uint64_t key)
 {
     size_t at = home_of(map, key);
     while (map->slots[at].value && map->slots[at].key != key)
@@ -23,7 +23,10 @@ static size_t probe(const struct gp_map *map, uint64_t key)
 bool gp_map_grow(struct gp_map *map)
 {
     struct gp_map larger = {.capacity = map->capacity ? 2 * map->capacity : FIRST_CAPACITY};
+    larger.shift = __builtin_clzll(larger.capacity) + 1;
     larger.slots = gp_pages_get(larger.capacity * sizeof *larger.slots);
+    /* A probe that goes past its first slot is a mispredicted branch: stay sparse while small. */
+    larger.most = larger.capacity / (larger.capacity <= 1 << 15 ? 8 : 2);
     if (!larger.slots)
         return false;
     for (size_t i = 0; i < map->capacity; i++)

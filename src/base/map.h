@@ -12,7 +12,8 @@ struct gp_map {
         void *value;
     } * slots;
     size_t capacity; /* 0 or a power of two */
-    size_t count;
+    size_t count, most;
+    unsigned shift; /* from a hash to a slot */
 };
 
 bool gp_map_grow(struct gp_map *map);
@@ -20,9 +21,7 @@ bool gp_map_grow(struct gp_map *map);
 /* Makes room for one more key. */
 static inline bool gp_map_reserve(struct gp_map *map)
 {
-    /* A probe that goes past its first slot is a mispredicted branch: stay sparse while small. */
-    size_t spread = map->capacity <= 1 << 15 ? 8 : 2;
-    return spread * map->count < map->capacity || gp_map_grow(map);
+    return map->count < map->most || gp_map_grow(map);
 }
 
 /* `key` is not in the map. */

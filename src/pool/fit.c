@@ -1,46 +1,62 @@
 #include "pool/fit.h"
 
 #include <assert.h>
+#include <float.h>
+#include <string.h>
 
 #define STEP_BITS 5
 _Static_assert(GP_FIT_STEPS == 1 << STEP_BITS, "a bin is named by a size's leading bits");
 
-static unsigned bin_of(uint64_t size)
+/* Those bits and their octave are what a double begins with, and converting is one instruction. */
+static inline unsigned bin_of(uint64_t size)
 {
     assert(size >= GP_FIT_STEPS && size <= 2 * GP_SIZE_MAX);
-    unsigned octave = 63 - __builtin_clzll(size);
-    return octave * GP_FIT_STEPS + (size >> (octave - STEP_BITS)) % GP_FIT_STEPS;
+    double real = (double)(int64_t)size;
+    uint64_t bits;
+    memcpy(&bits, &real, sizeof bits);
+    return (bits >> (DBL_MANT_DIG - 1 - STEP_BITS)) - (DBL_MAX_EXP - 1) * GP_FIT_STEPS;
 }
 
+/* Most spans are alone in their bin, and only for those does the bitmap change. */
 void gp_fit_insert(struct gp_fit *fit, struct gp_span *span)
 {
-    unsigned bin = bin_of(span->size), octave = bin / GP_FIT_STEPS;
-    gp_spans_insert_by_size(&fit->bins[bin], span);
-    fit->steps[octave] |= UINT32_C(1) << bin % GP_FIT_STEPS;
-    fit->octaves |= UINT64_C(1) << octave;
+    unsigned bin = bin_of(span->size), word = bin / 64;
+
+    if (fit->bins[bin]) {
+        gp_spans_insert_by_size(&fit->bins[bin], span);
+        return;
+    }
+    span->parent = span->child[0] = span->child[1] = NULL;
+    fit->bins[bin] = span;
+    fit->occupied[word] |= UINT64_C(1) << bin % 64;
+    fit->words |= UINT64_C(1) << word;
 }
 
 void gp_fit_remove(struct gp_fit *fit, struct gp_span *span)
 {
-    unsigned bin = bin_of(span->size), octave = bin / GP_FIT_STEPS;
-    gp_spans_remove(&fit->bins[bin], span);
-    /* Without branches: whether a bin empties is close to a coin toss. */
-    fit->steps[octave] &= ~((uint32_t)(fit->bins[bin] == NULL) << bin % GP_FIT_STEPS);
-    fit->octaves &= ~((uint64_t)(fit->steps[octave] == 0) << octave);
+    unsigned bin = bin_of(span->size), word = bin / 64;
+
+    if ((uintptr_t)span->parent | (uintptr_t)span->child[0] | (uintptr_t)span->child[1]) {
+        gp_spans_remove(&fit->bins[bin], span);
+        return;
+    }
+    fit->bins[bin] = NULL;
+    fit->occupied[word] ^= UINT64_C(1) << bin % 64;
+    fit->words ^= (uint64_t)(fit->occupied[word] == 0) << word;
 }
 
-static struct gp_span *first_above(const struct gp_fit *fit, unsigned bin)
+static inline struct gp_span *first_above(const struct gp_fit *fit, unsigned bin)
 {
-    unsigned octave = bin / GP_FIT_STEPS;
-    uint32_t steps = fit->steps[octave] & ~UINT32_C(1) << bin % GP_FIT_STEPS;
-    if (!steps) {
-        uint64_t octaves = fit->octaves & ~UINT64_C(1) << octave;
-        if (!octaves)
+    unsigned word = bin / 64;
+    uint64_t occupied = fit->occupied[word] & ~UINT64_C(1) << bin % 64;
+    if (!occupied) {
+        uint64_t words = fit->words & ~UINT64_C(1) << word;
+        if (!words)
             return NULL;
-        octave = __builtin_ctzll(octaves);
-        steps = fit->steps[octave];
+        word = __builtin_ctzll(words);
+        occupied = fit->occupied[word];
     }
-    return gp_spans_first(fit->bins[octave * GP_FIT_STEPS + __builtin_ctz(steps)]);
+    return gp_spans_first(fit->bins[word * 64 + __builtin_ctzll(occupied)]);
 }
 
 struct gp_span *gp_fit_find(const struct gp_fit *fit, uint64_t size)

@@ -7,13 +7,13 @@
 
 #include "base/span.h"
 
-#define GP_FIT_STEPS   32 /* bins for each power of two */
-#define GP_FIT_OCTAVES 56
+#define GP_FIT_STEPS 32 /* bins for each power of two */
+#define GP_FIT_BINS  (56 * GP_FIT_STEPS)
 
 struct gp_fit {
-    uint64_t octaves;
-    uint32_t steps[GP_FIT_OCTAVES];
-    struct gp_span *bins[GP_FIT_OCTAVES * GP_FIT_STEPS];
+    uint64_t words; /* which of `occupied` are not 0 */
+    uint64_t occupied[GP_FIT_BINS / 64];
+    struct gp_span *bins[GP_FIT_BINS];
 };
 
 /* Sizes run from GP_FIT_STEPS to twice GP_SIZE_MAX, and do not change while in the index. */
