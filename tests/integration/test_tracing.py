@@ -6,7 +6,7 @@ import socket
 import stat
 
 import pytest
-from support import DEMO, MIB, PROGRAMS, SANITIZER, SHIM, python, records
+from support import DEMO, MIB, PROGRAMS, ROOT, SANITIZER, SHIM, python, records
 
 
 def test_the_header_and_events(sim):
@@ -113,3 +113,10 @@ def test_the_api_ends_the_warmup_and_maps_the_blocks(sim):
         (4 * MIB - 1024, "free", None),
         (1024, "live", 1000),
     ]
+
+
+def test_the_manuals_python_example(sim):
+    example = (ROOT / "docs/api.md").read_text().split("```python\n")[1].split("```")[0]
+    done = sim.run_checked(python(f"start()\nrun_one_step = lambda: free(alloc(1000))\n{example}"))
+    assert "'peak_requested': 1000, 'allocated': 0, 'peak_allocated': 1024" in done.stdout
+    assert [event["scope"] for event in sim.events("alloc", "free")] == ["forward"] * 2
