@@ -20,6 +20,18 @@ DEMO = BUILD / "tools/demo/demo"
 # In a sanitized build, the sanitizer's runtime, which has to be loaded before anything else.
 SANITIZER = os.environ.get("TEST_SANITIZER", "")
 
+# Flags by the symbols of docs/pool.md.
+NAMES = {
+    "T": "small_pool_size_in_mb",
+    "G": "auto_growth_chunk_size_in_mb",
+    "Gs": "small_pool_auto_growth_chunk_size_in_mb",
+    "Gl": "large_pool_auto_growth_chunk_size_in_mb",
+    "Ps": "small_pool_pre_alloc_in_mb",
+    "Pl": "large_pool_pre_alloc_in_mb",
+    "L": "gpu_memory_limit_mb",
+    "V2": "use_auto_growth_v2",
+}
+
 # The settings under which a job must not be able to tell that it is pooled.
 STRATEGIES = {
     "default": {},

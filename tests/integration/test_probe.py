@@ -3,18 +3,8 @@
 import json
 
 import pytest
-from support import MIB
+from support import MIB, NAMES
 
-NAMES = {
-    "T": "small_pool_size_in_mb",
-    "G": "auto_growth_chunk_size_in_mb",
-    "Gs": "small_pool_auto_growth_chunk_size_in_mb",
-    "Gl": "large_pool_auto_growth_chunk_size_in_mb",
-    "Ps": "small_pool_pre_alloc_in_mb",
-    "Pl": "large_pool_pre_alloc_in_mb",
-    "L": "gpu_memory_limit_mb",
-    "V2": "use_auto_growth_v2",
-}
 INIT, BLOCK_INFO = {"op": "init"}, {"op": "all_block_info"}
 
 

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import MIB, ROOT, SIMGPU
+from support import MIB, NAMES, ROOT, SIMGPU
 
 pytestmark = pytest.mark.paddle
 
@@ -16,14 +16,6 @@ HERE = Path(__file__).resolve().parent
 PYTHON = Path(os.environ.get("TEST_PADDLE_PYTHON", ROOT / ".deps/paddle/bin/python")).absolute()
 PADDING = 256  # what the system allocator of a custom device adds to each tensor
 FIGURES = ("reserved", "allocated", "current_reserved", "current_allocated")
-NAMES = {
-    "T": "small_pool_size_in_mb",
-    "G": "auto_growth_chunk_size_in_mb",
-    "Gs": "small_pool_auto_growth_chunk_size_in_mb",
-    "Gl": "large_pool_auto_growth_chunk_size_in_mb",
-    "Ps": "small_pool_pre_alloc_in_mb",
-    "Pl": "large_pool_pre_alloc_in_mb",
-}
 INIT, BLOCK_INFO, RELEASE = {"op": "init"}, {"op": "all_block_info"}, {"op": "release"}
 
 
@@ -202,6 +194,14 @@ def test_the_system_allocator_still_pre_allocates(paddle, moved, unused_mb, rese
     steps = paddle([small(1)], flags | {"use_system_allocator": 1}, env)
     assert shim_column(steps, "requested") == [(unused_mb + 0.5) * MIB + PADDING]
     assert shim_column(steps) == [reserved_mb * MIB]
+
+
+def test_own_tensors_gives_the_shim_each_tensor_and_the_pre_allocation(paddle, sim):
+    variables = sim.cli_json("env", "--own-tensors", flags=TWO_POOLS)
+    del variables["LD_PRELOAD"]
+    steps = paddle([small(1)], TWO_POOLS, variables)
+    assert shim_column(steps, "requested") == [MIB // 2 + PADDING]
+    assert shim_column(steps) == [22 * MIB]
 
 
 def random_plan(seed, length=2000):
