@@ -50,6 +50,14 @@ static uint16_t assign_lane(struct gp_context *record, struct gp_stream_id id)
     return recent.lane = gp_lanes_find(&record->lanes, id);
 }
 
+static bool is_serving(void)
+{
+    if (!gp_shim_flags.stream_ordered && gp_shim_flags.limit)
+        GP_SAY_ONCE("gpu_memory_limit_mb does not count this job's cudaMallocAsync memory unless "
+                    "serve_stream_ordered is set");
+    return gp_shim_flags.stream_ordered;
+}
+
 /* The record of the stream's device, locked, and the stream's lane; or NULL for the driver to
  * serve. */
 static struct gp_context *lock_lane(CUstream stream, uint16_t *lane)
@@ -64,7 +72,7 @@ static struct gp_context *lock_lane(CUstream stream, uint16_t *lane)
         gp_context_unlock(record);
     }
     CUdevice device = look_up(&id);
-    if (device < 0 || !gp_shim_start() || !gp_shim_flags.stream_ordered ||
+    if (device < 0 || !gp_shim_start() || !is_serving() ||
         !(record = gp_context_stream_ordered(device, id.context)))
         return NULL;
     if ((*lane = assign_lane(record, id)) != GP_CLEAN)
@@ -139,8 +147,8 @@ static enum gp_status allocate(struct gp_context *record, size_t size, struct gp
 static bool serve(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream stream,
                   CUresult *result)
 {
-    if (gp_shim_state == GP_SHIM_OFF || (gp_shim_active() && !gp_shim_flags.stream_ordered) ||
-        !out || size == 0 || gp_capture_holds(stream))
+    if (gp_shim_state == GP_SHIM_OFF || (gp_shim_active() && !is_serving()) || !out || size == 0 ||
+        gp_capture_holds(stream))
         return false;
 
     struct gp_call call = {.api = GP_API_MEM_ALLOC_ASYNC, .stream = (uintptr_t)stream};

@@ -41,16 +41,23 @@ static void number_name(struct gp_text *path, const char *name, unsigned number)
     gp_text_put(path, extension);
 }
 
-static bool is_folder(const char *path)
+/* A numbered file beside a folder, a pipe or /dev/stdout is not what was meant. 0 if it is none. */
+static int objection_to(const char *path)
 {
     struct stat about;
-    return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
+    if (stat(path, &about) != 0)
+        return 0;
+    if (S_ISDIR(about.st_mode))
+        return EISDIR;
+    bool standard_stream = strcmp(path, "/dev/stdout") == 0 || strcmp(path, "/dev/stderr") == 0;
+    return S_ISFIFO(about.st_mode) || standard_stream ? ESPIPE : 0;
 }
 
 static int create_numbered(const char *name, struct gp_text *path)
 {
-    if (is_folder(name)) {
-        errno = EISDIR;
+    int objection = objection_to(name);
+    if (objection) {
+        errno = objection;
         return -1;
     }
     for (unsigned number = 0; number < MOST_TRIES; number++) {

@@ -100,7 +100,8 @@ bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags)
     if (writer->fd < 0) {
         int problem = errno;
         gp_say("cannot create the trace %s: %s; the job goes on untraced",
-               gp_text_string(&writer->path), strerror(problem));
+               gp_text_string(&writer->path),
+               problem == ESPIPE ? "it must be a file, not a stream" : strerror(problem));
         return false;
     }
     writer->as_array = ends_with(gp_text_string(&writer->path), ".json");

@@ -143,3 +143,7 @@ def test_a_program_linked_with_the_real_runtime_runs_simulated(sim):
 
 def test_a_kernel_launch_is_refused_in_words(sim):
     assert "kernels cannot run" in sim.run([PROGRAMS / "scenarios", "launch_a_kernel"]).stderr
+
+
+def test_everyday_runtime_calls_run_simulated(sim):
+    sim.run([PROGRAMS / "scenarios", "everyday"], shim=False)

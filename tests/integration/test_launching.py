@@ -135,3 +135,9 @@ def test_an_installed_copy_works_wherever_it_is_moved(sim):
     command = [prefix / "bin/growpool", "run", "--simulate", "--trace", "t", "--", DEMO]
     assert sim.run(command, env={"LD_LIBRARY_PATH": ""}, shim=False).stderr == ""
     sim.run([prefix / "bin/growpool", "check", "t"], shim=False)
+
+
+def test_run_warns_of_what_would_surprise(sim):
+    assert "no limit and no trace" in sim.cli("run", "--limit", "1", DEMO, flags={"disable": 1}).stderr
+    assert sim.cli("run", "--trace", "t", DEMO).stderr == ""
+    assert "gets a number" in sim.cli("run", "--trace", "t", DEMO).stderr

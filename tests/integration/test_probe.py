@@ -96,3 +96,8 @@ def test_a_step_that_fails_keeps_the_results_before_it(sim):
 def test_a_bad_plan_is_refused_before_anything_is_written(sim, plan, cause):
     assert cause in sim.cli("probe", "--simulate", "--plan", plan, "--out", "out", status=2).stderr
     assert not (sim.folder / "out").exists()
+
+
+def test_a_mistyped_key_is_pointed_out(sim):
+    done = sim.cli("probe", "--simulate", "--plan", '[{"op":"try_alloc","MB":9}]')
+    assert 'ignoring the unknown key "MB"' in done.stderr

@@ -181,3 +181,8 @@ def test_progress_shows_only_on_a_terminal(sim):
     finish(sim.start([CLI, *words], shim=False, stderr=theirs))
     shown = os.read(ours, 4096)
     assert b"% 16384 events" in shown and shown.endswith(b"\r\033[K")
+
+
+def test_a_gap_is_a_finding_under_any_flags(sim, trace):
+    done = sim.cli("replay", "-", "--set", "reserve_mb=1", stdin=with_line(trace, 5, ""), status=1)
+    assert "-:6: FAILED: events are missing" in done.stdout

@@ -137,6 +137,12 @@ def test_a_stream_that_only_uses_another_pool_leaves_the_replay_exact(sim):
     assert [event["size"] for event in sim.events("alloc")] == [1 << 20, 2 << 20]
 
 
+def test_a_limit_that_misses_stream_ordered_memory_says_so(sim):
+    job = python(f"{ASYNC}\n        alloc_async(1), alloc_async(1)")
+    assert sim.run(job, {"gpu_memory_limit_mb": 64}).stderr.count("does not count") == 1
+    assert sim.run(job, SERVING | {"gpu_memory_limit_mb": 64}).stderr == ""
+
+
 def test_before_driver_12_5_ordered_frees_wait_and_say_so(sim):
     job = python("start(); free(alloc(1)); free(alloc(1)); print(driver.simgpu_calls(b'cuCtxSynchronize'))")
     assert sim.run(job, {"free_mode": "ordered"}).stdout == "0\n"

@@ -50,7 +50,12 @@ def test_a_json_name_gets_one_array_even_with_frees_during_exit(sim):
 
 @pytest.mark.parametrize(
     ("path", "cause"),
-    [("/dev/full", "No space left"), ("missing/t.jsonl", "No such file"), (".", "Is a directory")],
+    [
+        ("/dev/full", "No space left"),
+        ("missing/t.jsonl", "No such file"),
+        (".", "Is a directory"),
+        ("/dev/stdout", "must be a file"),
+    ],
 )
 def test_a_trace_that_cannot_be_written_is_reported_once(sim, path, cause):
     done = sim.run([DEMO], {"trace_file": path, "gpu_memory_limit_mb": 1024})

@@ -441,3 +441,26 @@ CASE(barrier_is_drained_before_others_can_reach_a_block)
     reuse_behind_a_slow_writer(slow, &gate);
     CHECK(gate.passed);
 }
+
+static void note_call(cudaStream_t stream, cudaError_t status, void *called)
+{
+    *(bool *)called = !stream && status == cudaSuccess;
+}
+
+CASE(everyday_runtime_calls)
+{
+    char rows[2][4] = {"abc", "def"}, back[2][4] = {"", ""};
+    bool called = false;
+    void *pitched;
+    size_t pitch;
+
+    OK(cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync));
+    OK(cudaHostRegister(rows, sizeof rows, 0));
+    OK(cudaMallocPitch(&pitched, &pitch, 4, 2));
+    OK(cudaMemcpy2D(pitched, pitch, rows, 4, 4, 2, cudaMemcpyHostToDevice));
+    OK(cudaStreamAddCallback(NULL, note_call, &called, 0));
+    OK(cudaMemcpy2D(back, 4, pitched, pitch, 4, 2, cudaMemcpyDeviceToHost));
+    CHECK(called && memcmp(rows, back, sizeof rows) == 0);
+    CHECK(holds((char *)pitched + pitch, 1, 'd'));
+    OK(cudaHostUnregister(rows));
+}

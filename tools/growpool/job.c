@@ -11,8 +11,8 @@
 #define EXIT_NOT_RUNNABLE 126
 #define EXIT_NOT_FOUND    127
 
-const char cli_unseen_causes[] =
-    "it made no cudaMalloc call, or it is static or setuid, or it cleared LD_PRELOAD";
+const char cli_unseen_causes[] = "it made none, or CUDA did not start (see `growpool doctor`), or "
+                                 "it is static or setuid, or it cleared LD_PRELOAD";
 
 /* `failure` is closed by a successful exec; otherwise it carries errno to the parent. */
 static _Noreturn void become(char **command, pid_t parent, bool quiet, int failure)

@@ -54,6 +54,21 @@ static size_t freed_step(struct source source, const struct cli_step *earlier)
     return target;
 }
 
+static void check_keys(struct source source)
+{
+    static const char *const known[] = {"op", "mb", "mb_per_block", "blocks", "bytes", "index"};
+    const char *key;
+    json_t *value;
+
+    json_object_foreach ((json_t *)source.step, key, value) {
+        size_t i = 0;
+        while (i < GP_COUNT(known) && strcmp(key, known[i]) != 0)
+            i++;
+        if (i == GP_COUNT(known))
+            gp_say("--plan: step %zu: ignoring the unknown key \"%s\"", source.index, key);
+    }
+}
+
 static struct cli_step read_step(struct source source, const struct cli_step *earlier)
 {
     const char *name = json_string_value(json_object_get(source.step, "op"));
@@ -61,6 +76,7 @@ static struct cli_step read_step(struct source source, const struct cli_step *ea
     while (op < CLI_STEP_OPS && (!name || strcmp(name, cli_step_names[op]) != 0))
         op++;
 
+    check_keys(source);
     switch (op) {
     case CLI_STEP_INIT:
         return (struct cli_step){op, SMALLEST_SIZE, .blocks = 1};

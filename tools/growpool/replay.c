@@ -8,11 +8,18 @@
 struct replaying {
     struct gp_reader *reader;
     struct gp_replay *replay;
+    uint64_t next_seq;
+    uint64_t gap_line; /* the first event that does not follow the one before, or 0 */
 };
 
 static bool take(void *context, const struct gp_event *event)
 {
-    const struct replaying *replaying = context;
+    struct replaying *replaying = context;
+    bool follows = replaying->next_seq ? event->seq == replaying->next_seq : event->seq <= 1;
+
+    if (!follows && !replaying->gap_line)
+        replaying->gap_line = replaying->reader->line;
+    replaying->next_seq = event->seq + 1;
     return gp_replay_feed(replaying->replay, event, replaying->reader->line);
 }
 
@@ -133,10 +140,21 @@ static void report_failure(const struct gp_reader *reader, const struct gp_repla
             GP_HUMAN(usage->requested.now), GP_HUMAN(usage->reserved.now), outcome->failures);
 }
 
-static int report(const struct gp_reader *reader, const struct gp_replay_result *outcome,
+static void report_damage(const struct gp_reader *reader, uint64_t line, const char *what,
+                          json_t *result)
+{
+    if (result)
+        cli_note(reader, result, "line %" PRIu64 ": %s", line, what);
+    else
+        cli_line("%s:%" PRIu64 ": FAILED: %s; `growpool check` tells more", reader->input.path,
+                 line, what);
+}
+
+static int report(const struct replaying *replaying, const struct gp_replay_result *outcome,
                   bool exact, json_t *result)
 {
-    bool matched = exact && !outcome->departure_line;
+    const struct gp_reader *reader = replaying->reader;
+    bool damaged = outcome->departure_line || replaying->gap_line, matched = exact && !damaged;
 
     if (!result)
         cli_line("%s: %" PRIu64 " events%s", reader->input.path, reader->events,
@@ -155,10 +173,12 @@ static int report(const struct gp_reader *reader, const struct gp_replay_result 
                  "%" PRIu64
                  " event(s) fit no live block and were left out, the first on line %" PRIu64,
                  outcome->strays, outcome->first_stray_line);
+    if (replaying->gap_line)
+        report_damage(reader, replaying->gap_line,
+                      "events are missing or out of order, so these figures may be wrong", result);
     if (outcome->departure_line)
-        cli_note(reader, result, "the replay leaves the recording on line %" PRIu64 ": %s",
-                 outcome->departure_line, outcome->departure.text);
-    return outcome->failures || outcome->departure_line ? CLI_FINDINGS : CLI_CLEAN;
+        report_damage(reader, outcome->departure_line, outcome->departure.text, result);
+    return outcome->failures || damaged ? CLI_FINDINGS : CLI_CLEAN;
 }
 
 static int replay_trace(const struct cli_request *request, struct gp_reader *reader, json_t *result)
@@ -178,13 +198,13 @@ static int replay_trace(const struct cli_request *request, struct gp_reader *rea
         return CLI_TROUBLE;
     }
 
-    struct replaying replaying = {reader, cli_need(gp_replay_new(&setup))};
+    struct replaying replaying = {reader, .replay = cli_need(gp_replay_new(&setup))};
     int status = CLI_TROUBLE;
     if (cli_stream(reader, take, &replaying)) {
         const struct gp_replay_result *outcome = gp_replay_finish(replaying.replay);
         if (!outcome)
             cli_die("out of memory");
-        status = report(reader, outcome, setup.exact, result);
+        status = report(&replaying, outcome, setup.exact, result);
     }
     gp_replay_delete(replaying.replay);
     return status;

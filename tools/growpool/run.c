@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 /* Ends as the job did, so that a shell or a scheduler sees the same thing. */
@@ -17,9 +18,19 @@ static int die_of(int number)
     return 128 + number;
 }
 
+static bool is_regular_file(const char *path)
+{
+    struct stat about;
+    return stat(path, &about) == 0 && S_ISREG(about.st_mode);
+}
+
 static int run(struct cli_request *request)
 {
     cli_read_flags(request);
+    if (request->flags.disable && (request->flags.limit || request->flags.trace_file[0]))
+        gp_say("disable is set, so there will be no limit and no trace");
+    else if (is_regular_file(request->flags.trace_file))
+        gp_say("%s exists, so the new trace gets a number in its name", request->flags.trace_file);
     cli_export(request);
 
     struct cli_outcome outcome = cli_run_job(request->operands, false);

@@ -162,3 +162,40 @@ cudaError_t cudaDeviceDisablePeerAccess(int peer)
 {
     return SIM_RUN(set_peer_access(peer, false, 0));
 }
+
+/* Scheduling flags, limits and priorities tune a GPU. Here they are taken, and change nothing. */
+static _Atomic unsigned device_flags;
+
+cudaError_t cudaSetDeviceFlags(unsigned flags)
+{
+    device_flags = flags;
+    return ASK(CUDA_SUCCESS);
+}
+
+cudaError_t cudaGetDeviceFlags(unsigned *flags)
+{
+    *flags = device_flags | cudaDeviceMapHost;
+    return ASK(CUDA_SUCCESS);
+}
+
+cudaError_t cudaDeviceSetLimit(enum cudaLimit limit, size_t value)
+{
+    (void)limit, (void)value;
+    return SIM_RUN(CUDA_SUCCESS);
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest)
+{
+    if (least)
+        *least = 0;
+    if (greatest)
+        *greatest = 0;
+    return SIM_RUN(CUDA_SUCCESS);
+}
+
+cudaError_t cudaInitDevice(int device, unsigned scheduling, unsigned flags)
+{
+    CUcontext context;
+    (void)scheduling, (void)flags;
+    return ASK(primary_of(device, &context));
+}

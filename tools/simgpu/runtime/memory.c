@@ -50,6 +50,26 @@ cudaError_t cudaFreeHost(void *memory)
     return SIM_RUN(sim_legacy.cuMemFreeHost(memory));
 }
 
+/* Every host address is reachable here already. Copies treat such memory as pageable. */
+cudaError_t cudaHostRegister(void *memory, size_t size, unsigned flags)
+{
+    (void)flags;
+    return SIM_RUN(memory && size ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE);
+}
+
+cudaError_t cudaHostUnregister(void *memory)
+{
+    return SIM_RUN(memory ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE);
+}
+
+cudaError_t cudaHostGetDevicePointer(void **out, void *memory, unsigned flags)
+{
+    if (!out || !memory || flags)
+        return sim_report(CUDA_ERROR_INVALID_VALUE);
+    *out = memory;
+    return cudaSuccess;
+}
+
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total)
 {
     return SIM_RUN(sim_legacy.cuMemGetInfo(free_bytes, total));

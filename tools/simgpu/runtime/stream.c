@@ -1,6 +1,8 @@
 /* Streams, events, graphs, and all work that is queued on a stream. */
 #include "runtime.h"
 
+#include <stdlib.h>
+
 #pragma GCC diagnostic ignored "-Wunused-parameter" /* with unified addresses, a copy's kind */
 
 /* A call, and its form for programs built with a per-thread default stream. */
@@ -53,6 +55,57 @@ cudaError_t cudaMemcpy_ptds(void *to, const void *from, size_t size, enum cudaMe
 cudaError_t cudaMemcpyPeer(void *to, int to_device, const void *from, int from_device, size_t size)
 {
     return cudaMemcpy(to, from, size, cudaMemcpyDefault);
+}
+
+cudaError_t cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int from_device,
+                                size_t size, cudaStream_t stream)
+{
+    return cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, stream);
+}
+
+cudaError_t cudaMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch,
+                              size_t width, size_t height, enum cudaMemcpyKind kind,
+                              cudaStream_t stream)
+{
+    cudaError_t error = cudaSuccess;
+    for (size_t row = 0; row < height && error == cudaSuccess; row++)
+        error = cudaMemcpyAsync((char *)to + row * to_pitch, (const char *)from + row * from_pitch,
+                                width, kind, stream);
+    return error;
+}
+
+cudaError_t cudaMemcpy2D(void *to, size_t to_pitch, const void *from, size_t from_pitch,
+                         size_t width, size_t height, enum cudaMemcpyKind kind)
+{
+    cudaError_t error =
+        cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height, kind, NULL);
+    return error == cudaSuccess ? cudaStreamSynchronize(NULL) : error;
+}
+
+struct callback {
+    cudaStreamCallback_t function;
+    cudaStream_t stream;
+    void *data;
+};
+
+static void call_back(void *argument)
+{
+    struct callback *callback = argument;
+    callback->function(callback->stream, cudaSuccess, callback->data);
+    free(callback);
+}
+
+cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t function, void *data,
+                                  unsigned flags)
+{
+    struct callback *callback = malloc(sizeof *callback);
+    if (!callback)
+        return sim_report(CUDA_ERROR_OUT_OF_MEMORY);
+    *callback = (struct callback){function, stream, data};
+    cudaError_t error = cudaLaunchHostFunc(stream, call_back, callback);
+    if (error != cudaSuccess)
+        free(callback);
+    return error;
 }
 
 cudaError_t cudaMemset(void *memory, int byte, size_t size)
