@@ -26,7 +26,16 @@ executable(
 )
 
 late_free = shared_library('late_free', 'late_free.c', dependencies: cuda_headers, kwargs: driver_link)
-executable('scenarios', 'scenarios.c', link_with: late_free, dependencies: harness, kwargs: driver_link)
+executable(
+  'scenarios',
+  'jobs/processes.c',
+  'jobs/simulator.c',
+  'jobs/stream_order.c',
+  'jobs/threads.c',
+  link_with: late_free,
+  dependencies: harness,
+  kwargs: driver_link,
+)
 executable('api', 'api.c', link_with: shim, dependencies: [harness, api_headers], kwargs: driver_link)
 
 layers = []
