@@ -105,7 +105,7 @@ cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t func
     cudaError_t error = cudaLaunchHostFunc(stream, call_back, callback);
     if (error != cudaSuccess)
         free(callback);
-    return error;
+    return error; /* NOLINT(clang-analyzer-unix.Malloc): call_back() frees it */
 }
 
 cudaError_t cudaMemset(void *memory, int byte, size_t size)
