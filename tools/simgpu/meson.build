@@ -4,6 +4,7 @@ simgpu_build_dir = meson.current_build_dir()
 driver_exports = meson.current_source_dir() / 'driver/exports.map'
 simgpu_driver = shared_library(
   'cuda',
+  'driver/array.c',
   'driver/capture.c',
   'driver/card.c',
   'driver/context.c',
@@ -31,6 +32,18 @@ simgpu_driver = shared_library(
   install_dir: simgpu_install_dir,
 )
 
+shared_library(
+  'nvidia-ml',
+  'nvml.c',
+  soversion: '1',
+  link_with: simgpu_driver,
+  link_args: '-Wl,-Bsymbolic',
+  dependencies: cuda_headers,
+  install: true,
+  install_dir: simgpu_install_dir,
+  install_rpath: '$ORIGIN',
+)
+
 foreach major, version : {'11.0': 11080, '12': 12090, '13': 13000}
   soname = 'libcudart.so.' + major
   exports = configure_file(
@@ -41,6 +54,7 @@ foreach major, version : {'11.0': 11080, '12': 12090, '13': 13000}
   # Meson wants a name for each target, so each is built under one and copied to its soname.
   runtime = shared_library(
     'runtime-@0@'.format(version),
+    'runtime/array.c',
     'runtime/device.c',
     'runtime/error.c',
     'runtime/kernel.c',

@@ -12,7 +12,7 @@
 #define SEATS 256
 #define DOOR  SEATS /* the byte that is locked while the seats are read or written */
 
-static uint64_t used[SIM_MAX_DEVICES];
+static uint64_t used[SIM_MAX_DEVICES], peaks[SIM_MAX_DEVICES];
 static int card = -1, my_seat;
 
 static bool lock_byte(int command, short type, int byte)
@@ -80,6 +80,7 @@ bool sim_card_take(CUdevice device, uint64_t bytes)
     enter_card();
     bool fits = bytes <= room(device);
     used[device] += fits ? bytes : 0;
+    peaks[device] = used[device] > peaks[device] ? used[device] : peaks[device];
     leave_card();
     return fits;
 }
@@ -89,4 +90,12 @@ void sim_card_give(CUdevice device, uint64_t bytes)
     enter_card();
     used[device] -= bytes;
     leave_card();
+}
+
+uint64_t simgpu_peak(CUdevice device)
+{
+    sim_lock();
+    uint64_t peak = peaks[device];
+    sim_unlock();
+    return peak;
 }

@@ -21,6 +21,7 @@ static void bring_to_life(CUcontext context, CUdevice device)
     context->alive = true;
     context->id = ++last_id;
     context->peers = 0;
+    context->charge = sim_card_take(device, sim_config.context) ? sim_config.context : 0;
     context->legacy = sim_stream_new(context, true);
     context->barrier = sim_stream_new(context, false);
 }
@@ -36,6 +37,7 @@ static void end_life(CUcontext context)
             sim_stream_retire(stream);
     }
     sim_heap_clear(context);
+    sim_card_give(context->device, context->charge);
     context->alive = false;
 }
 
@@ -205,6 +207,7 @@ CUresult cuCtxSynchronize(void)
     CUresult result = sim_capture_break(sim_current(), NULL);
     if (result == CUDA_SUCCESS)
         sim_wait_context(sim_current());
+    sim_pools_release(false);
     return result;
 }
 

@@ -45,6 +45,16 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device)
     return result;
 }
 
+/* The simulated NVML gives the same. */
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
+{
+    SIM_ENTER(SIM_DRIVER);
+    CUresult result = check(uuid, device);
+    if (result == CUDA_SUCCESS)
+        *uuid = (CUuuid){{0x51, [15] = (char)device}};
+    return result;
+}
+
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
 {
     SIM_ENTER(SIM_DRIVER);

@@ -126,15 +126,38 @@ static void after_fork_in_child(void)
     sim_unlock();
 }
 
+/* With the lock held. */
+static bool configure(void)
+{
+    static bool configured;
+
+    if (configured)
+        return true;
+    sim_config.devices = (int)setting("SIMGPU_DEVICES", 1, 1, SIM_MAX_DEVICES);
+    sim_config.capacity = setting("SIMGPU_MEMORY_MB", 80L << 10, 1, 1L << 20) * SIM_MIB;
+    sim_config.context = setting("SIMGPU_CONTEXT_MB", 0, 0, 1L << 20) * SIM_MIB;
+    return configured = sim_card_open(getenv("SIMGPU_CARD"));
+}
+
+bool simgpu_memory(CUdevice device, uint64_t *total, uint64_t *free_bytes)
+{
+    sim_lock();
+    bool exists = configure() && sim_is_device(device);
+    if (exists) {
+        *total = sim_config.capacity;
+        *free_bytes = sim_card_free(device);
+    }
+    sim_unlock();
+    return exists;
+}
+
 CUresult cuInit(unsigned flags)
 {
     if (flags)
         return CUDA_ERROR_INVALID_VALUE;
     sim_lock();
     if (!initialized) {
-        sim_config.devices = (int)setting("SIMGPU_DEVICES", 1, 1, SIM_MAX_DEVICES);
-        sim_config.capacity = setting("SIMGPU_MEMORY_MB", 80L << 10, 1, 1L << 20) * SIM_MIB;
-        initialized = sim_heap_open() && sim_card_open(getenv("SIMGPU_CARD"));
+        initialized = configure() && sim_heap_open();
         if (initialized)
             pthread_atfork(sim_lock, sim_unlock, after_fork_in_child);
     }

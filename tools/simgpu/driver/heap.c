@@ -56,7 +56,7 @@ struct sim_range *sim_heap_overlapping(uint64_t addr, uint64_t size)
 struct sim_range *sim_heap_around(uint64_t addr)
 {
     struct sim_range *range = sim_heap_overlapping(addr, 1);
-    return range && range->kind != SIM_PHYSICAL ? range : NULL;
+    return range && range->kind != SIM_PHYSICAL && range->kind != SIM_ARRAY ? range : NULL;
 }
 
 struct sim_range *sim_heap_all(void)
@@ -92,14 +92,14 @@ static uint64_t vacancy(uint64_t addr, uint64_t size)
     }
 }
 
-struct sim_range *sim_heap_take(enum sim_kind kind, CUdevice device, uint64_t size)
+struct sim_range *sim_heap_place(enum sim_kind kind, CUdevice device, uint64_t size)
 {
     if (size > sim_config.capacity)
         return NULL;
     uint64_t addr = vacancy(cursor, size);
     if (!addr)
         addr = vacancy(sim_window.start + SIM_GRANULARITY, size);
-    if (!addr || !sim_card_take(device, sim_round_up(size, CHARGED_UNIT)))
+    if (!addr)
         return NULL;
 
     cursor = addr + size;
@@ -108,12 +108,26 @@ struct sim_range *sim_heap_take(enum sim_kind kind, CUdevice device, uint64_t si
     return range;
 }
 
+struct sim_range *sim_heap_take(enum sim_kind kind, CUdevice device, uint64_t size)
+{
+    uint64_t charge = sim_round_up(size, CHARGED_UNIT);
+    if (size > sim_config.capacity || !sim_pools_take(device, charge))
+        return NULL;
+
+    struct sim_range *range = sim_heap_place(kind, device, size);
+    if (range)
+        range->charge = charge;
+    else
+        sim_card_give(device, charge);
+    return range;
+}
+
 void sim_heap_give(struct sim_range *range)
 {
     sim_ipc_forget(range);
     if (range->kind <= SIM_PHYSICAL) {
         madvise((void *)range->addr, sim_round_up(range->size, PAGE), MADV_REMOVE);
-        sim_card_give(range->device, sim_round_up(range->size, CHARGED_UNIT));
+        sim_card_give(range->device, range->charge);
         if (cursor == range->addr + range->size)
             cursor = range->addr;
     } else if (range->kind == SIM_HOST) {

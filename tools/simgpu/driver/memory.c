@@ -42,14 +42,14 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *out, size_t *pitch, size_t width, size_
     return allocate(SIM_PLAIN, out, size);
 }
 
-static CUresult free_after_wait(struct sim_range *range)
+CUresult sim_free_after_wait(struct sim_range *range)
 {
     uint64_t addr = range->addr;
     unsigned long long id = range->id;
 
     range->leaving = true;
     sim_wait_context(range->context);
-    range = sim_heap_around(addr); /* its context may have died meanwhile */
+    range = sim_heap_overlapping(addr, 1); /* its context may have died meanwhile */
     if (range && range->id == id)
         sim_heap_give(range);
     return CUDA_SUCCESS;
@@ -67,7 +67,7 @@ CUresult cuMemFree_v2(CUdeviceptr addr)
     if (!range || range->addr != addr || range->kind > SIM_ASYNC || range->leaving)
         return CUDA_ERROR_INVALID_VALUE;
     if (range->kind != SIM_ASYNC)
-        return free_after_wait(range);
+        return sim_free_after_wait(range);
     sim_pool_give(range);
     return CUDA_SUCCESS;
 }
@@ -109,5 +109,5 @@ CUresult cuMemFreeHost(void *memory)
         return CUDA_SUCCESS;
     if (!range || range->addr != (uintptr_t)memory || range->kind != SIM_HOST)
         return CUDA_ERROR_INVALID_VALUE;
-    return free_after_wait(range);
+    return sim_free_after_wait(range);
 }

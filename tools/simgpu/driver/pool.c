@@ -1,11 +1,17 @@
-/* Stream-ordered allocation. These pools keep nothing: a block goes back when its stream gets
- * there. */
+/*
+ * Stream-ordered allocation. A pool grows in steps, and keeps a freed block's memory until a
+ * synchronise, a trim, or another request's need. Unlike the real one, it reuses a block only once
+ * its stream has come to the free, and it never fragments.
+ */
 #include "sim.h"
+
+#define STEP (32 * SIM_MIB)
 
 struct CUmemPoolHandle_st {
     struct CUmemPoolHandle_st *next;
     CUdevice device;
-    cuuint64_t used, used_high, reserved_high, release_threshold;
+    bool destroyed;
+    cuuint64_t used, used_high, reserved, reserved_high, release_threshold;
     int reuse_policies[CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES + 1];
     uint32_t access;
 };
@@ -30,11 +36,58 @@ static CUmemoryPool current_pool(CUdevice device)
     return currents[device] ? currents[device] : default_pool(device);
 }
 
+static void shrink(CUmemoryPool pool, uint64_t keep)
+{
+    keep = keep > pool->used ? keep : pool->used;
+    if (keep >= pool->reserved)
+        return;
+    sim_card_give(pool->device, pool->reserved - sim_round_up(keep, STEP));
+    pool->reserved = sim_round_up(keep, STEP);
+}
+
+void sim_pools_release(bool all)
+{
+    for (CUmemoryPool pool = pools; pool; pool = pool->next)
+        shrink(pool, all ? 0 : pool->release_threshold);
+}
+
+bool sim_pools_take(CUdevice device, uint64_t bytes)
+{
+    if (sim_card_take(device, bytes))
+        return true;
+    sim_pools_release(true);
+    return sim_card_take(device, bytes);
+}
+
 void sim_pool_give(struct sim_range *range)
 {
-    if (range->pool)
-        range->pool->used -= range->size;
+    CUmemoryPool pool = range->pool;
+    if (pool)
+        pool->used -= range->size;
+    if (pool && pool->destroyed)
+        shrink(pool, 0);
     sim_heap_give(range);
+}
+
+static struct sim_range *take_from(CUmemoryPool pool, size_t size)
+{
+    struct sim_range *range = sim_heap_place(SIM_ASYNC, pool->device, size);
+    if (!range)
+        return NULL;
+    range->pool = pool;
+    pool->used += size;
+
+    uint64_t growth =
+        pool->used > pool->reserved ? sim_round_up(pool->used, STEP) - pool->reserved : 0;
+    if (growth && !sim_pools_take(pool->device, growth)) {
+        sim_pool_give(range);
+        return NULL;
+    }
+    pool->reserved += growth;
+    pool->used_high = pool->used > pool->used_high ? pool->used : pool->used_high;
+    pool->reserved_high =
+        pool->reserved > pool->reserved_high ? pool->reserved : pool->reserved_high;
+    return range;
 }
 
 static CUresult allocate(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream handle)
@@ -51,15 +104,11 @@ static CUresult allocate(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstr
     }
 
     pool = pool ? pool : current_pool(stream->context->device);
-    struct sim_range *range = sim_heap_take(SIM_ASYNC, pool->device, size);
+    /* A graph's memory belongs to no pool. */
+    struct sim_range *range =
+        stream->capture ? sim_heap_take(SIM_ASYNC, pool->device, size) : take_from(pool, size);
     if (!range)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    if (!stream->capture) { /* a graph's memory belongs to no pool */
-        range->pool = pool;
-        pool->used += size;
-        pool->used_high = pool->used > pool->used_high ? pool->used : pool->used_high;
-        pool->reserved_high = pool->used > pool->reserved_high ? pool->used : pool->reserved_high;
-    }
     *out = range->addr;
     return CUDA_SUCCESS;
 }
@@ -148,13 +197,16 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool)
         return CUDA_ERROR_INVALID_VALUE;
     if (currents[pool->device] == pool)
         currents[pool->device] = NULL;
+    pool->destroyed = true;
+    shrink(pool, 0);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep)
 {
     SIM_ENTER(SIM_DRIVER);
-    (void)keep;
+    if (pool)
+        shrink(pool, keep);
     return pool ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -165,6 +217,7 @@ static cuuint64_t *counter(CUmemoryPool pool, CUmemPool_attribute attribute)
     case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
         return &pool->release_threshold;
     case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
+        return &pool->reserved;
     case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
         return &pool->used;
     case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH:
@@ -181,6 +234,10 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
     SIM_ENTER(SIM_DRIVER);
     if (!pool || !value || attribute < 1 || attribute > CU_MEMPOOL_ATTR_USED_MEM_HIGH)
         return CUDA_ERROR_INVALID_VALUE;
+    if (pool->destroyed) {
+        sim_say("a destroyed pool was used");
+        abort();
+    }
     const cuuint64_t *field = counter(pool, attribute);
     if (field)
         *(cuuint64_t *)value = *field;
@@ -199,8 +256,9 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
         pool->reuse_policies[attribute] = *(int *)value;
     else if (field == &pool->release_threshold)
         *field = *(cuuint64_t *)value;
-    else if (field != &pool->used && *(cuuint64_t *)value == 0)
-        *field = pool->used; /* a peak can only be reset */
+    else if (field != &pool->used && field != &pool->reserved && *(cuuint64_t *)value == 0)
+        *field =
+            field == &pool->used_high ? pool->used : pool->reserved; /* a peak can only be reset */
     else
         return CUDA_ERROR_INVALID_VALUE;
     return CUDA_SUCCESS;

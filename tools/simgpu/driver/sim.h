@@ -42,6 +42,7 @@ static inline uint64_t sim_round_up(uint64_t size, uint64_t unit)
 extern struct sim_config {
     int devices;
     uint64_t capacity; /* of each */
+    uint64_t context;  /* what a context takes of it */
 } sim_config;
 
 enum sim_needs {
@@ -70,6 +71,8 @@ void *sim_new(size_t size);
 int sim_driver_version(void);
 /* For tests: how often the job, or the shim, has called this symbol. */
 unsigned long simgpu_calls(const char *symbol);
+/* For the simulated NVML, which does not begin CUDA. False if there is no such device. */
+bool simgpu_memory(CUdevice device, uint64_t *total, uint64_t *free_bytes);
 
 static inline bool sim_is_device(CUdevice device)
 {
@@ -77,6 +80,8 @@ static inline bool sim_is_device(CUdevice device)
 }
 
 /* card.c: each device's capacity, which processes can share. */
+/* For tests: the most that this process has held of it. */
+uint64_t simgpu_peak(CUdevice device);
 bool sim_card_open(const char *path);
 uint64_t sim_card_free(CUdevice device);
 bool sim_card_take(CUdevice device, uint64_t bytes);
@@ -89,7 +94,8 @@ struct CUctx_st {
     bool alive, primary;
     unsigned references;
     unsigned long long id;
-    uint32_t peers; /* devices that it may access */
+    uint64_t charge; /* to the card */
+    uint32_t peers;  /* devices that it may access */
     CUstream legacy;
     CUstream barrier; /* what later work on every stream waits for; see cuCtxWaitEvent */
 };
@@ -101,6 +107,7 @@ enum sim_kind {
     SIM_PLAIN,
     SIM_MANAGED,
     SIM_ASYNC,
+    SIM_ARRAY,    /* its address is its handle */
     SIM_PHYSICAL, /* cuMemCreate's; it has no address that the job knows */
     SIM_MAPPING,
     SIM_IMPORT,
@@ -109,12 +116,14 @@ enum sim_kind {
 
 struct sim_range {
     uint64_t addr, size;
+    uint64_t charge; /* to the card */
     struct sim_range *prev, *next;
     enum sim_kind kind;
     CUcontext context; /* that it dies with, or NULL */
     CUdevice device;
     unsigned long long id;
-    unsigned references;        /* import: opens; physical: the handle and each mapping */
+    unsigned references;        /* import: opens; physical: handles and mappings */
+    unsigned handles;           /* physical */
     bool leaving;               /* its free is queued, or waiting */
     bool rdma_capable;          /* physical */
     uint32_t access;            /* mapping: by device */
@@ -131,6 +140,8 @@ extern struct sim_window {
 bool sim_heap_open(void);
 /* Device memory, charged to the card; NULL if there is none. */
 struct sim_range *sim_heap_take(enum sim_kind kind, CUdevice device, uint64_t size);
+/* The same, but not charged. */
+struct sim_range *sim_heap_place(enum sim_kind kind, CUdevice device, uint64_t size);
 /* Records memory that lies elsewhere. */
 struct sim_range *sim_heap_adopt(enum sim_kind kind, uint64_t addr, uint64_t size);
 void sim_heap_give(struct sim_range *range);
@@ -144,6 +155,12 @@ struct sim_range *sim_heap_all(void);
 CUresult sim_grant(uint32_t *access, const CUmemAccessDesc *grants, size_t count);
 /* pool.c: returns a stream-ordered block to its pool. */
 void sim_pool_give(struct sim_range *range);
+/* Makes the pools give up what they keep: down to their thresholds, or all of it. */
+void sim_pools_release(bool all);
+/* Takes from the card, if need be what the pools keep. */
+bool sim_pools_take(CUdevice device, uint64_t bytes);
+/* memory.c: frees a range once its context is idle. */
+CUresult sim_free_after_wait(struct sim_range *range);
 /* ipc.c: a range is going, so its handle must open no more, or its import is unmapped. */
 void sim_ipc_forget(const struct sim_range *range);
 

@@ -59,6 +59,7 @@ CUresult cuStreamSynchronize(CUstream handle)
     CUresult result = present_mark(handle, &mark);
     if (result == CUDA_SUCCESS)
         sim_wait(mark);
+    sim_pools_release(false);
     return result;
 }
 

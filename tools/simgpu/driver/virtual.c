@@ -36,13 +36,15 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
     SIM_ENTER(SIM_DRIVER);
+    bool on_host = properties && properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE;
     if (!handle || !is_granular(size) || !properties || flags ||
         !sim_is_device(properties->location.id))
         return CUDA_ERROR_INVALID_VALUE;
-    struct sim_range *physical = sim_heap_take(SIM_PHYSICAL, properties->location.id, size);
+    struct sim_range *physical =
+        (on_host ? sim_heap_place : sim_heap_take)(SIM_PHYSICAL, properties->location.id, size);
     if (!physical)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    physical->references = 1;
+    physical->references = physical->handles = 1;
     physical->rdma_capable = properties->allocFlags.gpuDirectRDMACapable;
     *handle = physical->addr;
     return CUDA_SUCCESS;
@@ -52,7 +54,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 static struct sim_range *physical_of(CUmemGenericAllocationHandle handle)
 {
     struct sim_range *range = sim_heap_overlapping(handle, 1);
-    return range && range->kind == SIM_PHYSICAL && !range->leaving ? range : NULL;
+    return range && range->kind == SIM_PHYSICAL && range->handles ? range : NULL;
 }
 
 static void unreference(struct sim_range *physical)
@@ -67,8 +69,20 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
     struct sim_range *physical = physical_of(handle);
     if (!physical)
         return CUDA_ERROR_INVALID_VALUE;
-    physical->leaving = true;
+    physical->handles--;
     unreference(physical);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *addr)
+{
+    SIM_ENTER(SIM_DRIVER);
+    const struct sim_range *mapping = sim_heap_around((uintptr_t)addr);
+    if (!handle || !mapping || !mapping->physical)
+        return CUDA_ERROR_INVALID_VALUE;
+    mapping->physical->handles++;
+    mapping->physical->references++;
+    *handle = mapping->physical->addr;
     return CUDA_SUCCESS;
 }
 

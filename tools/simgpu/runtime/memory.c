@@ -30,6 +30,14 @@ cudaError_t cudaMallocPitch(void **out, size_t *pitch, size_t width, size_t heig
                        : nothing(out));
 }
 
+cudaError_t cudaMalloc3D(struct cudaPitchedPtr *out, struct cudaExtent extent)
+{
+    if (!out)
+        return sim_report(CUDA_ERROR_INVALID_VALUE);
+    *out = (struct cudaPitchedPtr){.xsize = extent.width, .ysize = extent.height};
+    return cudaMallocPitch(&out->ptr, &out->pitch, extent.width, extent.height * extent.depth);
+}
+
 cudaError_t cudaFree(void *memory)
 {
     return SIM_RUN(sim_legacy.cuMemFree((uintptr_t)memory));

@@ -35,6 +35,10 @@
     X(cuMemAllocPitch, 3020)                                                                       \
     X(cuMemAllocManaged, 6000)                                                                     \
     X(cuMemFree, 3020)                                                                             \
+    X(cuArray3DCreate, 3020)                                                                       \
+    X(cuArrayDestroy, 2000)                                                                        \
+    X(cuMipmappedArrayCreate, 5000)                                                                \
+    X(cuMipmappedArrayDestroy, 5000)                                                               \
     X(cuMemHostAlloc, 2020)                                                                        \
     X(cuMemFreeHost, 2000)                                                                         \
     X(cuMemGetInfo, 3020)                                                                          \
