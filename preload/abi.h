@@ -43,6 +43,19 @@ CUresult cuStreamBeginRecaptureToGraph(CUstream hStream, CUstreamCaptureMode mod
 __typeof__(cuStreamBeginRecaptureToGraph) cuStreamBeginRecaptureToGraph_ptsz;
 #endif
 
+/* NVML's header comes only with the whole toolkit. Its results are 0 for success. */
+struct gp_nvml_memory {
+    unsigned long long total, free, used;
+};
+
+struct gp_nvml_memory_v2 {
+    unsigned version;
+    unsigned long long total, reserved, free, used;
+};
+
+int nvmlDeviceGetMemoryInfo(void *device, struct gp_nvml_memory *memory);
+int nvmlDeviceGetMemoryInfo_v2(void *device, struct gp_nvml_memory_v2 *memory);
+
 /* In a per-thread (_ptsz) call, stream 0 is the thread's own. This names it for any other call. */
 static inline CUstream gp_per_thread(CUstream stream)
 {

@@ -2,6 +2,7 @@
 #include "capture.h"
 #include "context.h"
 #include "reclaim.h"
+#include "refusal.h"
 #include "shim.h"
 #include "wait.h"
 
@@ -38,10 +39,9 @@ static CUresult finish_block(CUcontext handle, struct gp_gpu *gpu, CUdeviceptr a
     return result;
 }
 
-/* A job may load its framework after its first allocation. Growth is when we look again. */
 static void reconsider_idle(CUcontext handle)
 {
-    struct gp_context *context = gp_shim_should_keep_nothing_idle() ? gp_context_of(handle) : NULL;
+    struct gp_context *context = gp_shim_look_again() ? gp_context_of(handle) : NULL;
     if (!context)
         return;
     if (context->pool.policy.max_idle > 0)
@@ -56,14 +56,18 @@ static CUresult allocate(struct gp_context *context, size_t size, CUdeviceptr *o
     uint64_t chunks = usage->chunks_obtained;
     CUcontext handle = context->handle;
     struct gp_call call = {.api = GP_API_MEM_ALLOC, .lane = context->barrier_lane};
-    struct gp_block *block;
+    struct gp_block *block = NULL;
 
     if (GP_UNLIKELY(gp_held_any(&context->held) ||
                     gp_stitch_has_excess_views(&context->pool.stitched)))
         gp_context_poll(context);
-    enum gp_status status = gp_pool_alloc(&context->pool, size, call, &block);
-    if (GP_UNLIKELY(status != GP_OK))
+    enum gp_status status = gp_inject_in(&context->pool, size, call)
+                                ? GP_INJECTED
+                                : gp_pool_alloc(&context->pool, size, call, &block);
+    if (GP_UNLIKELY(gp_is_refusal(status)))
         status = gp_reclaim_and_retry(context, size, call, status, &block);
+    if (GP_UNLIKELY(gp_is_refusal(status) || status == GP_INJECTED))
+        return gp_refuse(context->gpu, size, call, status);
 
     CUresult result = gp_backend_result(&context->backend, status);
     if (status == GP_OK && (result = gp_barrier_enforce(&context->barrier)) != CUDA_SUCCESS) {

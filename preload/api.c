@@ -1,5 +1,6 @@
 /* The public API's view of the pools. */
 #include "context.h"
+#include "driver_pools.h"
 #include "pool/describe.h"
 #include "shim.h"
 
@@ -31,21 +32,9 @@ static bool is_device(int device)
     return device >= 0 && device < GP_MAX_DEVICES;
 }
 
-/* Locked; or NULL if the device has seen no allocation. */
-static struct gp_gpu *lock_gpu(int device)
+static struct growpool_stats stats_of(const struct gp_ledger *ledger)
 {
-    struct gp_gpu *gpu = &gp_gpus[device];
-    if (!gp_shim_active())
-        return NULL;
-    gp_gpu_lock(gpu);
-    if (gpu->in_use)
-        return gpu;
-    gp_gpu_unlock(gpu);
-    return NULL;
-}
-
-static struct growpool_stats stats_of(const struct gp_usage *usage)
-{
+    const struct gp_usage *usage = &ledger->usage;
     return (struct growpool_stats){
         .requested = usage->requested.now,
         .peak_requested = usage->requested.peak,
@@ -53,7 +42,7 @@ static struct growpool_stats stats_of(const struct gp_usage *usage)
         .peak_allocated = usage->allocated.peak,
         .reserved = usage->reserved.now,
         .peak_reserved = usage->reserved.peak,
-        .limit = gp_shim_flags.limit,
+        .limit = ledger->limit == GP_UNLIMITED ? 0 : ledger->limit,
         .allocations = usage->allocations,
         .frees = usage->frees,
         .failures = usage->failures,
@@ -68,9 +57,10 @@ enum growpool_status growpool_get_stats(int device, struct growpool_stats *stats
         return GROWPOOL_INVALID;
 
     struct growpool_stats known = {0};
-    struct gp_gpu *gpu = lock_gpu(device);
+    struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
     if (gpu) {
-        known = stats_of(&gpu->ledger.usage);
+        gp_driver_pools_refresh(gpu);
+        known = stats_of(&gpu->ledger);
         gp_gpu_unlock(gpu);
     }
     memset(stats, 0, size);
@@ -83,7 +73,7 @@ enum growpool_status growpool_reset_peaks(int device)
     if (!is_device(device))
         return GROWPOOL_INVALID;
 
-    struct gp_gpu *gpu = lock_gpu(device);
+    struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
     if (gpu) {
         struct gp_usage *usage = &gpu->ledger.usage;
         usage->requested.peak = usage->requested.now;
@@ -105,7 +95,7 @@ static uint64_t release_idle(struct gp_gpu *gpu)
         gp_pool_trim(&context->pool);
         gp_backend_trim(&context->backend);
     }
-    return before - gp_min(before, gpu->ledger.usage.reserved.now);
+    return gp_excess(before, gpu->ledger.usage.reserved.now);
 }
 
 enum growpool_status growpool_release_idle(int device, uint64_t *released)
@@ -113,7 +103,7 @@ enum growpool_status growpool_release_idle(int device, uint64_t *released)
     if (!is_device(device))
         return GROWPOOL_INVALID;
 
-    struct gp_gpu *gpu = lock_gpu(device);
+    struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
     uint64_t bytes = gpu ? release_idle(gpu) : 0;
     if (gpu)
         gp_gpu_unlock(gpu);
@@ -129,11 +119,13 @@ size_t growpool_block_map(char *buffer, size_t size)
 
     gp_text_put(&json, "{\"devices\":[");
     for (int device = 0; device < GP_MAX_DEVICES; device++) {
-        struct gp_gpu *gpu = lock_gpu(device);
+        struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
         if (!gpu)
             continue;
         gp_text_put(&json, separator);
+        gp_text_number(&json, "{\"device\":", device);
         gp_describe_blocks(&json, &gpu->ledger);
+        gp_text_put(&json, "}");
         gp_gpu_unlock(gpu);
         separator = ",";
     }

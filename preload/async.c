@@ -1,7 +1,9 @@
 #include "async.h"
 
 #include "capture.h"
+#include "driver_pools.h"
 #include "reclaim.h"
+#include "refusal.h"
 #include "shim.h"
 
 /* The lane that this thread used last, which spares the next call its questions to the driver. */
@@ -34,11 +36,9 @@ static struct gp_stream_id identify(CUstream stream)
 /* Completes `id`, and gives its device; or -1 if it is invalid, or a green context's. */
 static CUdevice look_up(struct gp_stream_id *id)
 {
-    CUgreenCtx green = NULL;
-
-    /* A green context takes its events with it, and we would not know when. */
-    gp_driver()->cuStreamGetGreenCtx(id->stream, &green);
-    if (green || gp_driver()->cuStreamGetCtx(id->stream, &id->context) != CUDA_SUCCESS)
+    /* A green context would take our events with it. */
+    if (!gp_driver_is_ordinary(id->stream) ||
+        gp_driver()->cuStreamGetCtx(id->stream, &id->context) != CUDA_SUCCESS)
         return -1;
     return gp_driver_device_of(id->context);
 }
@@ -48,14 +48,6 @@ static uint16_t assign_lane(struct gp_context *record, struct gp_stream_id id)
     recent.id = id;
     recent.record = record;
     return recent.lane = gp_lanes_find(&record->lanes, id);
-}
-
-static bool is_serving(void)
-{
-    if (!gp_shim_flags.stream_ordered && gp_shim_flags.limit)
-        GP_SAY_ONCE("gpu_memory_limit_mb does not count this job's cudaMallocAsync memory unless "
-                    "serve_stream_ordered is set");
-    return gp_shim_flags.stream_ordered;
 }
 
 /* The record of the stream's device, locked, and the stream's lane; or NULL for the driver to
@@ -72,7 +64,7 @@ static struct gp_context *lock_lane(CUstream stream, uint16_t *lane)
         gp_context_unlock(record);
     }
     CUdevice device = look_up(&id);
-    if (device < 0 || !gp_shim_start() || !is_serving() ||
+    if (device < 0 || !gp_shim_start() || !gp_shim_flags.stream_ordered ||
         !(record = gp_context_stream_ordered(device, id.context)))
         return NULL;
     if ((*lane = assign_lane(record, id)) != GP_CLEAN)
@@ -124,6 +116,8 @@ static enum gp_status allocate(struct gp_context *record, size_t size, struct gp
 {
     struct gp_pool *pool = &record->pool;
 
+    if (gp_inject_in(pool, size, call))
+        return GP_INJECTED;
     if (GP_UNLIKELY(gp_held_any(&record->held)))
         gp_held_poll(&record->held, 0);
     if (GP_UNLIKELY(gp_stitch_has_excess_views(&pool->stitched)) ||
@@ -147,8 +141,8 @@ static enum gp_status allocate(struct gp_context *record, size_t size, struct gp
 static bool serve(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream stream,
                   CUresult *result)
 {
-    if (gp_shim_state == GP_SHIM_OFF || (gp_shim_active() && !is_serving()) || !out || size == 0 ||
-        gp_capture_holds(stream))
+    if (gp_shim_state == GP_SHIM_OFF || (gp_shim_active() && !gp_shim_flags.stream_ordered) ||
+        !out || size == 0 || gp_capture_holds(stream))
         return false;
 
     struct gp_call call = {.api = GP_API_MEM_ALLOC_ASYNC, .stream = (uintptr_t)stream};
@@ -161,8 +155,15 @@ static bool serve(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream str
     }
 
     struct gp_block *block = NULL;
-    if ((*result = gp_capture_verdict()) == CUDA_SUCCESS)
-        *result = gp_backend_result(&record->backend, allocate(record, size, call, &block));
+    enum gp_status status = GP_OK;
+    if ((*result = gp_capture_verdict()) == CUDA_SUCCESS) {
+        status = allocate(record, size, call, &block);
+        *result = gp_backend_result(&record->backend, status);
+    }
+    if (GP_UNLIKELY(gp_is_refusal(status) || status == GP_INJECTED)) {
+        gp_refuse(record->gpu, size, call, status);
+        return true;
+    }
     if (block)
         *out = block->span.addr;
     gp_context_unlock(record);
@@ -174,37 +175,36 @@ static bool serve(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream str
     return true;
 }
 
-CUresult cuMemAllocAsync(CUdeviceptr *out, size_t size, CUstream stream)
+static CUresult request(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream stream,
+                        bool per_thread)
 {
     CUresult result;
-    return serve(out, size, NULL, stream, &result)
+    return serve(out, size, pool, per_thread ? gp_per_thread(stream) : stream, &result)
                ? result
-               : gp_driver()->cuMemAllocAsync(out, size, stream);
+               : gp_driver_pool_alloc(out, size, pool, stream, per_thread);
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *out, size_t size, CUstream stream)
+{
+    return request(out, size, NULL, stream, false);
 }
 
 CUresult cuMemAllocAsync_ptsz(CUdeviceptr *out, size_t size, CUstream stream)
 {
-    CUresult result;
-    return serve(out, size, NULL, gp_per_thread(stream), &result)
-               ? result
-               : gp_driver()->cuMemAllocAsync_ptsz(out, size, stream);
+    return request(out, size, NULL, stream, true);
 }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream stream)
 {
-    CUresult result;
-    return pool && serve(out, size, pool, stream, &result)
-               ? result
-               : gp_driver()->cuMemAllocFromPoolAsync(out, size, pool, stream);
+    return pool ? request(out, size, pool, stream, false)
+                : gp_driver()->cuMemAllocFromPoolAsync(out, size, pool, stream);
 }
 
 CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *out, size_t size, CUmemoryPool pool,
                                       CUstream stream)
 {
-    CUresult result;
-    return pool && serve(out, size, pool, gp_per_thread(stream), &result)
-               ? result
-               : gp_driver()->cuMemAllocFromPoolAsync_ptsz(out, size, pool, stream);
+    return pool ? request(out, size, pool, stream, true)
+                : gp_driver()->cuMemAllocFromPoolAsync_ptsz(out, size, pool, stream);
 }
 
 /* Unlocks the record. */

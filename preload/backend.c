@@ -161,7 +161,7 @@ static void release(struct gp_device *device, uint64_t addr, uint64_t size)
     const struct gp_backend *backend = (struct gp_backend *)device;
     /* What the driver's pool keeps is outside the ledger, so it may keep only what nothing bounds.
      */
-    bool bounded = gp_shim_flags.limit || gp_shim_flags.free_idle_chunk ||
+    bool bounded = backend->gpu->ledger.limit != GP_UNLIMITED || gp_shim_flags.free_idle_chunk ||
                    backend->pool->policy.max_idle != GP_UNLIMITED;
     gp_gpu_give_back(backend->gpu, addr, size, bounded ? backend->async_pool : NULL);
 }

@@ -63,18 +63,6 @@ struct gp_context *gp_context_owning(uint64_t addr, struct gp_block **block)
     return context ? (last_owner = context) : NULL;
 }
 
-CUcontext gp_primary_context(CUdevice device)
-{
-    CUcontext handle = NULL;
-    unsigned flags;
-    int active = 0;
-
-    gp_driver()->cuDevicePrimaryCtxGetState(device, &flags, &active);
-    if (active && gp_driver()->cuDevicePrimaryCtxRetain(&handle, device) == CUDA_SUCCESS)
-        gp_driver()->cuDevicePrimaryCtxRelease_v2(device);
-    return handle;
-}
-
 /* With the registry's lock held. Returns it locked, and in the list. */
 static struct gp_context *closed_record(struct gp_gpu *gpu, bool stream_ordered)
 {
@@ -120,20 +108,19 @@ static void stand_in_for_default_pool(struct gp_context *record)
     }
 }
 
-static void open_pool(struct gp_context *context, CUcontext handle, uint64_t capacity)
+static void open_pool(struct gp_context *context, CUcontext handle)
 {
     struct gp_gpu *gpu = context->gpu;
     CUcontext owner = context->stream_ordered ? NULL : handle;
 
-    gp_gpu_set_up(gpu);
     gp_backend_init(&context->backend, gpu, owner, &context->pool);
     gp_held_init(&context->held, &context->pool);
     gp_lanes_init(&context->lanes, &context->pool);
     context->handle = handle;
 
     struct gp_pool_setup setup = {
-        pools_opened++,           &gp_shim_flags, &gpu->ledger,
-        &context->backend.device, capacity,       context->stream_ordered,
+        pools_opened++,           &gp_shim_flags,       &gpu->ledger,
+        &context->backend.device, gpu->ledger.capacity, context->stream_ordered,
     };
     enum gp_status status = gp_pool_open(&context->pool, setup);
     if (status != GP_OK)
@@ -172,21 +159,24 @@ static bool has_company(CUcontext context, CUdevice device)
 static CUresult open_record(CUcontext handle, CUcontext way, CUdevice device,
                             struct gp_context **opened)
 {
-    size_t free_bytes, capacity;
+    size_t free_bytes, total;
     bool pushed;
     CUresult result = gp_driver_enter(way, &pushed);
-    if (result == CUDA_SUCCESS)
-        result = gp_driver()->cuMemGetInfo_v2(&free_bytes, &capacity);
+    if (result == CUDA_SUCCESS) /* whether the context is sound */
+        result = gp_driver()->cuMemGetInfo_v2(&free_bytes, &total);
     gp_driver_leave(pushed);
     if (result != CUDA_SUCCESS)
         return result;
+    if (!gp_gpu_lock_set_up(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    gp_gpu_unlock(&gp_gpus[device]);
 
     if (has_company(way, device))
         gp_barriers_give_up("the process uses more than one context");
     pthread_mutex_lock(&registry_lock);
     struct gp_context *context = gp_context_of(handle);
     if (!context && (context = closed_record(&gp_gpus[device], handle != way)))
-        open_pool(context, handle, capacity);
+        open_pool(context, handle);
     pthread_mutex_unlock(&registry_lock);
     *opened = context;
     return context ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
@@ -211,15 +201,6 @@ struct gp_context *gp_context_stream_ordered(CUdevice device, CUcontext way)
     return record;
 }
 
-/* Memory allocated in a green context belongs to the primary one, and outlives the green. */
-static CUcontext owner_of_memory(CUcontext current, CUdevice device)
-{
-    CUgreenCtx green = NULL;
-    gp_driver()->cuStreamGetGreenCtx(NULL, &green);
-    CUcontext primary = green ? gp_primary_context(device) : NULL;
-    return primary ? primary : current;
-}
-
 static CUresult find_or_open(CUcontext current, struct gp_context **context)
 {
     if ((*context = gp_context_of(current)))
@@ -240,7 +221,7 @@ static CUresult find_or_open(CUcontext current, struct gp_context **context)
                     device);
         return CUDA_ERROR_NOT_SUPPORTED;
     }
-    CUcontext handle = owner_of_memory(current, device);
+    CUcontext handle = gp_driver_owner_of_memory(current, device);
     return (*context = gp_context_of(handle)) ? CUDA_SUCCESS
                                               : open_record(handle, handle, device, context);
 }
@@ -262,6 +243,13 @@ void gp_context_poll(struct gp_context *context)
 {
     gp_held_poll(&context->held, 0);
     gp_lanes_poll(&context->lanes);
+}
+
+void gp_contexts_poll(const struct gp_gpu *gpu)
+{
+    for (struct gp_context *context = gp_contexts(); context; context = context->next)
+        if (context->gpu == gpu && context->handle)
+            gp_context_poll(context);
 }
 
 void gp_context_close(struct gp_context *context)

@@ -42,13 +42,12 @@ struct gp_context *gp_context_owning(uint64_t addr, struct gp_block **block);
 
 /* Makes reusable whatever the GPU is known to be past. The caller holds the GPU's lock. */
 void gp_context_poll(struct gp_context *context);
+/* The same for each context on the GPU. */
+void gp_contexts_poll(const struct gp_gpu *gpu);
 /* The driver has destroyed this context. The caller holds the GPU's lock. */
 void gp_context_close(struct gp_context *context);
 /* Ends V2's warm-up in every pool, and in those yet to be opened. */
 void gp_contexts_end_warmup(void);
-
-/* The device's primary context, or NULL if that is not active. */
-CUcontext gp_primary_context(CUdevice device);
 
 static inline void gp_context_unlock(struct gp_context *context)
 {

@@ -97,6 +97,31 @@ CUdevice gp_driver_device_of(CUcontext context)
     return device < GP_MAX_DEVICES ? device : -1;
 }
 
+CUcontext gp_primary_context(CUdevice device)
+{
+    CUcontext handle = NULL;
+    unsigned flags;
+    int active = 0;
+
+    gp_driver()->cuDevicePrimaryCtxGetState(device, &flags, &active);
+    if (active && gp_driver()->cuDevicePrimaryCtxRetain(&handle, device) == CUDA_SUCCESS)
+        gp_driver()->cuDevicePrimaryCtxRelease_v2(device);
+    return handle;
+}
+
+bool gp_driver_is_ordinary(CUstream stream)
+{
+    CUgreenCtx green = NULL;
+    gp_driver()->cuStreamGetGreenCtx(stream, &green);
+    return !green;
+}
+
+CUcontext gp_driver_owner_of_memory(CUcontext current, CUdevice device)
+{
+    CUcontext primary = gp_driver_is_ordinary(NULL) ? NULL : gp_primary_context(device);
+    return primary ? primary : current;
+}
+
 CUstreamCaptureMode gp_driver_relax(void)
 {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;

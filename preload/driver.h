@@ -26,6 +26,7 @@
     X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGetDefaultMemPool)                                                                   \
     X(cuDeviceGetMemPool)                                                                          \
+    X(cuDeviceGetUuid_v2)                                                                          \
     X(cuDevicePrimaryCtxGetState)                                                                  \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuDriverGetVersion)                                                                          \
@@ -37,14 +38,8 @@
     X(cuLaunchHostFunc)                                                                            \
     X(cuMemAddressFree)                                                                            \
     X(cuMemAddressReserve)                                                                         \
-    X(cuMemCreate)                                                                                 \
-    X(cuMemGetInfo_v2)                                                                             \
-    X(cuMemMap)                                                                                    \
-    X(cuMemPoolCreate)                                                                             \
     X(cuMemPoolGetAccess)                                                                          \
-    X(cuMemRelease)                                                                                \
     X(cuMemSetAccess)                                                                              \
-    X(cuMemUnmap)                                                                                  \
     X(cuMemsetD8Async)                                                                             \
     X(cuStreamCreate)                                                                              \
     X(cuStreamGetCtx)                                                                              \
@@ -73,6 +68,13 @@ static inline const struct gp_driver *gp_driver(void)
 
 /* -1 if the context is not valid, or its device is beyond GP_MAX_DEVICES. */
 CUdevice gp_driver_device_of(CUcontext context);
+/* The device's primary context, or NULL if that is not active. */
+CUcontext gp_primary_context(CUdevice device);
+/* Memory allocated in a green context belongs to the primary one, and outlives the green. */
+CUcontext gp_driver_owner_of_memory(CUcontext current, CUdevice device);
+
+/* False for a green context's stream: such a context dies without our knowing. */
+bool gp_driver_is_ordinary(CUstream stream);
 
 /* Makes `context` current, unless it is NULL. On success, pass `*pushed` to gp_driver_leave(). */
 CUresult gp_driver_enter(CUcontext context, bool *pushed);

@@ -6,17 +6,28 @@
 #include <link.h>
 #include <stdlib.h>
 
+/* Both are extended globs. The values are exactly those that the framework acts on. */
+struct setting {
+    const char *variable, *values;
+};
+
+#define ASYNC_BACKEND "*backend*( ):*( )cudaMallocAsync*"
+
 static const struct framework {
-    const char *name;
-    const char *libraries;  /* an extended glob */
-    const char *off_switch; /* a variable */
-    const char *off_values; /* exactly those that the framework takes as true; a glob */
-    bool is_paddle;
-} frameworks[] = {
-    {"PyTorch", "*/libc10_cuda*.so", "PYTORCH_NO_CUDA_MEMORY_CACHING", "1", false},
-    {"Paddle", "*/@(libpaddle|libpaddle_inference|core_avx|core_noavx).so",
-     "FLAGS_use_system_allocator", "@(1|true|True|TRUE)", true},
-    {"CuPy", "*/cupy/cuda/memory.*so", NULL, NULL, false},
+    const char *libraries;
+    struct setting off;        /* each tensor is then a cudaMalloc */
+    struct setting ordered[2]; /* or a cudaMallocAsync */
+} frameworks[GP_CACHES] = {
+    [GP_CACHE_PYTORCH] = {"*/libc10_cuda*.so",
+                          {"PYTORCH_NO_CUDA_MEMORY_CACHING", "1"},
+                          {{"PYTORCH_CUDA_ALLOC_CONF", ASYNC_BACKEND},
+                           {"PYTORCH_ALLOC_CONF", ASYNC_BACKEND}}},
+    [GP_CACHE_PADDLE] = {"*/@(libpaddle|libpaddle_inference|core_avx|core_noavx).so",
+                         .off = {"FLAGS_use_system_allocator", "@(1|true|True|TRUE)"}},
+    [GP_CACHE_JAX] = {"*/xla_cuda_plugin.so",
+                      {"XLA_PYTHON_CLIENT_ALLOCATOR", "platform"},
+                      {{"XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"}}},
+    [GP_CACHE_CUPY] = {.libraries = "*/cupy/cuda/memory.*so"},
 };
 
 struct search {
@@ -25,10 +36,14 @@ struct search {
     struct gp_frameworks found;
 };
 
-static bool is_switched_off(const struct framework *framework)
+static bool matches(const char *glob, const char *text)
 {
-    const char *value = framework->off_switch ? getenv(framework->off_switch) : NULL;
-    return value && fnmatch(framework->off_values, value, FNM_EXTMATCH) == 0;
+    return text && fnmatch(glob, text, FNM_EXTMATCH) == 0;
+}
+
+static bool is_set(struct setting setting)
+{
+    return setting.variable && matches(setting.values, getenv(setting.variable));
 }
 
 static int inspect(struct dl_phdr_info *library, size_t size, void *context)
@@ -41,13 +56,16 @@ static int inspect(struct dl_phdr_info *library, size_t size, void *context)
             return 1;
         *search = (struct search){.loads = library->dlpi_adds, .begun = true};
     }
-    for (const struct framework *each = frameworks; each < frameworks + GP_COUNT(frameworks);
-         each++) {
-        if (fnmatch(each->libraries, library->dlpi_name, FNM_EXTMATCH) != 0 ||
-            is_switched_off(each))
+    search->found.runtime |= matches("*/libcudart[.-]*", library->dlpi_name);
+    for (enum gp_cache which = GP_NO_CACHE + 1; which < GP_CACHES; which++) {
+        const struct framework *each = &frameworks[which];
+        if (!matches(each->libraries, library->dlpi_name) || is_set(each->off))
             continue;
-        search->found.cache = each->name;
-        search->found.paddle_pool |= each->is_paddle;
+        if (which != GP_CACHE_JAX) /* which has no flush */
+            search->found.flusher = gp_cache_names[which];
+        if (!is_set(each->ordered[0]) && !is_set(each->ordered[1]))
+            search->found.cache = which;
+        search->found.paddle_pool |= which == GP_CACHE_PADDLE;
     }
     return 0;
 }

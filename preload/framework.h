@@ -1,11 +1,13 @@
-/* Which frameworks are loaded with their own cache switched on. */
+/* Which frameworks are loaded, and whether their own cache is switched on. */
 #pragma once
 
-#include <stdbool.h>
+#include "trace/event.h"
 
 struct gp_frameworks {
-    const char *cache; /* the name of one such framework, or NULL */
+    const char *flusher; /* one whose cudaFree means that it is flushing its cache, or NULL */
+    enum gp_cache cache; /* one whose tensors we cannot see */
     bool paddle_pool;
+    bool runtime; /* CUDA's shared runtime */
 };
 
 /* Cheap when no library has been loaded since this thread last asked. Call with no lock held. */

@@ -4,6 +4,7 @@
  */
 #include "async.h"
 #include "capture.h"
+#include "claim.h"
 #include "context.h"
 #include "ipc.h"
 #include "wait.h"
@@ -84,8 +85,10 @@ CUresult cuMemFree_v2(CUdeviceptr addr)
 
     struct gp_block *block;
     struct gp_context *context = gp_context_owning(addr, &block);
-    if (!context)
-        return gp_driver()->cuMemFree_v2(addr);
+    if (!context) {
+        struct gp_parting parting = gp_parting_of(addr, false);
+        return gp_parting_end(parting, call, gp_driver()->cuMemFree_v2(addr));
+    }
     if (!block)
         return refuse(context, addr, call);
     if (context->stream_ordered) {
@@ -116,9 +119,9 @@ static CUresult hold_behind(struct gp_context *context, struct gp_block *block, 
 
 /* Unlocks the context. */
 static CUresult free_async(struct gp_context *context, struct gp_block *block, CUdeviceptr addr,
-                           CUstream stream)
+                           struct gp_call call)
 {
-    const struct gp_call call = {.api = GP_API_MEM_FREE_ASYNC, .stream = (uintptr_t)stream};
+    CUstream stream = (CUstream)call.stream;
 
     /* As the driver does, refuse to make a graph free what no graph allocated. */
     CUresult result = gp_capture_holds(stream) ? CUDA_ERROR_INVALID_VALUE : gp_capture_verdict();
@@ -130,18 +133,26 @@ static CUresult free_async(struct gp_context *context, struct gp_block *block, C
                                    : freed(context, hold_behind(context, block, call, stream));
 }
 
-CUresult cuMemFreeAsync(CUdeviceptr addr, CUstream stream)
+/* `forward` is the driver's form of the job's call, which took `given` to mean `stream`. */
+static CUresult free_on(CUdeviceptr addr, CUstream stream, __typeof__(cuMemFreeAsync) *forward,
+                        CUstream given)
 {
+    const struct gp_call call = {.api = GP_API_MEM_FREE_ASYNC, .stream = (uintptr_t)stream};
     struct gp_block *block;
     struct gp_context *context = gp_context_owning(addr, &block);
-    return context ? free_async(context, block, addr, stream)
-                   : gp_driver()->cuMemFreeAsync(addr, stream);
+    if (context)
+        return free_async(context, block, addr, call);
+
+    struct gp_parting parting = gp_parting_of(addr, false);
+    return gp_parting_end(parting, call, forward(addr, given));
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr addr, CUstream stream)
+{
+    return free_on(addr, stream, gp_driver()->cuMemFreeAsync, stream);
 }
 
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr addr, CUstream stream)
 {
-    struct gp_block *block;
-    struct gp_context *context = gp_context_owning(addr, &block);
-    return context ? free_async(context, block, addr, gp_per_thread(stream))
-                   : gp_driver()->cuMemFreeAsync_ptsz(addr, stream);
+    return free_on(addr, gp_per_thread(stream), gp_driver()->cuMemFreeAsync_ptsz, stream);
 }

@@ -17,12 +17,25 @@ struct gp_departure {
 struct gp_gpu gp_gpus[GP_MAX_DEVICES];
 _Thread_local struct gp_departure *gp_departures;
 
-void gp_gpu_set_up(struct gp_gpu *gpu)
+static void warn_of_budget(const struct gp_ledger *ledger)
 {
-    if (gpu->in_use)
-        return;
-    gp_ledger_init(&gpu->ledger, (int)(gpu - gp_gpus), gp_shim_flags.limit);
-    gpu->ledger.watch = gp_shim_watcher();
+    if (ledger->limit == 1 && gp_shim_flags.overhead != GP_UNLIMITED)
+        gp_say("device %d: overhead_mb takes all of gpu_memory_limit_mb", ledger->device);
+    else if (gp_shim_flags.reserve > ledger->limit)
+        GP_SAY_ONCE("reserve_mb is above gpu_memory_limit_mb; reserving %s",
+                    GP_HUMAN(ledger->limit));
+}
+
+static bool set_up(struct gp_gpu *gpu)
+{
+    CUdevice device = (CUdevice)(gpu - gp_gpus);
+    size_t capacity;
+
+    if (gp_driver()->cuDeviceTotalMem_v2(&capacity, device) != CUDA_SUCCESS)
+        return false;
+    gp_ledger_open(&gpu->ledger, device, capacity,
+                   gp_flags_budget(&gp_shim_flags, device, capacity), gp_shim_watcher());
+    warn_of_budget(&gpu->ledger);
     gpu->departures.record_size = sizeof(struct gp_departure);
 
     pthread_condattr_t monotonic;
@@ -30,7 +43,45 @@ void gp_gpu_set_up(struct gp_gpu *gpu)
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&gpu->freed, &monotonic);
     pthread_condattr_destroy(&monotonic);
-    gpu->in_use = true;
+    return gpu->in_use = true;
+}
+
+struct gp_gpu *gp_gpu_lock_set_up(CUdevice device)
+{
+    struct gp_gpu *gpu = &gp_gpus[device];
+    gp_gpu_lock(gpu);
+    if (gpu->in_use || set_up(gpu))
+        return gpu;
+    gp_gpu_unlock(gpu);
+    return NULL;
+}
+
+struct gp_gpu *gp_gpu_lock_in_use(CUdevice device)
+{
+    if (!gp_shim_active() || !gp_gpus[device].in_use)
+        return NULL;
+    gp_gpu_lock(&gp_gpus[device]);
+    return &gp_gpus[device];
+}
+
+bool gp_gpu_try_lock(struct gp_gpu *gpu)
+{
+    struct timespec deadline = gp_timespec(gp_clock_ns(CLOCK_REALTIME) + GP_NS_PER_S);
+    return pthread_mutex_timedlock(&gpu->lock, &deadline) == 0;
+}
+
+uint64_t gp_gpu_available(const struct gp_gpu *gpu, uint64_t otherwise)
+{
+    CUdevice current = -1;
+    size_t free_bytes = otherwise, total;
+    bool pushed = false;
+
+    gp_driver()->cuCtxGetDevice(&current);
+    CUcontext way = current == gpu->ledger.device ? NULL : gp_primary_context(gpu->ledger.device);
+    if (current == gpu->ledger.device || (way && gp_driver_enter(way, &pushed) == CUDA_SUCCESS))
+        gp_driver()->cuMemGetInfo_v2(&free_bytes, &total);
+    gp_driver_leave(pushed);
+    return free_bytes;
 }
 
 static void send(struct gp_gpu *gpu, const struct gp_departure *departure)

@@ -16,7 +16,7 @@
 
 struct gp_gpu {
     _Alignas(64) pthread_mutex_t lock;
-    bool in_use; /* the ledger is set up */
+    atomic_bool in_use; /* the ledger is set up; a fact that may be read without the lock */
     struct gp_ledger ledger;
 
     pthread_cond_t freed; /* for gpu_allocator_retry_time */
@@ -30,8 +30,14 @@ struct gp_gpu {
 extern struct gp_gpu gp_gpus[GP_MAX_DEVICES];
 extern _Thread_local struct gp_departure *gp_departures;
 
-/* With the lock held, and the shim active. */
-void gp_gpu_set_up(struct gp_gpu *gpu);
+/* Locked, and in use from now on; NULL if the driver knows no such device. The shim is active. */
+struct gp_gpu *gp_gpu_lock_set_up(CUdevice device);
+/* Locked; or NULL if the device has seen no allocation. */
+struct gp_gpu *gp_gpu_lock_in_use(CUdevice device);
+/* For a thread that must not hang, such as one that exits. False if the lock cannot be had soon. */
+bool gp_gpu_try_lock(struct gp_gpu *gpu);
+/* The bytes that the driver has free, or `otherwise` if no context is there to ask through. */
+uint64_t gp_gpu_available(const struct gp_gpu *gpu, uint64_t otherwise);
 /* Queues a chunk. With `trim`, that pool of the driver's then gives up what it keeps. */
 void gp_gpu_give_back(struct gp_gpu *gpu, uint64_t addr, uint64_t size, CUmemoryPool trim);
 /* Gives back this thread's queue, and waits for other threads', with the lock held throughout. */

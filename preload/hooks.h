@@ -20,6 +20,21 @@
     X(cuMemAllocAsync_ptsz,               "cuMemAllocAsync",               11020, true)  \
     X(cuMemAllocFromPoolAsync,            "cuMemAllocFromPoolAsync",       11020, false) \
     X(cuMemAllocFromPoolAsync_ptsz,       "cuMemAllocFromPoolAsync",       11020, true)  \
+    X(cuMemAllocPitch_v2,                 "cuMemAllocPitch",                3020, false) \
+    X(cuMemAllocManaged,                  "cuMemAllocManaged",              6000, false) \
+    X(cuArrayCreate_v2,                   "cuArrayCreate",                  3020, false) \
+    X(cuArray3DCreate_v2,                 "cuArray3DCreate",                3020, false) \
+    X(cuArrayDestroy,                     "cuArrayDestroy",                 2000, false) \
+    X(cuMipmappedArrayCreate,             "cuMipmappedArrayCreate",         5000, false) \
+    X(cuMipmappedArrayDestroy,            "cuMipmappedArrayDestroy",        5000, false) \
+    X(cuMemCreate,                        "cuMemCreate",                   10020, false) \
+    X(cuMemRetainAllocationHandle,        "cuMemRetainAllocationHandle",   11000, false) \
+    X(cuMemRelease,                       "cuMemRelease",                  10020, false) \
+    X(cuMemMap,                           "cuMemMap",                      10020, false) \
+    X(cuMemUnmap,                         "cuMemUnmap",                    10020, false) \
+    X(cuMemGetInfo_v2,                    "cuMemGetInfo",                   3020, false) \
+    X(cuDeviceTotalMem_v2,                "cuDeviceTotalMem",               3020, false) \
+    X(cuMemPoolCreate,                    "cuMemPoolCreate",               11020, false) \
     X(cuMemPoolGetAttribute,              "cuMemPoolGetAttribute",         11020, false) \
     X(cuMemPoolSetAttribute,              "cuMemPoolSetAttribute",         11020, false) \
     X(cuMemPoolTrimTo,                    "cuMemPoolTrimTo",               11020, false) \
@@ -57,9 +72,14 @@
     X(cuStreamDestroy_v2,                 "cuStreamDestroy",                4000, false)
 // clang-format on
 
+#define GP_NVML_LIBRARY "libnvidia-ml.so.1"
+/* NVML has no resolver, so these are only exported and given out by dlsym. */
+#define GP_NVML_HOOKS(X) X(nvmlDeviceGetMemoryInfo) X(nvmlDeviceGetMemoryInfo_v2)
+
 struct gp_hook {
     const char *symbol;
-    const char *name;
+    const char *library;
+    const char *name; /* NULL for NVML's, which have no slot either */
     int since;
     bool per_thread;
     void *function;

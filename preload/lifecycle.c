@@ -4,6 +4,7 @@
  * call until everything that we knew of it is forgotten.
  */
 #include "capture.h"
+#include "claim.h"
 #include "context.h"
 #include "ipc.h"
 #include "peers.h"
@@ -51,6 +52,8 @@ static void conclude(struct deathwatch watched, bool died)
     for (struct gp_context *context = first; context; context = context->next)
         if (context->gpu == watched.gpu)
             bereave(context, watched.handle);
+    if (died)
+        gp_claims_forget(watched.gpu, watched.handle);
     gp_gpu_unlock(watched.gpu);
 }
 

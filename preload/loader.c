@@ -39,7 +39,8 @@ static bool same(const char *a, const char *b)
 
 static const struct gp_hook *hook_for(const char *symbol)
 {
-    if (!symbol || symbol[0] != 'c' || symbol[1] != 'u')
+    if (!symbol ||
+        !((symbol[0] == 'c' && symbol[1] == 'u') || (symbol[0] == 'n' && symbol[1] == 'v')))
         return NULL;
     for (size_t i = 0; i < gp_hook_count; i++)
         if (same(symbol, gp_hooks[i].symbol))
@@ -47,14 +48,16 @@ static const struct gp_hook *hook_for(const char *symbol)
     return NULL;
 }
 
-static bool is_the_drivers(const void *function, const char *symbol)
+void *gp_loaded_symbol(const char *library, const char *symbol)
 {
-    void *library = dlopen(GP_DRIVER_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
-    if (!library)
-        return false;
-    bool matches = gp_next_dlsym()(library, symbol) == function;
-    dlclose(library);
-    return matches;
+    int saved_errno = errno;
+    void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+    void *function = handle ? gp_next_dlsym()(handle, symbol) : NULL;
+    if (handle)
+        dlclose(handle);
+    dlerror();
+    errno = saved_errno;
+    return function;
 }
 
 /* Another library's function of the same name stays that library's. */
@@ -66,7 +69,8 @@ static void *look_up_hooked(void *handle, const char *symbol)
 
     int saved_errno = errno;
     const struct gp_hook *hook = hook_for(symbol);
-    if (is_the_drivers(found, symbol) && !gp_hook_forwards_to(hook, __builtin_return_address(0)))
+    if (found == gp_loaded_symbol(hook->library, symbol) &&
+        !gp_hook_forwards_to(hook, __builtin_return_address(0)))
         found = hook->function;
     dlerror();
     errno = saved_errno;

@@ -4,6 +4,7 @@
  */
 #include "context.h"
 #include "driver.h"
+#include "driver_pools.h"
 
 /* Locked. `device` is used if `pool` is NULL. */
 static struct gp_context *standing_in_for(CUmemoryPool pool, CUdevice device)
@@ -69,6 +70,7 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep)
 {
     CUresult result = gp_driver()->cuMemPoolTrimTo(pool, keep);
+    gp_driver_pool_note_trim(pool);
     struct gp_context *record = result == CUDA_SUCCESS ? standing_in_for(pool, -1) : NULL;
     if (!record)
         return result;
@@ -106,10 +108,15 @@ CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool pool)
     return result;
 }
 
+CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
+{
+    return gp_driver_pool_create(pool, properties);
+}
+
 /* Destroying a device's current pool makes the default one current again. */
 CUresult cuMemPoolDestroy(CUmemoryPool pool)
 {
-    CUresult result = gp_driver()->cuMemPoolDestroy(pool);
+    CUresult result = gp_driver_pool_destroy(pool);
 
     for (struct gp_context *record = gp_contexts(); record && !result; record = record->next) {
         gp_gpu_lock(record->gpu);

@@ -1,6 +1,7 @@
 #include "reclaim.h"
 
 #include "base/clock.h"
+#include "driver_pools.h"
 #include "shim.h"
 #include "wait.h"
 
@@ -45,13 +46,12 @@ static bool reclaim_from_streams(struct gp_context *context, bool with_lanes)
     return pending;
 }
 
-/* False if there was nothing to wait for. */
-static bool reclaim(const struct gp_context *requester)
+bool gp_reclaim(struct gp_gpu *gpu, const struct gp_context *requester)
 {
-    bool reclaimed = false;
+    bool reclaimed = gp_driver_pools_drain(gpu);
 
     for (struct gp_context *context = gp_contexts(); context; context = context->next) {
-        if (context->gpu != requester->gpu)
+        if (context->gpu != gpu)
             continue;
         /* A pool's only lane is the requester's to use already. */
         reclaimed |= reclaim_held(context);
@@ -72,9 +72,11 @@ enum gp_status gp_reclaim_and_retry(struct gp_context *context, uint64_t size, s
     /* A request that no card could serve is not worth a wait. */
     if (size > gp_min(context->pool.stitched.capacity, context->gpu->ledger.limit))
         return status;
+    if (gp_driver_pools_trim(context->gpu))
+        status = gp_pool_alloc(&context->pool, size, call, block);
     while (gp_is_refusal(status)) {
-        bool freed =
-            reclaim(context) || (patience_ms > 0 && gp_gpu_await_free(context->gpu, deadline));
+        bool freed = gp_reclaim(context->gpu, context) ||
+                     (patience_ms > 0 && gp_gpu_await_free(context->gpu, deadline));
         if (!freed || !context->handle || context->pool.id != pool)
             break;
         status = gp_pool_alloc(&context->pool, size, call, block);

@@ -30,8 +30,8 @@ static void substitute(const struct request *request, void **function, const voi
     if (!request->name || !function || !*function)
         return;
     for (const struct gp_hook *hook = gp_hooks; hook < gp_hooks + gp_hook_count; hook++) {
-        if (hook->since <= request->version && strcmp(hook->name, request->name) == 0 &&
-            driver_answer(request, hook) == *function) {
+        if (hook->name && hook->since <= request->version &&
+            strcmp(hook->name, request->name) == 0 && driver_answer(request, hook) == *function) {
             if (!gp_hook_forwards_to(hook, caller))
                 *function = hook->function;
             return;

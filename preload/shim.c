@@ -1,9 +1,16 @@
 #include "shim.h"
 
+#include "base/clock.h"
+#include "base/pages.h"
 #include "base/witness.h"
+#include "driver.h"
+#include "dump.h"
 #include "framework.h"
 #include "pool/pool.h"
+#include "refusal.h"
 #include "scope.h"
+#include "status.h"
+#include "trace/format.h"
 #include "trace/writer.h"
 
 #include <errno.h>
@@ -18,8 +25,26 @@ _Atomic enum gp_shim_state gp_shim_state;
 struct gp_flags gp_shim_flags;
 
 static struct gp_writer writer;
-static pid_t tracing_process;
-static bool idle_undecided;
+static struct gp_text process;
+static uint64_t origin_ns;
+static pid_t started_in;
+static bool tracing, idle_undecided;
+static _Atomic enum gp_cache cache;
+
+const char *gp_shim_process(void)
+{
+    return process.data;
+}
+
+uint64_t gp_shim_now_ns(void)
+{
+    return gp_now_ns() - origin_ns;
+}
+
+enum gp_cache gp_shim_cache(void)
+{
+    return cache;
+}
 
 static void write_event(struct gp_event *event)
 {
@@ -34,36 +59,58 @@ static void write_event(struct gp_event *event)
 
 void (*gp_shim_watcher(void))(struct gp_event *event)
 {
-    return tracing_process ? write_event : NULL;
+    return tracing ? write_event : NULL;
 }
 
 static void after_fork_in_child(void)
 {
     gp_shim_state = GP_SHIM_OFF;
-    if (tracing_process)
+    gp_status_abandon();
+    if (tracing)
         gp_writer_abandon(&writer);
 }
 
 /* No CUDA call may be made here: the driver may be gone already. */
 __attribute__((destructor)) static void at_exit(void)
 {
-    if (gp_shim_active() && tracing_process == getpid())
+    if (!gp_shim_active() || started_in != getpid())
+        return;
+    gp_status_close();
+    gp_refusals_sum_up(gp_dump_at_exit());
+    if (tracing)
         gp_writer_end(&writer);
+}
+
+/* Not exit(): we are inside the runtime, whose exit handlers would want locks that it holds. */
+static _Noreturn void give_up(const char *why)
+{
+    gp_say("%s", why);
+    fflush(stdout);
+    _exit(EXIT_BAD_FLAG);
 }
 
 static void read_flags(struct gp_frameworks frameworks)
 {
-    enum gp_paddle_names paddle =
-        frameworks.paddle_pool ? GP_LEAVE_PADDLE_NAMES : GP_READ_PADDLE_NAMES;
+    enum gp_reading how = frameworks.paddle_pool ? GP_LEAVE_PADDLE_NAMES : GP_READ_ALL;
     struct gp_error error;
 
     gp_flags_init(&gp_shim_flags);
-    if (gp_flags_read_environment(&gp_shim_flags, paddle, &error) == GP_OK)
-        return;
-    /* Not exit(): we are inside the runtime, whose exit handlers would want locks that it holds. */
-    gp_say("%s", error.text);
-    fflush(stdout);
-    _exit(EXIT_BAD_FLAG);
+    if (gp_flags_read_environment(&gp_shim_flags, how, &error) != GP_OK)
+        give_up(error.text);
+}
+
+/* Such a limit is probably a slip, and would leave the device that was meant without one. */
+static void warn_of_absent_devices(void)
+{
+    const struct gp_limit *limits = gp_shim_flags.limits, *others = &limits[GP_MAX_DEVICES - 1];
+    int count = GP_MAX_DEVICES;
+
+    gp_driver()->cuDeviceGetCount(&count);
+    for (int device = count; device < GP_MAX_DEVICES; device++)
+        if (limits[device].bytes != others->bytes || limits[device].percent != others->percent)
+            gp_say("gpu_memory_limit_mb names device %d, but this process sees only %d, numbered "
+                   "from 0",
+                   device, count);
 }
 
 static void warn_of_slack(const char *framework)
@@ -79,21 +126,31 @@ static enum gp_shim_state start(void)
 {
     struct gp_frameworks frameworks = gp_frameworks_find();
 
-    gp_witness_sign(frameworks.cache, frameworks.paddle_pool);
+    gp_witness_sign(frameworks.flusher, frameworks.paddle_pool);
     read_flags(frameworks);
     if (gp_shim_flags.disable)
         return GP_SHIM_OFF;
 
     gp_policy_warn(&gp_shim_flags);
-    if (frameworks.cache)
-        warn_of_slack(frameworks.cache);
+    warn_of_absent_devices();
+    if (frameworks.flusher)
+        warn_of_slack(frameworks.flusher);
     /* A framework frees only to flush its cache, and a flush is meant to give memory back. */
     if (gp_flags_idle_is_automatic(&gp_shim_flags)) {
-        gp_shim_flags.max_idle = frameworks.cache ? 0 : GP_UNLIMITED;
-        idle_undecided = !frameworks.cache;
+        gp_shim_flags.max_idle = frameworks.flusher ? 0 : GP_UNLIMITED;
+        idle_undecided = !frameworks.flusher;
     }
-    if (gp_shim_flags.trace_file[0] && gp_writer_open(&writer, &gp_shim_flags))
-        tracing_process = getpid();
+    cache = frameworks.cache;
+    started_in = getpid();
+    origin_ns = gp_now_ns();
+    gp_format_process(&process, &gp_shim_flags, origin_ns);
+    if (!*gp_text_string(&process))
+        give_up("out of host memory");
+    tracing = gp_shim_flags.trace_file[0] &&
+              gp_writer_open(&writer, &gp_shim_flags, process.data, origin_ns);
+    gp_refusals_prepare();
+    gp_dump_prepare();
+    gp_status_open();
     pthread_atfork(NULL, NULL, after_fork_in_child);
     return GP_SHIM_ACTIVE;
 }
@@ -118,10 +175,34 @@ bool gp_shim_start(void)
     return gp_shim_active();
 }
 
-bool gp_shim_should_keep_nothing_idle(void)
+/* A runtime asks for the device's size as it loads, which is too early to settle the flags. */
+uint64_t gp_shim_budget(int device, uint64_t capacity)
 {
-    const char *framework = idle_undecided ? gp_frameworks_find().cache : NULL;
-    if (framework)
-        warn_of_slack(framework);
-    return framework != NULL;
+    enum gp_shim_state state = gp_shim_state;
+    if (state != GP_SHIM_DORMANT)
+        return state == GP_SHIM_OFF ? GP_UNLIMITED
+                                    : gp_flags_budget(&gp_shim_flags, device, capacity);
+
+    int saved_errno = errno;
+    struct gp_flags *flags = gp_pages_get(sizeof *flags);
+    uint64_t budget = GP_UNLIMITED;
+    struct gp_error error;
+    if (flags) {
+        gp_flags_init(flags);
+        if (gp_flags_read_environment(flags, GP_PEEK, &error) == GP_OK && !flags->disable)
+            budget = gp_flags_budget(flags, device, capacity);
+        gp_pages_put(flags, sizeof *flags);
+    }
+    errno = saved_errno;
+    return budget;
+}
+
+bool gp_shim_look_again(void)
+{
+    struct gp_frameworks frameworks = gp_frameworks_find();
+
+    cache = frameworks.cache;
+    if (idle_undecided && frameworks.flusher)
+        warn_of_slack(frameworks.flusher);
+    return idle_undecided && frameworks.flusher;
 }

@@ -58,9 +58,7 @@ def read(address, size):
 
 
 def free_mib():
-    available = c_size_t()
-    call("cuMemGetInfo_v2", byref(available), None)
-    return available.value // MIB
+    return int(memory_info()[0])
 
 
 def export(address):
@@ -93,3 +91,37 @@ def pause(*words):
     """Tells the test something, and waits for its word to go on."""
     print(*words, flush=True)
     sys.stdin.readline()
+
+
+def memory_info():
+    """(free, total), in MiB."""
+    available, total = c_size_t(), c_size_t()
+    call("cuMemGetInfo_v2", byref(available), byref(total))
+    return available.value / MIB, total.value / MIB
+
+
+def total_mib(device=0):
+    total = c_size_t()
+    call("cuDeviceTotalMem_v2", byref(total), device)
+    return total.value / MIB
+
+
+def nvml_info(index=0):
+    """Both versions' answers, in MiB: (total, free, used) and (total, reserved, free, used)."""
+    nvml, device = ctypes.CDLL("libnvidia-ml.so.1"), c_void_p()
+    old, new = (c_uint64 * 3)(), (c_uint64 * 5)(40 | 2 << 24)
+    assert nvml.nvmlInit_v2() == nvml.nvmlDeviceGetHandleByIndex_v2(index, byref(device)) == 0
+    assert nvml.nvmlDeviceGetMemoryInfo(device, old) == nvml.nvmlDeviceGetMemoryInfo_v2(device, new) == 0
+    return [value / MIB for value in old], [value / MIB for value in new[1:]]
+
+
+def try_create(size, device=0):
+    """A handle from cuMemCreate, or None."""
+    handle, properties = c_uint64(), (ctypes.c_int * 8)(1, 0, 1, device)
+    result = driver.cuMemCreate(byref(handle), c_size_t(size), properties, c_uint64(0))
+    assert result in (0, 2), result
+    return handle.value if result == 0 else None
+
+
+def tell(*values):
+    print(json.dumps(values), flush=True)

@@ -73,6 +73,7 @@ class Machine:
     def __init__(self, folder, simulated):
         self.folder = folder
         self.simulated = simulated
+        self.flags = {}  # for every process
 
     def environment(self, command, shim, flags, env):
         ours = ("FLAGS_", "GROWPOOL_", "SIMGPU_", "LD_PRELOAD", "RANK", "SLURM_", "PYTORCH_")
@@ -80,7 +81,7 @@ class Machine:
         result["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS), result.get("PYTHONPATH")]))
         if self.simulated:
             result |= {"LD_LIBRARY_PATH": str(SIMGPU), "SIMGPU_CARD": str(self.folder / "card")}
-        result |= {f"FLAGS_{name}": str(value) for name, value in (flags or {}).items()}
+        result |= {f"FLAGS_{name}": str(value) for name, value in (self.flags | (flags or {})).items()}
         result |= {name: str(value) for name, value in (env or {}).items()}
 
         preloads = [SANITIZER, result.get("LD_PRELOAD", str(SHIM) if shim else "")]
@@ -110,6 +111,10 @@ class Machine:
     def cli_json(self, verb, *words, **options):
         return json.loads(self.cli(verb, "--json", *words, **options).stdout)
 
+    def write_records(self, name, items):
+        (self.folder / name).write_text("".join(json.dumps(item) + "\n" for item in items))
+        return name
+
     def traces(self):
         return sorted(self.folder.glob("trace*.jsonl"))
 
@@ -131,3 +136,8 @@ def finish(process, status=0, stdin=None):
         process.kill()
     assert process.returncode == status, f"status {process.returncode}\n{out[-3000:]}\n{err[-3000:]}"
     return subprocess.CompletedProcess(process.args, status, out, err)
+
+
+def told(done):
+    """What a job has passed to tell(), a list for each call."""
+    return [json.loads(line) for line in done.stdout.splitlines()]

@@ -14,7 +14,8 @@
 struct device {
     struct gp_ranges blocks, chunks;
     struct gp_ranges spaces, aliases; /* a stitched pool's address ranges, and what its views map */
-    uint64_t reserved;
+    struct gp_ranges direct[GP_ROUTES]; /* one byte for each, since a handle has no extent */
+    uint64_t capacity, reserved, driver_pools;
 };
 
 struct gp_audit {
@@ -214,17 +215,38 @@ static bool audit_departure(struct gp_audit *audit, struct device *device, struc
     return true;
 }
 
-static void audit_chunk_alloc(struct gp_audit *audit, struct device *device,
-                              const struct gp_event *event)
+static void charge(struct gp_audit *audit, struct device *device, const struct gp_event *event)
 {
-    uint64_t limit = audit->reader->flags.limit;
+    uint64_t limit = gp_flags_budget(&audit->reader->flags, event->device, device->capacity);
 
-    if (!audit_arrival(audit, &device->chunks, "chunk", event))
-        return;
     device->reserved += event->size;
-    if (limit && device->reserved > limit)
+    if (device->reserved > limit)
         find(audit, "device %d holds %" PRIu64 " bytes, over the limit of %" PRIu64, event->device,
              device->reserved, limit);
+}
+
+static void audit_direct(struct gp_audit *audit, struct device *device,
+                         const struct gp_event *event)
+{
+    struct gp_ranges *blocks = &device->direct[event->direct];
+    struct gp_range *block = gp_ranges_starting_at(blocks, event->addr);
+    const char *route = gp_route_names[event->direct];
+    bool is_charged = event->direct != GP_STREAM_ORDERED;
+
+    if (event->op == GP_OP_ALLOC && block) {
+        find(audit, "%s block %#" PRIx64 " is live already, from line %" PRIu64, route, event->addr,
+             block->line);
+    } else if (event->op == GP_OP_ALLOC && (block = add(audit, blocks, event->addr, 1, 0))) {
+        block->extent = event->size;
+        if (is_charged)
+            charge(audit, device, event);
+    } else if (event->op == GP_OP_FREE && (!block || block->extent != event->size)) {
+        find(audit, "double or unknown free: no live %s block of %" PRIu64 " bytes is at %#" PRIx64,
+             route, event->size, event->addr);
+    } else if (event->op == GP_OP_FREE) {
+        device->reserved -= is_charged ? block->extent : 0;
+        gp_ranges_drop(blocks, block);
+    }
 }
 
 static void audit_alias(struct gp_audit *audit, struct device *device, const struct gp_event *event)
@@ -270,7 +292,19 @@ bool gp_audit_feed(struct gp_audit *audit, const struct gp_event *event)
     struct device *device = &audit->devices[event->device];
 
     audit_order(audit, event);
+    if (event->direct) {
+        audit_direct(audit, device, event);
+        return !audit->out_of_memory;
+    }
     switch (event->op) {
+    case GP_OP_DEVICE_OPEN:
+        device->capacity = event->size;
+        break;
+    case GP_OP_DRIVER_POOLS:
+        device->reserved -= device->driver_pools;
+        device->driver_pools = event->size;
+        charge(audit, device, event);
+        break;
     case GP_OP_ALLOC:
         audit_alloc(audit, device, event);
         break;
@@ -281,7 +315,8 @@ bool gp_audit_feed(struct gp_audit *audit, const struct gp_event *event)
         audit_reusable(audit, device, event->addr);
         break;
     case GP_OP_CHUNK_ALLOC:
-        audit_chunk_alloc(audit, device, event);
+        if (audit_arrival(audit, &device->chunks, "chunk", event))
+            charge(audit, device, event);
         break;
     case GP_OP_CHUNK_FREE:
         if (audit_departure(audit, device, &device->chunks, "chunk", event))
@@ -315,6 +350,10 @@ void gp_audit_each_live(const struct gp_audit *audit,
             if (!block->held && !block->whole)
                 visit(context,
                       &(struct gp_audit_block){device, block->addr, block->size, block->line});
+        for (int route = 0; route < GP_ROUTES; route++)
+            LIST_FOREACH (block, &audit->devices[device].direct[route].all, link)
+                visit(context,
+                      &(struct gp_audit_block){device, block->addr, block->extent, block->line});
     }
 }
 
@@ -325,6 +364,8 @@ void gp_audit_delete(struct gp_audit *audit)
         gp_ranges_destroy(&audit->devices[device].chunks);
         gp_ranges_destroy(&audit->devices[device].spaces);
         gp_ranges_destroy(&audit->devices[device].aliases);
+        for (int route = 0; route < GP_ROUTES; route++)
+            gp_ranges_destroy(&audit->devices[device].direct[route]);
     }
     free(audit);
 }

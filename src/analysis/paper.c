@@ -59,9 +59,12 @@ static bool follow_script(struct gp_paper_device *paper, struct gp_event *questi
     return false;
 }
 
-static uint64_t room(const struct gp_paper_device *paper)
+uint64_t gp_paper_room(const struct gp_paper_device *paper)
 {
-    return paper->capacity - gp_min(paper->used, paper->capacity);
+    uint64_t used = paper->used;
+    for (int route = 0; paper->ledger && route < GP_MANAGED; route++)
+        used += paper->ledger->direct[route].charged;
+    return gp_excess(paper->capacity, used);
 }
 
 /* Asks for memory, addresses or both; the address is made up unless the question has one. */
@@ -72,7 +75,7 @@ static enum gp_status ask(struct gp_paper_device *paper, struct gp_event *questi
     if (follow_script(paper, question)) {
         if (question->op == GP_OP_CHUNK_REFUSED)
             return question->reason == GP_DEVICE_ERROR ? GP_DEVICE_ERROR : GP_DEVICE_FULL;
-    } else if (memory > room(paper) || question->size > UINT64_MAX - paper->next_addr) {
+    } else if (memory > gp_paper_room(paper) || question->size > UINT64_MAX - paper->next_addr) {
         return GP_DEVICE_FULL;
     } else if (!question->addr) {
         question->addr = paper->next_addr;
@@ -132,7 +135,7 @@ static uint64_t available(struct gp_device *device)
 {
     struct gp_paper_device *paper = (struct gp_paper_device *)device;
     struct gp_event event = {.op = GP_OP_AVAILABLE};
-    return follow_script(paper, &event) ? event.size : room(paper);
+    return follow_script(paper, &event) ? event.size : gp_paper_room(paper);
 }
 
 void gp_paper_init(struct gp_paper_device *paper, uint64_t capacity)

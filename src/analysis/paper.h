@@ -8,13 +8,14 @@
 #include "base/message.h"
 #include "base/slab.h"
 #include "pool/device.h"
-#include "trace/event.h"
+#include "pool/ledger.h"
 
 #include <sys/queue.h>
 
 struct gp_paper_device {
     struct gp_device device;
     uint64_t capacity, used;
+    const struct gp_ledger *ledger; /* whose direct blocks take room too; may be NULL */
     uint64_t next_addr;
 
     bool scripted;
@@ -27,6 +28,7 @@ struct gp_paper_device {
 
 void gp_paper_init(struct gp_paper_device *paper, uint64_t capacity);
 void gp_paper_destroy(struct gp_paper_device *paper);
+uint64_t gp_paper_room(const struct gp_paper_device *paper);
 /* Appends an event for which gp_op_is_answer(). False: no host memory. */
 bool gp_paper_script(struct gp_paper_device *paper, const struct gp_event *event, uint64_t line);
 /* The line of the first answer that nobody has asked for, or 0. */

@@ -1,7 +1,6 @@
-#include "analysis/replay.h"
+#include "analysis/replayed.h"
 
-#include "analysis/paper.h"
-#include "analysis/tally.h"
+#include "pool/direct.h"
 #include "pool/pool.h"
 
 #include <inttypes.h>
@@ -10,26 +9,6 @@
 struct replayed_pool {
     struct gp_pool pool;  /* first */
     struct gp_map blocks; /* by recorded address: a block of the pool, or `refused` */
-};
-
-struct replayed_device {
-    struct gp_ledger ledger;
-    struct gp_paper_device paper;
-    struct gp_tally recorded;
-    /*
-     * The answers that an allocation drew come before it in a trace, and a free's come after it.
-     * So each request runs when the next one arrives, by which time all its answers are scripted.
-     */
-    struct gp_event waiting;
-    uint64_t waiting_line;
-};
-
-struct gp_replay {
-    struct gp_replay_setup setup;
-    struct replayed_device *devices[GP_MAX_DEVICES];
-    struct gp_replay_result result;
-    bool finishing; /* the process may have ended before the last request drew all its answers */
-    bool out_of_memory;
 };
 
 static struct gp_block refused;
@@ -46,14 +25,15 @@ static void depart(struct gp_replay *replay, uint64_t line, const char *reason)
             replay->devices[i]->paper.scripted = false;
 }
 
-static void note_stray(struct gp_replay *replay, uint64_t line)
+void gp_replay_note_stray(struct gp_replay *replay, const struct gp_replayed_device *device)
 {
+    uint64_t line = device->waiting_line;
     if (replay->result.strays++ == 0)
         replay->result.first_stray_line = line;
     depart(replay, line, "the event does not fit the blocks that are live");
 }
 
-static struct replayed_pool *pool_of(struct gp_replay *replay, struct replayed_device *device,
+static struct replayed_pool *pool_of(struct gp_replay *replay, struct gp_replayed_device *device,
                                      const struct gp_event *event)
 {
     struct gp_pool *pool;
@@ -64,33 +44,34 @@ static struct replayed_pool *pool_of(struct gp_replay *replay, struct replayed_d
     struct replayed_pool *opened = calloc(1, sizeof *opened);
     if (!opened)
         return NULL;
-    if (event->op == GP_OP_POOL_OPEN && event->size && !replay->setup.capacity)
-        device->paper.capacity = event->size;
     gp_pool_open(&opened->pool,
                  (struct gp_pool_setup){event->pool, replay->setup.flags, &device->ledger,
-                                        &device->paper.device, device->paper.capacity,
+                                        &device->paper.device, device->ledger.capacity,
                                         event->stream_ordered});
     return opened;
 }
 
-static void close_pool(struct replayed_device *device, struct replayed_pool *pool)
+static void close_pool(struct gp_replayed_device *device, struct replayed_pool *pool)
 {
+    uint64_t before = device->ledger.usage.reserved.now;
     gp_pool_close(&pool->pool);
-    device->paper.used = device->ledger.usage.reserved.now;
+    device->paper.used -= before - device->ledger.usage.reserved.now;
     gp_map_destroy(&pool->blocks);
     free(pool);
 }
 
-static void note_failure(struct gp_replay *replay, const struct gp_pool *pool,
-                         const struct gp_event *event, uint64_t line, enum gp_status reason)
+void gp_replay_note_failure(struct gp_replay *replay, const struct gp_replayed_device *device,
+                            enum gp_status reason)
 {
     struct gp_replay_result *result = &replay->result;
+
+    depart(replay, device->waiting_line, "the replay refuses this request");
     if (result->failures++ > 0)
         return;
-    result->first_failure.line = line;
-    result->first_failure.event = *event;
+    result->first_failure.line = device->waiting_line;
+    result->first_failure.event = device->waiting;
     result->first_failure.event.reason = reason;
-    result->first_failure.usage = pool->ledger->usage;
+    result->first_failure.usage = device->ledger.usage;
 }
 
 static struct gp_call call_of(const struct gp_event *event)
@@ -98,13 +79,14 @@ static struct gp_call call_of(const struct gp_event *event)
     return (struct gp_call){.lane = event->lane};
 }
 
-static void run_alloc(struct gp_replay *replay, struct replayed_pool *pool,
-                      const struct gp_event *event, uint64_t line, struct gp_error *mismatch)
+static void run_alloc(struct gp_replay *replay, const struct gp_replayed_device *device,
+                      struct replayed_pool *pool, struct gp_error *mismatch)
 {
+    const struct gp_event *event = &device->waiting;
     struct gp_block *block = &refused;
 
     if (gp_map_get(&pool->blocks, event->addr)) {
-        note_stray(replay, line);
+        gp_replay_note_stray(replay, device);
         return;
     }
     enum gp_status status = gp_map_reserve(&pool->blocks)
@@ -116,8 +98,7 @@ static void run_alloc(struct gp_replay *replay, struct replayed_pool *pool,
     }
     gp_map_add(&pool->blocks, event->addr, block);
     if (status != GP_OK) {
-        note_failure(replay, &pool->pool, event, line, status);
-        gp_fail(mismatch, "the replay refuses this request");
+        gp_replay_note_failure(replay, device, status);
     } else if (replay->setup.exact && block->span.addr != event->addr) {
         gp_fail(mismatch, "the replay places this block at %#" PRIx64 ", not %#" PRIx64,
                 block->span.addr, event->addr);
@@ -125,25 +106,51 @@ static void run_alloc(struct gp_replay *replay, struct replayed_pool *pool,
 }
 
 /* The job went on without the memory, so the replay does too, whatever the pool answers now. */
+static enum gp_status try_again(struct gp_pool *pool, const struct gp_event *event)
+{
+    struct gp_block *block;
+    enum gp_status status = gp_pool_alloc(pool, event->size, call_of(event), &block);
+    if (status == GP_OK)
+        gp_pool_free(pool, block, call_of(event));
+    return status;
+}
+
 static void run_failed_alloc(struct gp_pool *pool, const struct gp_event *event,
                              struct gp_error *mismatch)
 {
-    struct gp_block *block;
-    if (gp_pool_alloc(pool, event->size, call_of(event), &block) == GP_OK) {
-        gp_pool_free(pool, block, call_of(event));
+    if (!event->size || event->reason == GP_NO_HOST_MEMORY || event->reason == GP_INJECTED)
+        gp_pool_fail(pool, event->size, call_of(event), event->reason);
+    else if (try_again(pool, event) == GP_OK)
         gp_fail(mismatch, "the replay serves this request, which the trace shows refused");
-    }
+}
+
+/* `pool` is NULL for a direct request. */
+static void run_retry(struct gp_replay *replay, struct gp_replayed_device *device,
+                      struct gp_pool *pool)
+{
+    const struct gp_event *event = &device->waiting;
+
+    /* Other processes may have taken memory since, which this one must then be able to spare. */
+    uint64_t taken = gp_excess(device->paper.capacity, replay->setup.retry.room);
+    if (taken > gp_paper_room(&device->paper))
+        gp_direct_make_room(&device->ledger, taken);
+    bool spared = taken <= gp_paper_room(&device->paper);
+    device->paper.capacity = replay->setup.retry.room;
+    enum gp_status status =
+        pool ? try_again(pool, event) : gp_replay_find_room(device, event->direct, event->size);
+    replay->result.retry_served = spared && status == GP_OK && replay->result.failures == 0;
 }
 
 /* A free, or something else that happens to a block. */
-static void run_on_block(struct gp_replay *replay, struct replayed_pool *pool,
-                         const struct gp_event *event, uint64_t line)
+static void run_on_block(struct gp_replay *replay, const struct gp_replayed_device *device,
+                         struct replayed_pool *pool)
 {
+    const struct gp_event *event = &device->waiting;
     struct gp_block *block = gp_map_get(&pool->blocks, event->addr);
     enum gp_block_state needed = event->op == GP_OP_REUSABLE ? GP_BLOCK_HELD : GP_BLOCK_LIVE;
 
     if (!block || (block != &refused && block->state != needed)) {
-        note_stray(replay, line);
+        gp_replay_note_stray(replay, device);
         return;
     }
     if (event->op != GP_OP_EXPORT && !event->held)
@@ -159,24 +166,23 @@ static void run_on_block(struct gp_replay *replay, struct replayed_pool *pool,
         gp_pool_export(&pool->pool, block);
 }
 
-static void run(struct gp_replay *replay, struct replayed_device *device,
+static void run(struct gp_replay *replay, struct gp_replayed_device *device,
                 struct replayed_pool *pool, struct gp_error *mismatch)
 {
     const struct gp_event *event = &device->waiting;
 
     switch (event->op) {
     case GP_OP_ALLOC:
-        run_alloc(replay, pool, event, device->waiting_line, mismatch);
+        run_alloc(replay, device, pool, mismatch);
         break;
     case GP_OP_ALLOC_FAILED:
-        replay->result.skipped_failures += !replay->setup.exact;
-        if (replay->setup.exact && event->size && event->reason != GP_NO_HOST_MEMORY)
+        if (replay->setup.exact)
             run_failed_alloc(&pool->pool, event, mismatch);
         break;
     case GP_OP_FREE:
     case GP_OP_REUSABLE:
     case GP_OP_EXPORT:
-        run_on_block(replay, pool, event, device->waiting_line);
+        run_on_block(replay, device, pool);
         break;
     case GP_OP_TRIM:
         gp_pool_trim(&pool->pool);
@@ -205,7 +211,7 @@ static void run(struct gp_replay *replay, struct replayed_device *device,
     }
 }
 
-static void run_waiting(struct gp_replay *replay, struct replayed_device *device)
+static void run_waiting(struct gp_replay *replay, struct gp_replayed_device *device)
 {
     const struct gp_paper_device *paper = &device->paper;
     uint64_t line = device->waiting_line;
@@ -213,14 +219,22 @@ static void run_waiting(struct gp_replay *replay, struct replayed_device *device
     if (!line)
         return;
 
-    struct replayed_pool *pool = pool_of(replay, device, &device->waiting);
-    if (!pool || !gp_pool_open_lane(&pool->pool, device->waiting.lane) ||
-        !gp_pool_open_lane(&pool->pool, device->waiting.to_lane)) {
+    const struct gp_event *event = &device->waiting;
+    bool pooled = !event->direct && gp_op_forms[event->op].keys & GP_KEY_POOL;
+    struct replayed_pool *pool = pooled ? pool_of(replay, device, event) : NULL;
+    if (pooled && (!pool || !gp_pool_open_lane(&pool->pool, event->lane) ||
+                   !gp_pool_open_lane(&pool->pool, event->to_lane))) {
         replay->out_of_memory = true;
         return;
     }
     mismatch.text[0] = '\0';
-    run(replay, device, pool, &mismatch);
+    replay->result.skipped_failures += event->op == GP_OP_ALLOC_FAILED && !replay->setup.exact;
+    if (line == replay->setup.retry.line)
+        run_retry(replay, device, pool ? &pool->pool : NULL);
+    else if (pool)
+        run(replay, device, pool, &mismatch);
+    else
+        gp_replay_run_direct(replay, device);
     device->waiting_line = 0;
 
     if (paper->departure_line)
@@ -232,7 +246,7 @@ static void run_waiting(struct gp_replay *replay, struct replayed_device *device
 }
 
 /* Every answer that the trace holds before `line` should have been drawn by now. */
-static void expect_asked(struct gp_replay *replay, const struct replayed_device *device,
+static void expect_asked(struct gp_replay *replay, const struct gp_replayed_device *device,
                          uint64_t line)
 {
     uint64_t unasked = gp_paper_unasked(&device->paper);
@@ -240,14 +254,22 @@ static void expect_asked(struct gp_replay *replay, const struct replayed_device 
         depart(replay, unasked, "the replay makes no such call to the driver");
 }
 
-static struct replayed_device *device_of(struct gp_replay *replay, int index)
+static struct gp_replayed_device *device_of(struct gp_replay *replay, const struct gp_event *event)
 {
-    struct replayed_device *device = replay->devices[index];
+    const struct gp_replay_setup *setup = &replay->setup;
+    int index = event->device;
+    struct gp_replayed_device *device = replay->devices[index];
     if (device || !(device = calloc(1, sizeof *device)))
         return device;
 
-    gp_ledger_init(&device->ledger, index, replay->setup.flags->limit);
-    gp_paper_init(&device->paper, replay->setup.capacity ? replay->setup.capacity : GP_SIZE_MAX);
+    bool opens = event->op == GP_OP_DEVICE_OPEN || event->op == GP_OP_POOL_OPEN;
+    uint64_t capacity = setup->capacity || !opens ? setup->capacity : event->size;
+    gp_ledger_open(&device->ledger, index, capacity, gp_flags_budget(setup->flags, index, capacity),
+                   NULL);
+    if (setup->retry.line && setup->retry.device == index)
+        capacity = gp_max(setup->retry.room, setup->retry.room_before);
+    gp_paper_init(&device->paper, capacity ? capacity : GP_SIZE_MAX);
+    device->paper.ledger = &device->ledger;
     device->paper.scripted = replay->setup.exact;
     device->recorded.alignment = replay->setup.recorded->alignment;
     device->recorded.page = replay->setup.recorded->page;
@@ -264,9 +286,9 @@ struct gp_replay *gp_replay_new(const struct gp_replay_setup *setup)
 
 bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint64_t line)
 {
-    if (!(gp_op_forms[event->op].keys & GP_KEY_POOL))
+    if (!(gp_op_forms[event->op].keys & GP_KEY_DEVICE))
         return true;
-    struct replayed_device *device = device_of(replay, event->device);
+    struct gp_replayed_device *device = device_of(replay, event);
     if (!device || !gp_tally_feed(&device->recorded, event))
         return false;
     if (gp_op_is_answer(event->op))
@@ -284,7 +306,7 @@ const struct gp_replay_result *gp_replay_finish(struct gp_replay *replay)
 {
     replay->finishing = true;
     for (int i = 0; i < GP_MAX_DEVICES; i++) {
-        struct replayed_device *device = replay->devices[i];
+        struct gp_replayed_device *device = replay->devices[i];
         if (!device)
             continue;
         /* Even after a clean end, another thread may have been halfway through an allocation. */
@@ -305,13 +327,14 @@ const struct gp_replay_result *gp_replay_finish(struct gp_replay *replay)
 void gp_replay_delete(struct gp_replay *replay)
 {
     for (int i = 0; replay && i < GP_MAX_DEVICES; i++) {
-        struct replayed_device *device = replay->devices[i];
+        struct gp_replayed_device *device = replay->devices[i];
         if (!device)
             continue;
         for (struct gp_pool *pool = LIST_FIRST(&device->ledger.pools), *next; pool; pool = next) {
             next = LIST_NEXT(pool, link);
             close_pool(device, (struct replayed_pool *)pool);
         }
+        gp_ledger_close(&device->ledger);
         gp_paper_destroy(&device->paper);
         gp_tally_destroy(&device->recorded);
         free(device);

@@ -13,6 +13,14 @@ struct gp_replay_setup {
     const struct gp_flags *recorded;
     uint64_t capacity; /* of each device; 0 takes the recorded one, or else has no bound */
     bool exact;
+
+    /* A recorded failure to try again, by its line, with the device memory that the job could have.
+     */
+    struct {
+        uint64_t line;
+        int device;
+        uint64_t room, room_before;
+    } retry;
 };
 
 struct gp_replay_result {
@@ -28,6 +36,8 @@ struct gp_replay_result {
         struct gp_event event; /* its `reason` is the replay's */
         struct gp_usage usage;
     } first_failure;
+
+    bool retry_served; /* and every request before it */
 
     uint64_t skipped_failures; /* recorded refusals, which only an exact replay repeats */
     uint64_t strays;           /* frees of no live block, and allocations over a live one */

@@ -20,8 +20,11 @@ static void subtract(struct gp_gauge *gauge, uint64_t *share, uint64_t bytes)
     *share -= bytes;
 }
 
-static struct share *share_of(struct gp_tally *tally, uint32_t pool)
+/* A direct route's share is kept as if it were a pool's. */
+static struct share *share_of(struct gp_tally *tally, const struct gp_event *event)
 {
+    enum gp_route route = event->op == GP_OP_DRIVER_POOLS ? GP_STREAM_ORDERED : event->direct;
+    uint64_t pool = route ? (uint64_t)route << 32 : event->pool;
     struct share *share = gp_map_get(&tally->shares, pool);
     if (!share && gp_map_reserve(&tally->shares) && (share = calloc(1, sizeof *share)))
         gp_map_add(&tally->shares, pool, share);
@@ -31,8 +34,9 @@ static struct share *share_of(struct gp_tally *tally, uint32_t pool)
 bool gp_tally_feed(struct gp_tally *tally, const struct gp_event *event)
 {
     struct gp_usage *usage = &tally->usage;
-    struct share *share = share_of(tally, event->pool);
-    uint64_t rounded = gp_round_up(event->size, tally->alignment);
+    struct share *share = share_of(tally, event);
+    uint64_t rounded = event->direct ? event->size : gp_round_up(event->size, tally->alignment);
+    uint64_t charge = event->direct > GP_STREAM_ORDERED ? event->size : 0;
     if (!share)
         return false;
 
@@ -41,14 +45,23 @@ bool gp_tally_feed(struct gp_tally *tally, const struct gp_event *event)
         usage->allocations++;
         add(&usage->requested, &share->requested, event->size);
         add(&usage->allocated, &share->allocated, rounded);
+        add(&usage->reserved, &share->reserved, charge);
         break;
     case GP_OP_FREE:
         usage->frees++;
         subtract(&usage->requested, &share->requested, event->size);
         subtract(&usage->allocated, &share->allocated, rounded);
+        subtract(&usage->reserved, &share->reserved, charge);
         break;
     case GP_OP_ALLOC_FAILED:
         usage->failures++;
+        break;
+    case GP_OP_REFUSAL:
+        usage->refusals++;
+        break;
+    case GP_OP_DRIVER_POOLS:
+        subtract(&usage->reserved, &share->reserved, share->reserved);
+        add(&usage->reserved, &share->reserved, event->size);
         break;
     case GP_OP_CHUNK_ALLOC:
         usage->chunks_obtained++;

@@ -11,6 +11,7 @@ enum gp_status {
     GP_OVER_LIMIT,     /* the memory limit forbids it */
     GP_DEVICE_FULL,    /* the driver has no memory for it */
     GP_DEVICE_ERROR,   /* the driver failed for another reason */
+    GP_INJECTED,       /* a failure that the flags asked for */
     GP_NO_HOST_MEMORY, /* no room for our own records */
     GP_INVALID,        /* bad argument or input */
     GP_END,            /* a stream has no more items */
@@ -40,12 +41,19 @@ static inline uint64_t gp_max(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+/* a - b, but not below 0. */
+static inline uint64_t gp_excess(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : 0;
+}
+
 /* `unit` is a power of two. */
 static inline uint64_t gp_round_up(uint64_t size, uint64_t unit)
 {
     return (size + unit - 1) & ~(unit - 1);
 }
 
+/* Whether more room would have helped. */
 static inline bool gp_is_refusal(enum gp_status status)
 {
     return status == GP_OVER_LIMIT || status == GP_DEVICE_FULL;

@@ -1,9 +1,11 @@
 #include "base/file.h"
 
-#include "base/pattern.h"
-
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -69,21 +71,70 @@ static int create_numbered(const char *name, struct gp_text *path)
     return -1;
 }
 
-int gp_file_create(const char *pattern, struct gp_text *path)
+int gp_file_set_aside(int fd)
 {
-    struct gp_text expanded = {0};
-    gp_pattern_expand(&expanded, pattern);
-    const char *name = gp_text_string(&expanded);
-
-    number_name(path, name, 0);
-    int fd = open_device(name);
-    if (fd < 0)
-        fd = create_numbered(name, path);
-    gp_text_destroy(&expanded);
-
     int high = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR);
     if (high < 0)
         return fd;
     close(fd);
     return high;
+}
+
+int gp_file_create(const char *name, struct gp_text *path)
+{
+    number_name(path, name, 0);
+    int fd = open_device(name);
+    return gp_file_set_aside(fd < 0 ? create_numbered(name, path) : fd);
+}
+
+int gp_file_write(int fd, uint64_t offset, const char *bytes, size_t count)
+{
+    /* Going past RLIMIT_FSIZE raises SIGXFSZ, which would kill the job. Asking costs a call. */
+    static _Thread_local struct rlimit size_limit;
+    if (offset == 0 || offset + count > size_limit.rlim_cur)
+        getrlimit(RLIMIT_FSIZE, &size_limit);
+    if (offset + count > size_limit.rlim_cur)
+        return EFBIG;
+
+    while (count > 0) {
+        ssize_t done = write(fd, bytes, count);
+        if (done < 0 && errno == EINTR)
+            continue;
+        if (done <= 0)
+            return done < 0 ? errno : ENOSPC;
+        bytes += done;
+        count -= done;
+    }
+    return 0;
+}
+
+static int write_and_close(int fd, const struct gp_text *contents)
+{
+    int problem =
+        contents->failed ? ENOMEM : gp_file_write(fd, 0, contents->data, contents->length);
+    return close(fd) != 0 && !problem ? errno : problem;
+}
+
+int gp_file_replace(const char *path, const struct gp_text *contents)
+{
+    int fd = open_device(path);
+    if (fd >= 0)
+        return write_and_close(fd, contents);
+
+    char draft[PATH_MAX];
+    if (snprintf(draft, sizeof draft, "%s.XXXXXX", path) >= PATH_MAX)
+        return ENAMETOOLONG;
+    if ((fd = mkostemp(draft, O_CLOEXEC)) < 0)
+        return errno;
+    int problem = write_and_close(fd, contents);
+    if (!problem && rename(draft, path) != 0)
+        problem = errno;
+    if (problem)
+        unlink(draft);
+    return problem;
+}
+
+const char *gp_file_problem(int problem)
+{
+    return problem == ESPIPE ? "it must be a file, not a stream" : strerror(problem);
 }

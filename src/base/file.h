@@ -1,12 +1,20 @@
-/* Creating the files that the shim writes. */
+/* Creating and writing the files that the shim leaves. Problems are errno values. */
 #pragma once
 
 #include "base/text.h"
 
 /*
- * Creates a file named by `pattern` (base/pattern.h), for this user alone, and returns its
- * descriptor, or -1 with errno. A name in use gets a number before its extension, so nothing is
- * overwritten and no link is followed; only a character device is opened as it is. `path` receives
- * the last name tried.
+ * Creates a file for this user alone, and returns its descriptor, or -1 with errno. A name in use
+ * gets a number before its extension, so nothing is overwritten and no link is followed; only a
+ * character device is opened as it is. `path` receives the last name tried.
  */
-int gp_file_create(const char *pattern, struct gp_text *path);
+int gp_file_create(const char *name, struct gp_text *path);
+/* Writes all of `bytes` to a file that has `offset` of them already. 0, or the problem. */
+int gp_file_write(int fd, uint64_t offset, const char *bytes, size_t count);
+/* Gives a file of gp_file_create()'s new contents, which a reader sees whole or not at all. */
+int gp_file_replace(const char *path, const struct gp_text *contents);
+/* In words. */
+const char *gp_file_problem(int problem);
+
+/* Renumbers a descriptor that we keep, so that it is not one which the job counts on. */
+int gp_file_set_aside(int fd);

@@ -69,3 +69,16 @@ bool gp_pattern_is_valid(const char *pattern)
     gp_text_destroy(&scratch);
     return valid;
 }
+
+void gp_pattern_path(struct gp_text *out, const char *pattern)
+{
+    gp_pattern_expand(out, pattern);
+    char *folder = *gp_text_string(out) == '/' ? NULL : getcwd(NULL, 0);
+    if (!folder)
+        return;
+    out->length = 0;
+    gp_text_put(out, folder);
+    gp_text_put(out, folder[1] ? "/" : "");
+    gp_pattern_expand(out, pattern);
+    free(folder);
+}

@@ -7,6 +7,9 @@ bool gp_pattern_is_valid(const char *pattern);
 /* False, leaving `out` incomplete, if the pattern is not valid. */
 bool gp_pattern_expand(struct gp_text *out, const char *pattern);
 
+/* Expands a valid pattern, as an absolute path: the job may change its directory later. */
+void gp_pattern_path(struct gp_text *out, const char *pattern);
+
 /* This process's rank, from RANK, else MPI's variables, else Slurm's; -1 if it has none. */
 int gp_process_rank(void);
 #define GP_HOST_MAX 256

@@ -100,3 +100,12 @@ struct gp_span *gp_spans_containing(struct gp_span *root, uint64_t addr)
         root = root->child[addr > root->addr];
     return root;
 }
+
+struct gp_span *gp_spans_from(struct gp_span *root, uint64_t addr)
+{
+    struct gp_span *found = NULL;
+    for (; root; root = root->child[root->addr < addr])
+        if (root->addr >= addr)
+            found = root;
+    return found;
+}

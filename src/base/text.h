@@ -38,6 +38,30 @@ void gp_text_real(struct gp_text *text, double value);
 /* As a JSON string. Bytes that are not UTF-8 become U+FFFD. */
 void gp_text_quoted(struct gp_text *text, const char *string);
 
+/* A member of a JSON object, after its `key`: the comma, the name in quotes and the colon. */
+static inline void gp_text_number(struct gp_text *text, const char *key, uint64_t value)
+{
+    gp_text_put(text, key);
+    gp_text_decimal(text, value);
+}
+
+static inline void gp_text_address(struct gp_text *text, const char *key, uint64_t value)
+{
+    gp_text_put(text, key);
+    gp_text_put(text, "\"");
+    gp_text_hex(text, value);
+    gp_text_put(text, "\"");
+}
+
+/* For our own words, which need no escapes. */
+static inline void gp_text_word(struct gp_text *text, const char *key, const char *word)
+{
+    gp_text_put(text, key);
+    gp_text_put(text, "\"");
+    gp_text_put(text, word);
+    gp_text_put(text, "\"");
+}
+
 /* The contents, terminated, until the next change; "" if anything failed. */
 const char *gp_text_string(struct gp_text *text);
 void gp_text_destroy(struct gp_text *text);

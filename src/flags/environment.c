@@ -7,7 +7,7 @@
 
 struct reading {
     struct gp_flags *flags;
-    enum gp_paddle_names paddle;
+    enum gp_reading how;
     enum gp_status status;
     struct gp_error *error;
     char limit_slip[128]; /* a name that was probably meant to set the limit */
@@ -37,7 +37,7 @@ static void offer(struct reading *reading, const struct gp_flag *flag, const cha
 {
     if (reading->flags->origin[flag - gp_flag_table] > origin)
         return;
-    if (flag->paddle && reading->paddle == GP_LEAVE_PADDLE_NAMES && origin != GP_FROM_OWN_VARIABLE)
+    if (flag->paddle && reading->how != GP_READ_ALL && origin != GP_FROM_OWN_VARIABLE)
         return;
 
     char variable[GP_VARIABLE_MAX], label[2 * GP_VARIABLE_MAX];
@@ -61,9 +61,9 @@ static void note_near_miss(struct reading *reading, const char *name, enum gp_or
 {
     const struct gp_flag *meant = gp_flag_suggest(name);
     char variable[GP_VARIABLE_MAX];
-    if (!meant)
+    if (!meant || reading->how == GP_PEEK)
         return;
-    if (meant->offset == offsetof(struct gp_flags, limit))
+    if (meant->type == GP_FLAG_LIMITS)
         snprintf(reading->limit_slip, sizeof reading->limit_slip, "%s", name);
     else
         gp_say("ignoring %s; did you mean %s?", name, gp_flag_variable(variable, meant, origin));
@@ -125,7 +125,7 @@ static void judge_limit_slip(struct reading *reading)
     struct gp_error problem;
 
     gp_flag_variable(variable, limit, own ? GP_FROM_OWN_VARIABLE : GP_FROM_FLAGS_VARIABLE);
-    if (reading->flags->limit) {
+    if (gp_flags_have_limit(reading->flags)) {
         gp_say("ignoring %s; did you mean %s?", slip, variable);
     } else {
         gp_fail(&problem, "%s would set no limit; did you mean %s?", slip, variable);
@@ -133,11 +133,10 @@ static void judge_limit_slip(struct reading *reading)
     }
 }
 
-enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_paddle_names paddle,
+enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_reading how,
                                          struct gp_error *error)
 {
-    struct gp_flags read = *flags;
-    struct reading reading = {.flags = &read, .paddle = paddle, .error = error};
+    struct reading reading = {.flags = flags, .how = how, .error = error};
 
     /* Strongest first, so that a value which is overridden is never judged. */
     read_variables(&reading, "GROWPOOL_", GP_FROM_OWN_VARIABLE);
@@ -145,8 +144,5 @@ enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_paddle_
     read_variables(&reading, "FLAG", GP_FROM_FLAGS_VARIABLE);
     if (reading.limit_slip[0])
         judge_limit_slip(&reading);
-    if (reading.status != GP_OK && !read.disable)
-        return reading.status;
-    *flags = read;
-    return GP_OK;
+    return flags->disable ? GP_OK : reading.status;
 }

@@ -32,10 +32,18 @@ enum gp_origin {
 
 #define GP_FLAGS_MAX 48
 
+/* One device's. At most one of the two is not 0. */
+struct gp_limit {
+    uint64_t bytes;
+    double percent;
+};
+
 /* Sizes are in bytes, whatever unit the flag's name has. */
 struct gp_flags {
     bool disable;
-    uint64_t limit;
+    struct gp_limit limits[GP_MAX_DEVICES];
+    uint64_t overhead; /* GP_UNLIMITED stands for "auto" */
+    bool count_managed;
     int strategy; /* enum gp_strategy */
     uint64_t alignment;
     int free_mode; /* enum gp_free_mode */
@@ -58,7 +66,10 @@ struct gp_flags {
     int64_t retry_ms;
     bool print_totals, print_chunks;
 
-    char trace_file[PATH_MAX];
+    int64_t fail_nth, fail_count, fail_seed;
+    double fail_probability;
+
+    char trace_file[PATH_MAX], dump_file[PATH_MAX], status_dir[PATH_MAX];
     uint64_t trace_buffer;
 
     unsigned char origin[GP_FLAGS_MAX]; /* enum gp_origin, by position in the table */
@@ -72,6 +83,7 @@ enum gp_flag_type {
     GP_FLAG_FRACTION,
     GP_FLAG_CHOICE,
     GP_FLAG_PATTERN,
+    GP_FLAG_LIMITS,
 };
 
 struct gp_flag {
@@ -83,7 +95,7 @@ struct gp_flag {
     uint64_t unit;              /* SIZE, POWER_OF_TWO: what a bare number counts */
     int64_t least, most;        /* INTEGER, POWER_OF_TWO; `most` also bounds a SIZE, unless 0 */
     const char *const *choices; /* CHOICE */
-    bool may_be_unlimited;      /* SIZE */
+    const char *word;           /* SIZE: taken too, and kept as GP_UNLIMITED */
     bool paddle;                /* Paddle's own pool acts on the FLAGS_ name too */
 };
 
@@ -104,14 +116,22 @@ enum gp_status gp_flags_assign(struct gp_flags *flags, const char *assignment,
 /* Whether max_idle_mb is left for the shim to choose. */
 bool gp_flags_idle_is_automatic(const struct gp_flags *flags);
 
+/* limit.c */
+bool gp_flags_have_limit(const struct gp_flags *flags);
+bool gp_flags_have_percent_limit(const struct gp_flags *flags);
+/* What the limit leaves for the job's allocations on a device of that size; or GP_UNLIMITED. */
+uint64_t gp_flags_budget(const struct gp_flags *flags, int device, uint64_t capacity);
+
 /* environment.c */
-enum gp_paddle_names {
-    GP_READ_PADDLE_NAMES,
+enum gp_reading {
+    GP_READ_ALL,
     GP_LEAVE_PADDLE_NAMES, /* Paddle's pool is active, and applies them itself */
+    GP_PEEK,               /* the same, and without a word: they will be read again */
 };
 
-/* Sets each flag that no option has set. Warns of near misses; one of the limit is an error. */
-enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_paddle_names paddle,
+/* Sets each flag that no option has set, even if it fails for one. Warns of near misses; one of the
+ * limit is an error. */
+enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_reading how,
                                          struct gp_error *error);
 #define GP_VARIABLE_MAX 64
 /* The name under which `flag` comes from `origin`. */

@@ -15,8 +15,15 @@ static const char *const free_modes[] = {
 
 const struct gp_flag gp_flag_table[] = {
     {"disable", GP_FLAG_BOOL, FIELD(disable), "false", .help = "every hook only forwards"},
-    {"gpu_memory_limit_mb", GP_FLAG_SIZE, FIELD(limit), "0",
-     "the most that the pools hold on each device; 0 is no limit", .unit = GP_MIB},
+    {"gpu_memory_limit_mb", GP_FLAG_LIMITS, FIELD(limits), "0",
+     .help = "the most that the process holds on each device: 10GB, 25%, or by device as in "
+             "0:10GB,*:25%; 0 is no limit"},
+    {"overhead_mb", GP_FLAG_SIZE, FIELD(overhead), "auto",
+     "taken off the limit for what no hook sees, such as the context; auto takes 1 GiB off a "
+     "percentage, and nothing off a size",
+     .unit = GP_MIB, .word = "auto"},
+    {"count_managed", GP_FLAG_BOOL, FIELD(count_managed), "true",
+     .help = "count managed memory in full, on the device that is current when it is allocated"},
     {"allocator_strategy", GP_FLAG_CHOICE, FIELD(strategy), "auto_growth",
      "grow by chunks, grow by large arenas, or make every block a driver allocation",
      .choices = strategies, .paddle = true},
@@ -48,7 +55,7 @@ const struct gp_flag gp_flag_table[] = {
     {"max_idle_mb", GP_FLAG_SIZE, FIELD(max_idle), "unlimited",
      "idle chunks kept, beyond pre-allocated and reserved ones; defaults to 0 under a framework's "
      "cache",
-     .unit = GP_MIB, .may_be_unlimited = true},
+     .unit = GP_MIB, .word = "unlimited"},
     {"reserve_mb", GP_FLAG_SIZE, FIELD(reserve), "0",
      "taken at first use of a device, and kept from other processes", .unit = GP_MIB},
 
@@ -88,12 +95,27 @@ const struct gp_flag gp_flag_table[] = {
     {"dump_chunk_info", GP_FLAG_BOOL, FIELD(print_chunks), "false",
      "print a line for each chunk on each miss, growth and free", .paddle = true},
 
+    {"fail_nth", GP_FLAG_INTEGER, FIELD(fail_nth), "0",
+     "refuse the process's N-th request, counting from 1; 0 is off", .most = GP_SIZE_MAX},
+    {"fail_probability", GP_FLAG_FRACTION, FIELD(fail_probability), "0",
+     .help = "refuse each request with this probability"},
+    {"fail_seed", GP_FLAG_INTEGER, FIELD(fail_seed), "0", "which requests those are",
+     .most = GP_SIZE_MAX},
+    {"fail_count", GP_FLAG_INTEGER, FIELD(fail_count), "1",
+     "requests refused in a row each time; a framework that flushes and retries needs 2 or more",
+     .least = 1, .most = 1000},
+
     {"trace_file", GP_FLAG_PATTERN, FIELD(trace_file), "",
      .help = "where to write the trace; %p is the pid, %h the host, %r the rank, %q{VAR} a "
              "variable"},
     {"trace_buffer_kb", GP_FLAG_SIZE, FIELD(trace_buffer), "0",
      "events held before a write, and so the most that a kill loses; 0 writes each at once",
      .unit = GP_KIB, .most = GP_GIB},
+    {"dump_file", GP_FLAG_PATTERN, FIELD(dump_file), "",
+     .help = "where to write the state at a refusal, at exit and on `growpool dump`; named as a "
+             "trace is"},
+    {"status_dir", GP_FLAG_PATTERN, FIELD(status_dir), "/tmp",
+     .help = "where jobs and `growpool top` meet, in a private folder; empty turns that off"},
 };
 
 const size_t gp_flag_count = GP_COUNT(gp_flag_table);

@@ -94,8 +94,8 @@ static bool parse_bool(const char *text, bool *value)
 static bool parse_bounded_size(const struct gp_flag *flag, const char *text, uint64_t *value)
 {
     uint64_t bytes = GP_UNLIMITED;
-    bool unlimited = flag->may_be_unlimited && strcasecmp(text, "unlimited") == 0;
-    if (!unlimited && !gp_parse_size(text, flag->unit, &bytes))
+    bool is_word = flag->word && strcasecmp(text, flag->word) == 0;
+    if (!is_word && !gp_parse_size(text, flag->unit, &bytes))
         return false;
     if (flag->most && bytes > (uint64_t)flag->most)
         return false;
@@ -124,15 +124,24 @@ static bool parse_integer(const struct gp_flag *flag, const char *text, int64_t 
     return true;
 }
 
+bool gp_parse_percent(const char *text, double *percent)
+{
+    char clean[PATH_MAX];
+    double number;
+    const char *rest = unwrap(clean, text) ? parse_decimal(clean, &number) : NULL;
+    if (!rest || strcmp(rest + strspn(rest, BLANKS), "%") != 0 || number < 0 || number > 100)
+        return false;
+    *percent = number;
+    return true;
+}
+
 static bool parse_fraction(const char *text, double *value)
 {
     double number;
     const char *rest = parse_decimal(text, &number);
-    if (rest && strcmp(rest, "%") == 0)
+    if (gp_parse_percent(text, &number))
         number /= 100;
-    else if (!rest || *rest)
-        return false;
-    if (number < 0 || number > 1)
+    else if (!rest || *rest || number < 0 || number > 1)
         return false;
     *value = number;
     return true;
@@ -173,6 +182,8 @@ bool gp_value_parse(struct gp_flags *flags, const struct gp_flag *flag, const ch
         return parse_choice(flag, clean, field);
     case GP_FLAG_PATTERN:
         return gp_pattern_is_valid(clean) && memcpy(field, clean, strlen(clean) + 1);
+    case GP_FLAG_LIMITS:
+        return gp_limits_parse(field, clean);
     }
     return false;
 }
@@ -190,7 +201,8 @@ void gp_value_describe(struct gp_text *out, const struct gp_flag *flag)
         gp_text_put(out, "true or false, yes or no, on or off, 1 or 0");
         break;
     case GP_FLAG_SIZE:
-        gp_text_put(out, flag->may_be_unlimited ? "unlimited, or " : "");
+        gp_text_put(out, flag->word ? flag->word : "");
+        gp_text_put(out, flag->word ? ", or " : "");
         gp_text_put(out, flag->unit == GP_MIB ? "a size in MiB" : "a size in KiB");
         gp_text_put(out, " (512, 0.5) or with a unit (64MB, 1.5 GiB; GB means GiB), from 0 to ");
         gp_text_put(out, GP_HUMAN(flag->most ? (uint64_t)flag->most : GP_SIZE_MAX));
@@ -220,6 +232,11 @@ void gp_value_describe(struct gp_text *out, const struct gp_flag *flag)
     case GP_FLAG_PATTERN:
         gp_text_put(out, "a path, in which % starts only %p, %h, %r, %q{VAR} or %%");
         break;
+    case GP_FLAG_LIMITS:
+        gp_text_put(
+            out, "a size in MiB (512, 0.5) or with a unit (64MB, 1.5 GiB; GB means GiB), a share "
+                 "of the device above 0 (25%), or such limits by device (0:10GB,1:25%,*:2GB)");
+        break;
     }
 }
 
@@ -235,7 +252,7 @@ static void print(struct gp_text *out, const struct gp_flags *flags, const struc
     case GP_FLAG_SIZE:
     case GP_FLAG_POWER_OF_TWO:
         if (*(const uint64_t *)field == GP_UNLIMITED)
-            put_word(out, "unlimited");
+            put_word(out, flag->word);
         else
             gp_text_real(out, (double)*(const uint64_t *)field / (double)flag->unit);
         break;
@@ -250,6 +267,9 @@ static void print(struct gp_text *out, const struct gp_flags *flags, const struc
         break;
     case GP_FLAG_PATTERN:
         put_word(out, field);
+        break;
+    case GP_FLAG_LIMITS:
+        gp_limits_print(out, field, put_word);
         break;
     }
 }
@@ -274,6 +294,8 @@ static size_t field_size(const struct gp_flags *flags, const struct gp_flag *fla
         return sizeof(int);
     case GP_FLAG_PATTERN:
         return strlen((const char *)flags + flag->offset) + 1;
+    case GP_FLAG_LIMITS:
+        return sizeof flags->limits;
     default:
         return sizeof(uint64_t);
     }

@@ -17,3 +17,10 @@ bool gp_value_equal(const struct gp_flags *a, const struct gp_flags *b, const st
 
 /* "512", "0.5", "10g", "1.5 GiB"; a bare number counts `unit`. Never rounds a size down to 0. */
 bool gp_parse_size(const char *text, uint64_t unit, uint64_t *bytes);
+/* From "0%" to "100%". */
+bool gp_parse_percent(const char *text, double *percent);
+
+/* limit.c. Parsing changes `text`. `put_word` prints whatever is not a plain number. */
+bool gp_limits_parse(struct gp_limit limits[static GP_MAX_DEVICES], char *text);
+void gp_limits_print(struct gp_text *out, const struct gp_limit limits[static GP_MAX_DEVICES],
+                     void (*put_word)(struct gp_text *, const char *));

@@ -71,3 +71,14 @@ struct gp_span *gp_fit_next(const struct gp_fit *fit, const struct gp_span *span
     struct gp_span *next = gp_spans_next(span);
     return next ? next : first_above(fit, bin_of(span->size));
 }
+
+uint64_t gp_fit_largest(const struct gp_fit *fit)
+{
+    if (!fit->words)
+        return 0;
+    int word = 63 - __builtin_clzll(fit->words);
+    const struct gp_span *span = fit->bins[64 * word + 63 - __builtin_clzll(fit->occupied[word])];
+    while (span->child[1])
+        span = span->child[1];
+    return span->size;
+}

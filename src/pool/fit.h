@@ -23,3 +23,5 @@ void gp_fit_remove(struct gp_fit *fit, struct gp_span *span);
 struct gp_span *gp_fit_find(const struct gp_fit *fit, uint64_t size);
 /* The span after this one in that same order, or NULL. */
 struct gp_span *gp_fit_next(const struct gp_fit *fit, const struct gp_span *span);
+/* The size of the largest span, or 0. */
+uint64_t gp_fit_largest(const struct gp_fit *fit);

@@ -1,10 +1,13 @@
 /*
- * One device's account: what its pools hold and have handed out, against the limit. The ledger and
- * all its pools are guarded by one lock, which is the caller's. Events are reported under it, so
- * their order is the order in which things happened.
+ * One device's account: what its pools hold and have handed out, and what the job has from the
+ * driver directly, against the limit. The ledger and all its pools are guarded by one lock, which
+ * is the caller's. Events are reported under it, so their order is the order in which things
+ * happened.
  */
 #pragma once
 
+#include "base/map.h"
+#include "base/slab.h"
 #include "trace/event.h"
 
 #include <sys/queue.h>
@@ -16,18 +19,40 @@ struct gp_gauge {
 struct gp_usage {
     struct gp_gauge requested; /* live blocks, as asked for */
     struct gp_gauge allocated; /* live blocks, rounded */
-    struct gp_gauge reserved;  /* chunks */
-    uint64_t allocations, frees, failures;
+    struct gp_gauge reserved;  /* chunks, and what is charged for direct blocks */
+    uint64_t allocations, frees;
+    uint64_t failures;                         /* attempts, of which a request may make several */
+    uint64_t refusals;                         /* requests */
     uint64_t chunks_obtained, chunks_released; /* a stitched pool's pages are its chunks */
     uint64_t pages_aliased;                    /* mapped again, in views */
 };
 
+/* The job's call. Only its lane matters to placement, and only in a stitched pool. */
+struct gp_call {
+    enum gp_api api;
+    uint16_t lane; /* opened by gp_pool_open_lane() */
+    uint64_t stream;
+};
+
 struct gp_ledger {
     int device;
-    uint64_t limit; /* GP_UNLIMITED if none */
+    uint64_t capacity;
+    uint64_t limit; /* the budget; GP_UNLIMITED if none */
     struct gp_usage usage;
     LIST_HEAD(, gp_pool) pools;
     void (*watch)(struct gp_event *event); /* may be NULL */
+
+    /* See direct.h. */
+    struct {
+        struct gp_map blocks;
+        uint64_t live, charged;
+    } direct[GP_ROUTES];
+    struct gp_slab direct_records;
+
+    /* The latest refusal, if there was one, and how many allocations came before it. */
+    struct gp_event refusal;
+    struct gp_scene scene;
+    uint64_t allocations_at_refusal, refusals_in_a_row;
 };
 
 static inline void gp_gauge_add(struct gp_gauge *gauge, uint64_t bytes)
@@ -36,14 +61,35 @@ static inline void gp_gauge_add(struct gp_gauge *gauge, uint64_t bytes)
     gauge->peak = gp_max(gauge->peak, gauge->now);
 }
 
-/* `limit` is the flag's value, where 0 means none. */
-static inline void gp_ledger_init(struct gp_ledger *ledger, int device, uint64_t limit)
-{
-    *ledger = (struct gp_ledger){.device = device, .limit = limit ? limit : GP_UNLIMITED};
-}
+void gp_ledger_open(struct gp_ledger *ledger, int device, uint64_t capacity, uint64_t limit,
+                    void (*watch)(struct gp_event *event));
+/* Its pools are closed. */
+void gp_ledger_close(struct gp_ledger *ledger);
 
 /* Bytes that the limit still allows. */
 static inline uint64_t gp_ledger_room(const struct gp_ledger *ledger)
 {
     return ledger->limit - ledger->usage.reserved.now;
 }
+
+/* Bytes in chunks and pages that would be given back if a request needed them. */
+uint64_t gp_ledger_idle(struct gp_ledger *ledger);
+/* Live bytes, pooled and direct, as they were asked for. */
+void gp_ledger_by_route(const struct gp_ledger *ledger, uint64_t live[static GP_ROUTES]);
+/* Records that the job is being refused. `request` has its size, call, route, reason and time. */
+void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_t available,
+                      enum gp_cache cache);
+
+/* The requests that have been refused since the last one that was served. */
+static inline uint64_t gp_ledger_unrecovered(const struct gp_ledger *ledger)
+{
+    return ledger->allocations_at_refusal == ledger->usage.allocations ? ledger->refusals_in_a_row
+                                                                       : 0;
+}
+
+/* Builds no event unless someone watches. */
+#define GP_LEDGER_REPORT(ledger, ...)                                                              \
+    do {                                                                                           \
+        if ((ledger)->watch)                                                                       \
+            (ledger)->watch(&(struct gp_event){.device = (ledger)->device, __VA_ARGS__});          \
+    } while (0)

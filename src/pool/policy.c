@@ -19,9 +19,6 @@ struct gp_policy gp_policy_from(const struct gp_flags *flags)
         .free_idle_chunk = flags->free_idle_chunk,
         .reserve = gp_round_up(flags->reserve, unit),
     };
-    if (flags->limit)
-        policy.reserve = gp_min(policy.reserve, flags->limit / unit * unit);
-
     if (has_two_classes(flags)) {
         policy.small_threshold = flags->small_threshold;
         policy.growth[GP_SMALL] = gp_round_up(flags->small_growth, unit);
@@ -55,6 +52,4 @@ void gp_policy_warn(const struct gp_flags *flags)
     if ((flags->small_prealloc || flags->large_prealloc) && !has_two_classes(flags))
         gp_say("small_pool_pre_alloc_in_mb and large_pool_pre_alloc_in_mb are ignored: they need "
                "small_pool_size_in_mb above 0, auto_growth and no V2 (reserve_mb always acts)");
-    if (flags->limit && flags->reserve > flags->limit)
-        gp_say("reserve_mb is above gpu_memory_limit_mb; reserving %s", GP_HUMAN(flags->limit));
 }

@@ -7,11 +7,14 @@ enum gp_status gp_pool_open(struct gp_pool *pool, struct gp_pool_setup setup)
 {
     *pool = (struct gp_pool){
         .id = setup.id,
+        .route = setup.stream_ordered ? GP_STREAM_ORDERED : GP_PLAIN,
         .flags = setup.flags,
         .ledger = setup.ledger,
         .device = setup.device,
         .policy = (setup.stream_ordered ? gp_policy_stream_ordered : gp_policy_from)(setup.flags),
     };
+    uint64_t unit = pool->policy.alignment;
+    pool->policy.reserve = gp_min(pool->policy.reserve, setup.ledger->limit / unit * unit);
     gp_arena_init(&pool->arena);
     gp_stitch_init(&pool->stitched, setup.flags->page, setup.capacity);
     LIST_INSERT_HEAD(&setup.ledger->pools, pool, link);
@@ -129,6 +132,13 @@ static enum gp_status place(struct gp_pool *pool, uint64_t size, uint16_t lane,
     return GP_OK;
 }
 
+void gp_pool_fail(struct gp_pool *pool, uint64_t size, struct gp_call call, enum gp_status reason)
+{
+    pool->ledger->usage.failures++;
+    GP_REPORT(pool, .op = GP_OP_ALLOC_FAILED, .size = gp_min(size, GP_SIZE_MAX), .reason = reason,
+              .api = call.api, .stream = call.stream, .lane = call.lane);
+}
+
 enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call call,
                              struct gp_block **block)
 {
@@ -137,9 +147,7 @@ enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call
 
     enum gp_status status = place(pool, size, call.lane, &placed);
     if (GP_UNLIKELY(status != GP_OK)) {
-        usage->failures++;
-        GP_REPORT(pool, .op = GP_OP_ALLOC_FAILED, .size = gp_min(size, GP_SIZE_MAX),
-                  .reason = status, .api = call.api, .stream = call.stream, .lane = call.lane);
+        gp_pool_fail(pool, size, call, status);
         return status;
     }
     placed->requested = size;

@@ -31,6 +31,7 @@ struct gp_policy {
 struct gp_pool {
     LIST_ENTRY(gp_pool) link;
     uint32_t id;
+    enum gp_route route;
     const struct gp_flags *flags;
     struct gp_ledger *ledger;
     struct gp_device *device;
@@ -40,13 +41,6 @@ struct gp_pool {
     bool has_grown;
     struct gp_arena arena;
     struct gp_stitched stitched; /* empty unless that is the placement */
-};
-
-/* The job's call. Only its lane matters to placement, and only in a stitched pool. */
-struct gp_call {
-    enum gp_api api;
-    uint16_t lane; /* opened by gp_pool_open_lane() */
-    uint64_t stream;
 };
 
 /* policy.c */
@@ -76,6 +70,8 @@ void gp_pool_close(struct gp_pool *pool);
 /* `size` is not 0. The block's record is valid until it is freed. */
 enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call call,
                              struct gp_block **block);
+/* Counts an attempt that failed before it came to the pool. */
+void gp_pool_fail(struct gp_pool *pool, uint64_t size, struct gp_call call, enum gp_status reason);
 /* Frees a live block, which the GPU has finished with unless the call names a lane. */
 void gp_pool_free(struct gp_pool *pool, struct gp_block *block, struct gp_call call);
 /* Frees a live block, but keeps it from reuse until gp_pool_reuse(). */
@@ -103,20 +99,7 @@ void gp_pool_trim(struct gp_pool *pool);
 void gp_pool_end_warmup(struct gp_pool *pool);
 void gp_pool_set_max_idle(struct gp_pool *pool, uint64_t bytes);
 
-/* Completes `event` with the pool's identity and passes it to the ledger's watcher. */
-static inline void gp_pool_report(const struct gp_pool *pool, struct gp_event *event)
-{
-    event->device = pool->ledger->device;
-    event->pool = pool->id;
-    pool->ledger->watch(event);
-}
-
-/* Builds no event unless someone watches. */
-#define GP_REPORT(pool, ...)                                                                       \
-    do {                                                                                           \
-        if ((pool)->ledger->watch)                                                                 \
-            gp_pool_report(pool, &(struct gp_event){__VA_ARGS__});                                 \
-    } while (0)
+#define GP_REPORT(of, ...) GP_LEDGER_REPORT((of)->ledger, .pool = (of)->id, __VA_ARGS__)
 
 /* validate.c: NULL if the ledger and its pools are consistent, else the first rule broken. */
 const char *gp_ledger_validate(const struct gp_ledger *ledger);

@@ -199,7 +199,7 @@ static struct gp_block *search(struct gp_stitched *stitched, uint64_t size, uint
     if (!stitched->shared && lane != GP_CLEAN)
         vacant = gp_holes_survey(stitched, lane);
     vacant += gp_holes_survey(stitched, GP_CLEAN);
-    *shortfall = whole - gp_min(whole, vacant);
+    *shortfall = gp_excess(whole, vacant);
     return NULL;
 }
 

@@ -86,7 +86,7 @@ static uint64_t excess_idle(struct gp_pool *pool)
         return 0;
     uint64_t idle =
         gp_pool_is_stitched(pool) ? gp_stitch_idle(pool) : pool->arena.idle_bytes[GP_GROWTH];
-    return idle - gp_min(idle, most);
+    return gp_excess(idle, most);
 }
 
 void gp_supply_shed(struct gp_pool *pool, struct gp_chunk *freed_in)

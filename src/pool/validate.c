@@ -150,6 +150,11 @@ const char *gp_ledger_validate(const struct gp_ledger *ledger)
         if (broken)
             return broken;
     }
+    for (int route = 0; route < GP_ROUTES; route++) {
+        totals.requested += ledger->direct[route].live;
+        totals.allocated += ledger->direct[route].live;
+        totals.reserved += ledger->direct[route].charged;
+    }
     const struct gp_usage *usage = &ledger->usage;
     if (totals.requested != usage->requested.now || totals.allocated != usage->allocated.now ||
         totals.reserved != usage->reserved.now)

@@ -7,7 +7,8 @@
 #include "base/base.h"
 
 #define GP_TRACE_FORMAT  "growpool-trace"
-#define GP_TRACE_VERSION 1
+#define GP_DUMP_FORMAT   "growpool-dump"
+#define GP_TRACE_VERSION 1 /* of both */
 
 #define GP_MAX_LANES 1024
 
@@ -30,6 +31,12 @@ enum gp_op {
     GP_OP_POOL_OPEN,
     GP_OP_POOL_CLOSE,
 
+    /* What concerns a device, and no one pool. */
+    GP_OP_DEVICE_OPEN,
+    GP_OP_DRIVER_POOLS,
+    GP_OP_MAKE_ROOM,
+    GP_OP_REFUSAL,
+
     /* The pool's dealings with the device. */
     GP_OP_CHUNK_ALLOC,
     GP_OP_CHUNK_REFUSED,
@@ -49,13 +56,55 @@ enum gp_api {
     GP_API_MEM_FREE,
     GP_API_MEM_FREE_ASYNC,
     GP_API_MEM_ALLOC_ASYNC,
+    GP_API_MEM_ALLOC_FROM_POOL,
+    GP_API_MEM_ALLOC_PITCH,
+    GP_API_MEM_ALLOC_MANAGED,
+    GP_API_MEM_CREATE,
+    GP_API_MEM_RELEASE,
+    GP_API_MEM_UNMAP,
+    GP_API_ARRAY_CREATE,
+    GP_API_ARRAY_3D_CREATE,
+    GP_API_ARRAY_DESTROY,
+    GP_API_MIPMAP_CREATE,
+    GP_API_MIPMAP_DESTROY,
     GP_APIS,
+};
+
+/* The ways to get device memory. Pools serve all of the first, and may serve the second. */
+enum gp_route {
+    GP_PLAIN,
+    GP_STREAM_ORDERED,
+    GP_PITCHED,
+    GP_VIRTUAL,
+    GP_ARRAY,
+    GP_MANAGED, /* last: it alone need not be on the device */
+    GP_ROUTES,
+};
+
+/* Whose cache stands between the job's tensors and the calls that we see. */
+enum gp_cache {
+    GP_NO_CACHE,
+    GP_CACHE_PYTORCH,
+    GP_CACHE_PADDLE,
+    GP_CACHE_JAX,
+    GP_CACHE_CUPY,
+    GP_CACHES,
+};
+
+/* A device at the moment that the job was told "out of memory". */
+struct gp_scene {
+    uint64_t capacity, limit; /* GP_UNLIMITED if there is none */
+    uint64_t available;       /* by the driver's count */
+    uint64_t reserved, largest_hole;
+    uint64_t live[GP_ROUTES];
+    enum gp_cache cache;
 };
 
 struct gp_event {
     enum gp_op op;
     enum gp_api api;
     enum gp_status reason; /* of a failure */
+    enum gp_route direct;  /* the route of a block that the driver serves; 0 for a pool's */
     bool held;             /* a free whose block waits for a `reusable` event */
     bool stream_ordered;   /* a pool that serves cuMemAllocAsync */
     uint16_t lane, to_lane;
@@ -68,15 +117,17 @@ struct gp_event {
     uint64_t of;       /* the home address of an alias */
     uint64_t through;  /* the last free that the GPU has passed */
     const char *scope; /* the thread's scopes as a quoted JSON string, or NULL; not read back */
+    const struct gp_scene *scene; /* of a refusal; a reader's is valid until its next event */
 };
 
 /* Which keys an op's record has, beside seq, op and time_ns. */
 enum gp_event_keys {
-    GP_KEY_POOL = 1 << 0, /* dev, pool, thread */
-    GP_KEY_ADDR = 1 << 1,
-    GP_KEY_SIZE = 1 << 2,
-    GP_KEY_CALL = 1 << 3, /* stream, api */
-    GP_KEY_REASON = 1 << 4,
+    GP_KEY_DEVICE = 1 << 0, /* dev, thread */
+    GP_KEY_POOL = 1 << 1,   /* pool, or route if the event is direct */
+    GP_KEY_ADDR = 1 << 2,
+    GP_KEY_SIZE = 1 << 3,
+    GP_KEY_CALL = 1 << 4, /* stream, api */
+    GP_KEY_REASON = 1 << 5,
 };
 
 struct gp_op_form {
@@ -86,10 +137,18 @@ struct gp_op_form {
 
 extern const struct gp_op_form gp_op_forms[GP_OPS];
 extern const char *const gp_api_names[GP_APIS];
+extern const char *const gp_route_names[GP_ROUTES];
+extern const char *const gp_cache_names[GP_CACHES];
 /* By enum gp_status, up to GP_NO_HOST_MEMORY. */
 extern const char *const gp_reason_names[GP_NO_HOST_MEMORY + 1];
 
 static inline bool gp_op_is_answer(enum gp_op op)
 {
     return op >= GP_OP_CHUNK_ALLOC && op < GP_OP_END;
+}
+
+/* Of an allocation. */
+static inline enum gp_route gp_event_route(const struct gp_event *event)
+{
+    return event->api == GP_API_MEM_ALLOC_ASYNC ? GP_STREAM_ORDERED : event->direct;
 }

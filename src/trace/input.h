@@ -7,20 +7,27 @@
 
 /* The longest record that a reader holds whole. */
 #define GP_RECORD_MAX (16 * GP_MIB)
+/* The same for a file's first record, which is all of a dump. */
+#define GP_DOCUMENT_MAX (256 * GP_MIB)
 
 struct gp_input {
     const char *path;
     gzFile file;
     uint64_t file_size; /* 0 if unknown */
     char *buffer;
-    size_t capacity;
+    size_t capacity, most;
     char *at, *end; /* what is read but not yet consumed; *end is '\0' */
     uint64_t line;  /* of `at`, from 1 */
     struct gp_error *error;
 };
 
-/* "-" is standard input. `path` and `error` must outlive the input. Skips a byte order mark. */
-enum gp_status gp_input_open(struct gp_input *input, const char *path, struct gp_error *error);
+/*
+ * "-" is standard input. `path` and `error` must outlive the input. Skips a byte order mark. One
+ * that is to be rewound and is not a file is copied to a temporary one first.
+ */
+enum gp_status gp_input_open(struct gp_input *input, const char *path, bool rewinds,
+                             struct gp_error *error);
+enum gp_status gp_input_rewind(struct gp_input *input);
 void gp_input_close(struct gp_input *input);
 
 /* Lengthens the window, which may move. GP_END at the end of the file. */

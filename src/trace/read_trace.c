@@ -6,7 +6,7 @@
 
 struct decoding {
     struct gp_event *event;
-    bool has_seq, has_op, has_addr, has_size, is_header;
+    bool has_seq, has_op, has_addr, has_size, has_new_route, is_header;
     const char *complaint;
 };
 
@@ -79,6 +79,9 @@ static void decode_member(void *context, const struct gp_member *member)
         event->api = position(member, gp_api_names, GP_APIS);
     } else if (gp_token_is(key, "reason")) {
         event->reason = position(member, gp_reason_names, GP_COUNT(gp_reason_names));
+    } else if (gp_token_is(key, "route")) {
+        event->direct = position(member, gp_route_names, GP_ROUTES);
+        decoding->has_new_route = !event->direct && !gp_token_is(member->string, "plain");
     } else if (gp_token_is(key, "held")) {
         event->held = member->number != 0;
     } else if (gp_token_is(key, "lane")) {
@@ -119,6 +122,50 @@ static const char *complaint_about(const struct decoding *decoding)
     return is_range && event->addr >> 63 ? "addr is outside any address space" : NULL;
 }
 
+static enum gp_status read_scene(struct gp_reader *reader, const struct gp_record *record)
+{
+    json_t *object = gp_record_load(&reader->input, record);
+    if (!object)
+        return GP_INVALID;
+
+    struct gp_scene *scene = &reader->scene;
+    const char *cache = json_string_value(json_object_get(object, "cache"));
+    *scene = (struct gp_scene){
+        .capacity = gp_json_size(object, "capacity", 0),
+        .limit = gp_json_size(object, "limit", GP_UNLIMITED),
+        .available = gp_json_size(object, "available", 0),
+        .reserved = gp_json_size(object, "reserved", 0),
+        .largest_hole = gp_json_size(object, "largest_hole", 0),
+    };
+    for (int route = 0; route < GP_ROUTES; route++)
+        scene->live[route] =
+            gp_json_size(json_object_get(object, "live"), gp_route_names[route], 0);
+    for (int i = 0; cache && i < GP_CACHES; i++)
+        if (strcmp(cache, gp_cache_names[i]) == 0)
+            scene->cache = i;
+    json_decref(object);
+    return GP_OK;
+}
+
+enum gp_status gp_read_trace_event(struct gp_reader *reader, const struct gp_record *record,
+                                   struct gp_event *event)
+{
+    struct decoding decoding = {.event = event};
+    enum gp_status status = gp_record_members(&reader->input, record, decode_member, &decoding);
+    if (status != GP_OK)
+        return status;
+    const char *complaint = complaint_about(&decoding);
+    if (complaint)
+        return gp_input_fail(&reader->input, record->line, "%s", complaint);
+
+    if (decoding.has_new_route)
+        event->op = GP_OP_UNKNOWN;
+    if (event->op != GP_OP_REFUSAL)
+        return GP_OK;
+    event->scene = &reader->scene;
+    return read_scene(reader, record);
+}
+
 static enum gp_status next_event(struct gp_reader *reader, struct gp_event *event)
 {
     struct gp_record record;
@@ -127,12 +174,8 @@ static enum gp_status next_event(struct gp_reader *reader, struct gp_event *even
         reader->torn_line = record.line;
     if (status != GP_OK)
         return status;
-
-    struct decoding decoding = {.event = event};
     reader->line = record.line;
-    status = gp_record_members(&reader->input, &record, decode_member, &decoding);
-    const char *complaint = status == GP_OK ? complaint_about(&decoding) : NULL;
-    return complaint ? gp_input_fail(&reader->input, record.line, "%s", complaint) : status;
+    return gp_read_trace_event(reader, &record, event);
 }
 
 struct flag_reading {
@@ -157,20 +200,24 @@ static enum gp_status read_flag(void *context, const char *name, const char *val
     return gp_flags_set(reading->flags, flag, value, origin, name, &reading->error);
 }
 
-static enum gp_status read_header(struct gp_reader *reader, const json_t *header)
+static enum gp_status read_header(struct gp_reader *reader, json_t *header)
 {
     const struct gp_input *input = &reader->input;
     const char *format = json_string_value(json_object_get(header, "format"));
     double version = json_number_value(json_object_get(header, "version"));
 
-    if (!format || strcmp(format, GP_TRACE_FORMAT) != 0)
+    if (format && strcmp(format, GP_DUMP_FORMAT) == 0) {
+        reader->format = GP_DUMP_FORMAT;
+        reader->dump = json_incref(header);
+    } else if (!format || strcmp(format, GP_TRACE_FORMAT) != 0) {
         return gp_input_fail(input, reader->line,
                              "not a growpool trace: the first record has no \"format\":\"%s\"",
                              GP_TRACE_FORMAT);
+    }
     if (version != GP_TRACE_VERSION)
         return gp_input_fail(input, reader->line,
-                             "the trace's format is version %g; this growpool reads version %d",
-                             version, GP_TRACE_VERSION);
+                             "its format is version %g; this growpool reads version %d", version,
+                             GP_TRACE_VERSION);
 
     const json_t *flags = json_object_get(header, "flags");
     if (!flags)
@@ -180,14 +227,16 @@ static enum gp_status read_header(struct gp_reader *reader, const json_t *header
     enum gp_status status =
         gp_json_members(json ? json : "", "flags", read_flag, &reading, &reading.error);
     free(json);
-    reader->has_pool = true;
+    reader->has_pool = reader->has_scenes = true;
     return status == GP_OK ? GP_OK : gp_input_fail(input, reader->line, "%s", reading.error.text);
 }
 
 enum gp_status gp_read_trace_header(struct gp_reader *reader)
 {
     struct gp_record record;
+    reader->input.most = GP_DOCUMENT_MAX;
     enum gp_status status = gp_record_next(&reader->input, &record);
+    reader->input.most = GP_RECORD_MAX;
     if (status != GP_OK)
         return status;
     json_t *header = gp_record_load(&reader->input, &record);

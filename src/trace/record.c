@@ -165,3 +165,11 @@ enum gp_status gp_record_members(const struct gp_input *input, const struct gp_r
     json_decref(object);
     return GP_OK;
 }
+
+uint64_t gp_json_size(const json_t *object, const char *key, uint64_t otherwise)
+{
+    const json_t *value = json_object_get(object, key);
+    double number = json_number_value(value);
+    return json_is_number(value) && number >= 0 && number <= GP_SIZE_MAX ? (uint64_t)number
+                                                                         : otherwise;
+}

@@ -36,3 +36,6 @@ json_t *gp_record_load(const struct gp_input *input, const struct gp_record *rec
 enum gp_status gp_record_members(const struct gp_input *input, const struct gp_record *record,
                                  void (*visit)(void *context, const struct gp_member *member),
                                  void *context);
+
+/* The member, if it is a number from 0 to GP_SIZE_MAX. */
+uint64_t gp_json_size(const json_t *object, const char *key, uint64_t otherwise);

@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/pattern.h"
 #include "trace/format.h"
 
 #include <errno.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 /* Room for the event that crosses the batch size, so that the buffer never grows again. */
@@ -18,24 +18,6 @@ void gp_writer_abandon(struct gp_writer *writer)
     writer->fd = -1;
 }
 
-static int write_all(struct gp_writer *writer, const char *bytes, size_t count)
-{
-    /* Going past RLIMIT_FSIZE raises SIGXFSZ, which would kill the job. */
-    if (writer->written + count > writer->most_bytes)
-        return EFBIG;
-    while (count > 0) {
-        ssize_t done = write(writer->fd, bytes, count);
-        if (done < 0 && errno == EINTR)
-            continue;
-        if (done <= 0)
-            return done < 0 ? errno : ENOSPC;
-        writer->written += done;
-        bytes += done;
-        count -= done;
-    }
-    return 0;
-}
-
 static void flush(struct gp_writer *writer)
 {
     int saved_errno = errno;
@@ -44,8 +26,11 @@ static void flush(struct gp_writer *writer)
 
     /* A thread cancelled in write() would keep our locks for good. */
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
-    int problem = pending->failed ? ENOMEM : write_all(writer, pending->data, pending->length);
+    int problem = pending->failed
+                      ? ENOMEM
+                      : gp_file_write(writer->fd, writer->written, pending->data, pending->length);
 
+    writer->written += pending->length;
     pending->length = 0;
     if (problem) {
         gp_say("cannot write the trace %s: %s; the job goes on untraced",
@@ -86,29 +71,29 @@ static bool ends_with(const char *text, const char *suffix)
     return length >= suffix_length && strcmp(text + length - suffix_length, suffix) == 0;
 }
 
-bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags)
+bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, const char *process,
+                    uint64_t origin_ns)
 {
-    struct rlimit size_limit = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_FSIZE, &size_limit);
+    struct gp_text name = {0};
     *writer = (struct gp_writer){
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .origin_ns = gp_now_ns(),
-        .most_bytes = size_limit.rlim_cur,
+        .origin_ns = origin_ns,
         .batch = flags->trace_buffer,
     };
-    writer->fd = gp_file_create(flags->trace_file, &writer->path);
-    if (writer->fd < 0) {
-        int problem = errno;
+    gp_pattern_path(&name, flags->trace_file);
+    writer->fd = gp_file_create(gp_text_string(&name), &writer->path);
+    if (writer->fd < 0)
         gp_say("cannot create the trace %s: %s; the job goes on untraced",
-               gp_text_string(&writer->path),
-               problem == ESPIPE ? "it must be a file, not a stream" : strerror(problem));
+               gp_text_string(&writer->path), gp_file_problem(errno));
+    gp_text_destroy(&name);
+    if (writer->fd < 0)
         return false;
-    }
+
     writer->as_array = ends_with(gp_text_string(&writer->path), ".json");
     gp_text_grow(&writer->pending, writer->batch + EVENT_ROOM);
     gp_text_put(&writer->pending, writer->as_array ? "[" : "");
-    gp_format_header(&writer->pending, flags, writer->origin_ns);
-    gp_text_put(&writer->pending, "\n");
+    gp_format_opening(&writer->pending, GP_TRACE_FORMAT, process);
+    gp_text_put(&writer->pending, "}\n");
     flush(writer);
     return writer->fd >= 0;
 }

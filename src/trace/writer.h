@@ -15,13 +15,15 @@ struct gp_writer {
     bool as_array;
     bool ended;
     uint64_t seq, origin_ns;
-    uint64_t written, most_bytes;
+    uint64_t written;
     size_t batch; /* bytes to gather before a write */
     struct gp_text pending, path;
 };
 
-/* Creates the file that flags->trace_file names and writes its header; false, having said why. */
-bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags);
+/* Creates the file and writes its header, with gp_format_process()'s text; false, having said why.
+ */
+bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, const char *process,
+                    uint64_t origin_ns);
 /* Numbers, times and writes the event. */
 void gp_writer_put(struct gp_writer *writer, struct gp_event *event);
 /* Writes the clean end. Frees still arrive during exit, and each moves the end behind itself. */

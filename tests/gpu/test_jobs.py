@@ -68,7 +68,7 @@ def test_jax_is_seen(gpu):
     job = "import jax.numpy as jnp; print(int(jnp.ones(5 << 20, 'int32').sum()))"
     done = gpu.run_checked([sys.executable, "-c", job], env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
     assert done.stdout == f"{5 * MIB}\n"
-    assert sizes_seen(gpu), "its own allocator uses cuMemCreate, but its other allocations come here"
+    assert {"cuMemAlloc", "cuMemCreate"} <= {event["api"] for event in gpu.events("alloc")}
 
 
 def test_jax_hands_over_its_tensors(gpu):

@@ -1,7 +1,5 @@
 """`check` on a good trace with one fault put into it."""
 
-import json
-
 import pytest
 from support import MIB, python, records
 
@@ -15,9 +13,8 @@ JOB = python("""
     free(b)
 """)
 # The records that it leaves, by line.
-HEADER, OPEN, CHUNK, ALLOC_A, ALLOC_B, FREE_A, BIG_CHUNK, ALLOC_C, FREE_C, TRIM, RELEASE, FREE_B, END = range(
-    1, 14
-)
+HEADER, DEVICE, OPEN, CHUNK, ALLOC_A, ALLOC_B, FREE_A = range(1, 8)
+BIG_CHUNK, ALLOC_C, FREE_C, TRIM, RELEASE, FREE_B, END = range(8, 15)
 
 
 @pytest.fixture
@@ -27,7 +24,7 @@ def lines(sim):
 
 
 def findings(sim, lines, *options, status=1):
-    (sim.folder / "t").write_text("".join(json.dumps(record) + "\n" for record in lines.values()))
+    sim.write_records("t", lines.values())
     found = sim.cli_json("check", *options, "t", status=status)["findings"]
     text = sim.cli("check", *options, "t", status=status).stdout
     assert all(f"t:{finding['line']}: {finding['reason']}\n" in text for finding in found)
@@ -44,7 +41,7 @@ FAULTS = {
     "outside": (ALLOC_A, lambda t: moved(t[ALLOC_A], 512), "outside every chunk"),
     "double_free": (FREE_B, lambda t: {"addr": t[FREE_A]["addr"]}, "double or unknown free"),
     "interior_free": (FREE_A, lambda t: moved(t[FREE_A], 512), "double or unknown free"),
-    "wrong_size": (FREE_A, lambda t: {"size": 1}, "but line 4 allocated"),
+    "wrong_size": (FREE_A, lambda t: {"size": 1}, f"but line {ALLOC_A} allocated"),
     "chunk_in_use": (RELEASE, lambda t: {"addr": t[CHUNK]["addr"], "size": 4 * MIB}, "while in use"),
     "unknown_chunk": (RELEASE, lambda t: moved(t[RELEASE], 512), "unknown chunk"),
     "chunks_overlap": (BIG_CHUNK, lambda t: moved(t[CHUNK], MIB), "overlaps the chunk"),
@@ -96,7 +93,5 @@ def test_live_blocks_and_a_missing_end_fail_only_with_leaks(sim, lines):
 
 def test_a_trace_cut_after_any_record_passes(sim, lines):
     for last in range(HEADER, END):
-        (sim.folder / f"{last}.jsonl").write_text(
-            "".join(json.dumps(lines[n + 1]) + "\n" for n in range(last))
-        )
+        sim.write_records(f"{last}.jsonl", [lines[n + 1] for n in range(last)])
     assert len(sim.cli_json("check", sim.folder)["traces"]) == END - 1

@@ -71,13 +71,11 @@ def test_preallocation_happens_only_on_devices_that_are_allocated_on(sim):
         free(0)
         start(1)
         alloc(1)
-        print(free_mib())
-        start(0)
-        print(free_mib())
+        print(driver.simgpu_peak(1) // MIB, driver.simgpu_peak(0))
     """)
     flags = {"small_pool_size_in_mb": 1, "small_pool_pre_alloc_in_mb": 2, "large_pool_pre_alloc_in_mb": 20}
     done = sim.run_checked(job, flags | {"reserve_mb": 8}, {"SIMGPU_DEVICES": 2, "SIMGPU_MEMORY_MB": 100})
-    assert done.stdout.split() == ["70", "100"]
+    assert done.stdout.split() == ["30", "0"]
 
 
 def test_a_reserve_is_kept_from_other_processes(sim):

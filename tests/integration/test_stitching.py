@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import TESTS, python
+from support import MIB, TESTS, python
 
 STITCHED = {"use_virtual_memory_auto_growth": 1, "stitch_page_mb": 2}
 # Leaves `view` over the pages on both sides of `middle`.
@@ -111,7 +111,7 @@ def test_a_release_threshold_acts_and_another_pool_stays_the_drivers(sim):
         alloc_async(5)
         print(stats()["requested"])
     """)
-    assert sim.run_checked(job, SERVING).stdout == "16 0\n5\n"
+    assert sim.run_checked(job, SERVING).stdout == f"{16 + 32} {MIB}\n{MIB + 5}\n"
 
 
 def test_the_reserve_is_taken_by_a_stream_ordered_job_and_dies_with_its_context(sim):
@@ -134,13 +134,11 @@ def test_a_stream_that_only_uses_another_pool_leaves_the_replay_exact(sim):
         alloc_async(2 * MIB)
     """)
     sim.run_checked(job, SERVING)
-    assert [event["size"] for event in sim.events("alloc")] == [1 << 20, 2 << 20]
-
-
-def test_a_limit_that_misses_stream_ordered_memory_says_so(sim):
-    job = python(f"{ASYNC}\n        alloc_async(1), alloc_async(1)")
-    assert sim.run(job, {"gpu_memory_limit_mb": 64}).stderr.count("does not count") == 1
-    assert sim.run(job, SERVING | {"gpu_memory_limit_mb": 64}).stderr == ""
+    assert [(event["size"], "pool" in event) for event in sim.events("alloc")] == [
+        (1, False),
+        (MIB, True),
+        (2 * MIB, True),
+    ]
 
 
 def test_before_driver_12_5_ordered_frees_wait_and_say_so(sim):

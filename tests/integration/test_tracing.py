@@ -18,12 +18,12 @@ def test_the_header_and_events(sim):
     assert (header["host"], header["pid"], header["rank"]) == (socket.gethostname(), pid, 3)
     assert (header["command"], header["flags"]["gpu_memory_limit_mb"]) == (job, 1536)
     assert [(event["seq"], event["op"]) for event in events] == list(
-        enumerate(["pool_open", "chunk_alloc", "alloc", "free", "end"], 1)
+        enumerate(["device_open", "pool_open", "chunk_alloc", "alloc", "free", "end"], 1)
     )
-    common = {"addr": events[1]["addr"], "size": 1000, "dev": 0, "thread": pid, "stream": "0x0"}
-    assert events[2].items() >= (common | {"api": "cuMemAlloc"}).items()
-    assert events[3].items() >= (common | {"api": "cuMemFree"}).items()
-    assert events[2]["time_ns"] <= events[3]["time_ns"]
+    common = {"addr": events[2]["addr"], "size": 1000, "dev": 0, "thread": pid, "stream": "0x0"}
+    assert events[3].items() >= (common | {"api": "cuMemAlloc"}).items()
+    assert events[4].items() >= (common | {"api": "cuMemFree"}).items()
+    assert events[3]["time_ns"] <= events[4]["time_ns"]
 
 
 def test_the_name_pattern(sim):

@@ -37,6 +37,14 @@ executable(
   kwargs: driver_link,
 )
 executable('api', 'api.c', link_with: shim, dependencies: [harness, api_headers], kwargs: driver_link)
+executable(
+  'limit',
+  'limit.c',
+  'routes.c',
+  link_with: shim,
+  dependencies: [harness, api_headers, dl],
+  kwargs: driver_link,
+)
 
 layers = []
 foreach number : ['1', '2', '3']

@@ -30,27 +30,63 @@ Test(values, sizes_as_people_type_them)
 
     for (size_t i = 0; i < GP_COUNT(cases); i++) {
         cr_assert(parses(&flags, "gpu_memory_limit_mb", cases[i].text), "%s", cases[i].text);
-        cr_assert_eq(flags.limit, cases[i].bytes, "%s", cases[i].text);
+        cr_assert_eq(flags.limits[0].bytes, cases[i].bytes, "%s", cases[i].text);
     }
 }
 
 Test(values, a_doubtful_size_is_refused_and_changes_nothing)
 {
     static const char *const cases[] = {
-        "",      " ",         "1,5",
-        "1,024", "-1",        "-0",
-        "1e400", "1e-400",    "99999999999999999999",
-        "abc",   "0x10",      "inf",
-        "nan",   "10X",       "10 GBs",
-        "1 0",   "1.2.3",     "9000000TB",
-        "GB",    "25%",       "\"5",
-        "none",  "unlimited",
+        "",      " ",       "1,5",
+        "1,024", "-1",      "-0",
+        "1e400", "1e-400",  "99999999999999999999",
+        "abc",   "0x10",    "inf",
+        "nan",   "10X",     "10 GBs",
+        "1 0",   "1.2.3",   "9000000TB",
+        "GB",    "0%",      "101%",
+        "-5%",   "%",       "25%%",
+        "0:1,5", "1,5:2GB", "0:1,0:2",
+        "64:1",  "0:",      ":1",
+        "0:1,",  "-1:1",    "0,1:5",
+        "\"5",   "none",    "unlimited",
     };
-    struct gp_flags flags = {.limit = 7};
+    struct gp_flags flags = {.limits[0].bytes = 7};
 
     for (size_t i = 0; i < GP_COUNT(cases); i++)
         cr_assert_not(parses(&flags, "gpu_memory_limit_mb", cases[i]), "%s", cases[i]);
-    cr_assert_eq(flags.limit, 7);
+    cr_assert_eq(flags.limits[0].bytes, 7);
+}
+
+Test(values, a_budget_is_the_devices_limit_less_the_overhead)
+{
+    static const struct {
+        const char *settings;
+        uint64_t capacity, first, second; /* MiB; 0 is no limit */
+    } cases[] = {
+        {"gpu_memory_limit_mb=10GB", 81920, 10240, 10240},
+        {"gpu_memory_limit_mb=50%", 81920, 39936, 39936},
+        {"gpu_memory_limit_mb=25%", 4096, 512, 512},
+        {"gpu_memory_limit_mb=50% overhead_mb=0", 81920, 40960, 40960},
+        {"gpu_memory_limit_mb=1000 overhead_mb=600", 81920, 400, 400},
+        {"gpu_memory_limit_mb=1:2GB", 81920, 0, 2048},
+        {"gpu_memory_limit_mb=*:25%,0=100", 81920, 100, 19456},
+        {"gpu_memory_limit_mb=*:100,1:0", 81920, 100, 0},
+    };
+    struct gp_flags flags, again;
+
+    for (size_t i = 0; i < GP_COUNT(cases); i++) {
+        rig_set(&flags, cases[i].settings);
+        for (int device = 0; device < 2; device++) {
+            uint64_t mib = device ? cases[i].second : cases[i].first;
+            cr_assert_eq(gp_flags_budget(&flags, device, cases[i].capacity * MIB),
+                         mib ? mib * MIB : GP_UNLIMITED, "%s", cases[i].settings);
+        }
+        struct gp_text printed = {0};
+        gp_value_print(&printed, &flags, gp_flag_named("gpu_memory_limit_mb"));
+        cr_assert(parses(&again, "gpu_memory_limit_mb", gp_text_string(&printed)));
+        cr_assert(gp_value_equal(&flags, &again, gp_flag_named("gpu_memory_limit_mb")));
+        gp_text_destroy(&printed);
+    }
 }
 
 Test(values, yes_and_no)

@@ -48,7 +48,7 @@ static struct workload from_trace(const char *path)
     struct gp_error error;
     struct gp_event event;
 
-    enum gp_status status = gp_reader_open(&reader, path, &error);
+    enum gp_status status = gp_reader_open(&reader, path, false, &error);
     while (status == GP_OK && (status = gp_reader_next(&reader, &event)) == GP_OK) {
         uintptr_t slot = event.op == GP_OP_FREE ? (uintptr_t)gp_map_remove(&slots, event.addr) : 0;
         if (slot) {
@@ -139,7 +139,7 @@ static double median_pass(const struct workload *workload, uint64_t growth, size
     gp_flags_init(&flags);
     flags.growth = growth;
     gp_paper_init(&paper, GP_SIZE_MAX);
-    gp_ledger_init(&ledger, 0, 0);
+    gp_ledger_open(&ledger, 0, 0, GP_UNLIMITED, NULL);
     gp_pool_open(
         pool, (struct gp_pool_setup){.flags = &flags, .ledger = &ledger, .device = &paper.device});
     for (size_t i = 0; i < bystanders; i++)

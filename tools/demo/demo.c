@@ -64,7 +64,9 @@ int main(void)
 
     cudaError_t error = cudaMalloc(&too_much, 2048 * MIB);
     printf("demo: asking for 2 GiB more gives: %s\n", cudaGetErrorString(error));
-    MUST(cudaFree(error == cudaSuccess ? too_much : NULL));
+    if (error != cudaSuccess)
+        MUST(cudaMalloc(&too_much, MIB)); /* make do with less */
+    MUST(cudaFree(too_much));
     MUST(cudaFree(weights));
     return EXIT_SUCCESS;
 }

@@ -62,7 +62,7 @@ static bool take(void *context, const struct gp_event *event)
 {
     struct checking *checking = context;
 
-    checking->refused_requests += event->op == GP_OP_ALLOC_FAILED;
+    checking->refused_requests += gp_reader_is_refusal(checking->reader, event);
     if (event->op == GP_OP_FREE_REFUSED && checking->refused_frees++ == 0)
         checking->first_refused_free = checking->reader->line;
     return gp_audit_feed(checking->audit, event) &&
@@ -91,7 +91,8 @@ static void add_notes(const struct checking *checking)
                  "%" PRIu64 " block(s), %s in all, are live at the end; only --leaks fails on that",
                  checking->live_blocks, GP_HUMAN(checking->live_bytes));
     if (checking->refused_requests)
-        cli_note(reader, result, "%" PRIu64 " request(s) were refused", checking->refused_requests);
+        cli_note(reader, result, "%" PRIu64 " request(s) were refused; `growpool explain` says why",
+                 checking->refused_requests);
     if (checking->refused_frees)
         cli_note(reader, result,
                  "the job made %" PRIu64 " invalid free(s), the first on line %" PRIu64

@@ -20,6 +20,7 @@ enum cli_option {
     CLI_LOG,
     CLI_LIMIT,
     CLI_TRACE,
+    CLI_DUMP,
     CLI_OWN_TENSORS,
     CLI_SET,
     CLI_CAPACITY,
@@ -27,6 +28,7 @@ enum cli_option {
     CLI_SIMULATE,
     CLI_SIM_DEVICES,
     CLI_SIM_MEMORY,
+    CLI_ONCE,
     CLI_MARKDOWN,
     CLI_JSON,
     CLI_OPTIONS,
@@ -34,10 +36,12 @@ enum cli_option {
 
 #define CLI_TAKES(option) (1u << (option))
 #define CLI_LAUNCH_OPTIONS                                                                         \
-    (CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_TRACE) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_SIMULATE) |  \
-     CLI_TAKES(CLI_SIM_DEVICES) | CLI_TAKES(CLI_SIM_MEMORY) | CLI_TAKES(CLI_OWN_TENSORS))
+    (CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_TRACE) | CLI_TAKES(CLI_DUMP) | CLI_TAKES(CLI_SET) |      \
+     CLI_TAKES(CLI_SIMULATE) | CLI_TAKES(CLI_SIM_DEVICES) | CLI_TAKES(CLI_SIM_MEMORY) |            \
+     CLI_TAKES(CLI_OWN_TENSORS))
 
 struct cli_request {
+    const struct cli_verb *verb;
     const char *given[CLI_OPTIONS]; /* each option's last argument, "" if it takes none, or NULL */
     struct gp_flags flags;          /* the defaults, with what the options set */
     char **operands;                /* ends with NULL */
@@ -49,10 +53,13 @@ struct cli_verb {
     const char *summary;
     enum {
         CLI_NOTHING,
+        CLI_PID,
         CLI_TRACES,
+        CLI_TRACES_OR_DUMPS,
         CLI_COMMAND,
         CLI_ANY_COMMAND
     } operands;
+    bool rereads; /* its traces */
     unsigned options;
     const char *details;
     const char *examples;
@@ -60,7 +67,7 @@ struct cli_verb {
 };
 
 extern const struct cli_verb cli_run, cli_env, cli_flags, cli_doctor, cli_probe, cli_check,
-    cli_replay;
+    cli_replay, cli_explain, cli_top, cli_dump;
 
 /* options.c. `words` starts at the program's name. Exits on bad usage, and after --help. */
 void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *request);
@@ -75,6 +82,11 @@ void *cli_need(void *pointer) __attribute__((returns_nonnull));
 char *cli_format(const char *format, ...) GP_PRINTF(1, 2) __attribute__((returns_nonnull));
 /* printf for one line that may quote outside text: control characters are replaced. */
 void cli_line(const char *format, ...) GP_PRINTF(1, 2);
+/* Opens the option's file, or gives stdout. Closing exits if anything was not written. */
+FILE *cli_open_out(const struct cli_request *request, enum cli_option option);
+void cli_close_out(const struct cli_request *request, enum cli_option option, FILE *file);
+/* A size or a count; GP_UNLIMITED is null. */
+json_t *cli_json_size(uint64_t value);
 /* A JSON string of any bytes. */
 json_t *cli_json_string(const char *text);
 /* Also releases the value. */

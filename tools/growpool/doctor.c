@@ -177,8 +177,7 @@ static int doctor(struct cli_request *request)
     cli_export(request);
     examine_driver(&exam, request);
 
-    bool flags_ok =
-        gp_flags_read_environment(&request->flags, GP_READ_PADDLE_NAMES, &error) == GP_OK;
+    bool flags_ok = gp_flags_read_environment(&request->flags, GP_READ_ALL, &error) == GP_OK;
     record(&exam, "flags", flags_ok, "%s", flags_ok ? "every value is valid" : error.text);
     if (request->flags.disable)
         record(&exam, "flags", false, "disable is set, so there is no pool, limit or trace");

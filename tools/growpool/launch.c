@@ -11,7 +11,7 @@
 void cli_read_flags(struct cli_request *request)
 {
     struct gp_error error;
-    if (gp_flags_read_environment(&request->flags, GP_READ_PADDLE_NAMES, &error) != GP_OK)
+    if (gp_flags_read_environment(&request->flags, GP_READ_ALL, &error) != GP_OK)
         cli_die("%s", error.text);
 }
 

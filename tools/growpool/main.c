@@ -3,7 +3,8 @@
 #include <errno.h>
 
 static const struct cli_verb *const verbs[] = {
-    &cli_run, &cli_env, &cli_flags, &cli_doctor, &cli_probe, &cli_check, &cli_replay,
+    &cli_run,   &cli_env,    &cli_flags,   &cli_doctor, &cli_probe,
+    &cli_check, &cli_replay, &cli_explain, &cli_top,    &cli_dump,
 };
 
 static void print_overview(FILE *file)

@@ -11,29 +11,40 @@
 
 static const struct {
     const char *name, *argument, *help;
+    const char *flag; /* that it sets, if any */
 } options[CLI_OPTIONS] = {
-    [CLI_PLAN] = {"plan", "JSON", "the steps, as a JSON array or the name of a file with one"},
-    [CLI_OUT] = {"out", "FILE", "where the result goes (default: standard output)"},
-    [CLI_LOG] = {"log", "FILE", "where to write a line for each step"},
-    [CLI_LIMIT] = {"limit", "SIZE", "the most GPU memory that the pool may hold on each device"},
-    [CLI_TRACE] = {"trace", "FILE", "write a trace; %p is the pid, %h the host, %r the rank"},
+    [CLI_PLAN] = {"plan", "JSON",
+                  .help = "the steps, as a JSON array or the name of a file with one"},
+    [CLI_OUT] = {"out", "FILE", .help = "where the result goes (default: standard output)"},
+    [CLI_LOG] = {"log", "FILE", .help = "where to write a line for each step"},
+    [CLI_LIMIT] = {"limit", "SIZE",
+                   .help = "the most GPU memory on each device; also 25%, or 0:10GB for one",
+                   .flag = "gpu_memory_limit_mb"},
+    [CLI_TRACE] = {"trace", "FILE",
+                   .help = "write a trace; %p is the pid, %h the host, %r the rank",
+                   .flag = "trace_file"},
+    [CLI_DUMP] = {"dump", "FILE", .help = "write the state when memory runs out, and at exit",
+                  .flag = "dump_file"},
     [CLI_OWN_TENSORS] = {"own-tensors", NULL,
-                         "make PyTorch, Paddle and JAX ask the pool for each tensor"},
-    [CLI_SET] = {"set", "NAME=VALUE", "set a flag (see `growpool flags`); may be repeated"},
-    [CLI_CAPACITY] = {"capacity", "SIZE", "each device's memory (default: as recorded)"},
-    [CLI_LEAKS] = {"leaks", NULL, "count blocks that are live at the end as findings"},
-    [CLI_SIMULATE] = {"simulate", NULL, "use the simulated GPU, which runs no kernels"},
-    [CLI_SIM_DEVICES] = {"sim-devices", "N", "how many simulated devices (default: 1)"},
-    [CLI_SIM_MEMORY] = {"sim-memory", "SIZE", "the memory of each (default: 80GB)"},
-    [CLI_MARKDOWN] = {"markdown", NULL, "print the manual's table"},
-    [CLI_JSON] = {"json", NULL, "print JSON"},
+                         .help = "make PyTorch, Paddle and JAX ask the pool for each tensor"},
+    [CLI_SET] = {"set", "NAME=VALUE", .help = "set a flag (see `growpool flags`); may be repeated"},
+    [CLI_CAPACITY] = {"capacity", "SIZE", .help = "each device's memory (default: as recorded)"},
+    [CLI_LEAKS] = {"leaks", NULL, .help = "count blocks that are live at the end as findings"},
+    [CLI_SIMULATE] = {"simulate", NULL, .help = "use the simulated GPU, which runs no kernels"},
+    [CLI_SIM_DEVICES] = {"sim-devices", "N", .help = "how many simulated devices (default: 1)"},
+    [CLI_SIM_MEMORY] = {"sim-memory", "SIZE", .help = "the memory of each (default: 80GB)"},
+    [CLI_ONCE] = {"once", NULL, .help = "print once, and end"},
+    [CLI_MARKDOWN] = {"markdown", NULL, .help = "print the manual's table"},
+    [CLI_JSON] = {"json", NULL, .help = "print JSON"},
 };
 
 void cli_print_help(const struct cli_verb *verb)
 {
     static const char *const operands[] = {
         [CLI_NOTHING] = "",
+        [CLI_PID] = " PID",
         [CLI_TRACES] = " TRACE...",
+        [CLI_TRACES_OR_DUMPS] = " TRACE|DUMP...",
         [CLI_COMMAND] = " -- COMMAND...",
         [CLI_ANY_COMMAND] = " [-- COMMAND...]",
     };
@@ -66,9 +77,9 @@ uint64_t cli_size(const struct cli_request *request, enum cli_option option)
 }
 
 /* The job may change its directory before it first allocates. */
-static void anchor_trace_file(struct gp_flags *flags)
+static void anchor(char file[static PATH_MAX])
 {
-    char *folder = flags->trace_file[0] && flags->trace_file[0] != '/' ? getcwd(NULL, 0) : NULL;
+    char *folder = file[0] && file[0] != '/' ? getcwd(NULL, 0) : NULL;
     struct gp_text path = {0};
     if (!folder)
         return;
@@ -76,28 +87,42 @@ static void anchor_trace_file(struct gp_flags *flags)
     for (const char *at = folder; *at; at++)
         gp_text_bytes(&path, *at == '%' ? "%%" : at, *at == '%' ? 2 : 1);
     gp_text_put(&path, "/");
-    gp_text_put(&path, flags->trace_file);
-    if (path.length < sizeof flags->trace_file)
-        memcpy(flags->trace_file, gp_text_string(&path), path.length + 1);
+    gp_text_put(&path, file);
+    if (path.length < PATH_MAX)
+        memcpy(file, gp_text_string(&path), path.length + 1);
     gp_text_destroy(&path);
     free(folder);
 }
 
+/* A second --limit for another device adds to the first, which must not be lost. */
+static char *join_limits(const char *earlier, const char *later)
+{
+    if (!earlier || (!strpbrk(earlier, ":=") && !strpbrk(later, ":=")))
+        return cli_format("%s", later);
+    return cli_format("%s%s,%s%s", strpbrk(earlier, ":=") ? "" : "*:", earlier,
+                      strpbrk(later, ":=") ? "" : "*:", later);
+}
+
 static void take(struct cli_request *request, enum cli_option option, const char *argument)
 {
-    struct gp_flags *flags = &request->flags;
+    static char *limits;
     enum gp_status status = GP_OK;
     struct gp_error error;
 
+    if (option == CLI_LIMIT) {
+        char *joined = join_limits(limits, argument);
+        free(limits);
+        argument = limits = joined;
+    }
     request->given[option] = argument;
-    if (option == CLI_SET)
-        status = gp_flags_assign(flags, argument, &error);
-    else if (option == CLI_LIMIT)
-        status = gp_flags_set(flags, gp_flag_named("gpu_memory_limit_mb"), argument, GP_FROM_OPTION,
-                              "--limit (gpu_memory_limit_mb)", &error);
-    else if (option == CLI_TRACE)
-        status = gp_flags_set(flags, gp_flag_named("trace_file"), argument, GP_FROM_OPTION,
-                              "--trace (trace_file)", &error);
+    if (option == CLI_SET) {
+        status = gp_flags_assign(&request->flags, argument, &error);
+    } else if (options[option].flag) {
+        char *label = cli_format("--%s (%s)", options[option].name, options[option].flag);
+        status = gp_flags_set(&request->flags, gp_flag_named(options[option].flag), argument,
+                              GP_FROM_OPTION, label, &error);
+        free(label);
+    }
     if (status != GP_OK)
         cli_die("%s", error.text);
 }
@@ -106,7 +131,9 @@ static void check_operands(const struct cli_verb *verb, char **operands)
 {
     if (verb->operands == CLI_NOTHING && *operands)
         cli_die("%s takes no \"%s\"; see `growpool %s --help`", verb->name, *operands, verb->name);
-    if (verb->operands == CLI_TRACES && !*operands)
+    if (verb->operands == CLI_PID && (!operands[0] || operands[1]))
+        cli_die("%s takes one process id; `growpool top` lists them", verb->name);
+    if ((verb->operands == CLI_TRACES || verb->operands == CLI_TRACES_OR_DUMPS) && !*operands)
         cli_die("%s needs a trace, or a folder of them; see `growpool %s --help`", verb->name,
                 verb->name);
     if (verb->operands == CLI_COMMAND && !*operands)
@@ -126,7 +153,7 @@ void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *re
     int argc = 0;
     while (argv[argc])
         argc++;
-    *request = (struct cli_request){.words = words};
+    *request = (struct cli_request){verb, .words = words};
     gp_flags_init(&request->flags);
 
     /* A command's own options are not ours, so there the first operand ends them. */
@@ -148,5 +175,7 @@ void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *re
     }
     request->operands = argv + optind;
     check_operands(verb, request->operands);
-    anchor_trace_file(&request->flags);
+    anchor(request->flags.trace_file);
+    anchor(request->flags.dump_file);
+    anchor(request->flags.status_dir);
 }

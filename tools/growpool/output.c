@@ -1,5 +1,6 @@
 #include "cli.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
@@ -64,4 +65,24 @@ void cli_print_json(FILE *file, json_t *value)
     json_dumpf(cli_need(value), file, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
     fputc('\n', file);
     json_decref(value);
+}
+
+json_t *cli_json_size(uint64_t value)
+{
+    return value == GP_UNLIMITED ? json_null() : json_integer((json_int_t)value);
+}
+
+FILE *cli_open_out(const struct cli_request *request, enum cli_option option)
+{
+    const char *path = request->given[option];
+    FILE *file = !path || strcmp(path, "-") == 0 ? stdout : fopen(path, "we");
+    if (!file)
+        cli_die("%s: %s", path, strerror(errno));
+    return file;
+}
+
+void cli_close_out(const struct cli_request *request, enum cli_option option, FILE *file)
+{
+    if (file && file != stdout && (ferror(file) | fclose(file)))
+        cli_die("%s: %s", request->given[option], strerror(errno));
 }

@@ -122,20 +122,6 @@ static int run_plan(struct probing *probing, struct cli_plan plan, FILE *log)
     return CLI_CLEAN;
 }
 
-static FILE *create(const char *path)
-{
-    FILE *file = path ? fopen(path, "we") : NULL;
-    if (path && !file)
-        cli_die("%s: %s", path, strerror(errno));
-    return file;
-}
-
-static void finish(FILE *file, const char *path)
-{
-    if (file && (ferror(file) | fclose(file)))
-        cli_die("%s: %s", path, strerror(errno));
-}
-
 static int probe_here(const struct cli_request *request, struct cli_plan plan)
 {
     struct cli_driver driver;
@@ -145,7 +131,8 @@ static int probe_here(const struct cli_request *request, struct cli_plan plan)
         cli_die("%s", error.text);
     cli_device_name(&driver, 0, device);
 
-    FILE *log = create(request->given[CLI_LOG]), *out = create(request->given[CLI_OUT]);
+    FILE *log = request->given[CLI_LOG] ? cli_open_out(request, CLI_LOG) : NULL;
+    FILE *out = cli_open_out(request, CLI_OUT);
     struct probing probing = {
         .allocator = cli_allocator_open(&driver),
         .get_stats = api("growpool_get_stats"),
@@ -159,9 +146,9 @@ static int probe_here(const struct cli_request *request, struct cli_plan plan)
                   "current_allocated", "try_alloc_ok", "all_block_info");
 
     int status = run_plan(&probing, plan, log);
-    cli_print_json(out ? out : stdout, probing.result);
-    finish(out, request->given[CLI_OUT]);
-    finish(log, request->given[CLI_LOG]);
+    cli_print_json(out, probing.result);
+    cli_close_out(request, CLI_OUT, out);
+    cli_close_out(request, CLI_LOG, log);
     free(probing.blocks);
     return status;
 }

@@ -184,14 +184,21 @@ static int report(const struct replaying *replaying, const struct gp_replay_resu
 static int replay_trace(const struct cli_request *request, struct gp_reader *reader, json_t *result)
 {
     struct gp_flags flags = gp_replay_flags(&reader->flags, &request->flags);
-    struct gp_replay_setup setup = {&flags, &reader->flags, cli_size(request, CLI_CAPACITY), false};
+    struct gp_replay_setup setup = {&flags, &reader->flags,
+                                    .capacity = cli_size(request, CLI_CAPACITY)};
     setup.exact =
         reader->has_pool && !setup.capacity && gp_replay_flags_match(&flags, &reader->flags);
 
     if (!setup.exact)
         gp_policy_warn(&flags);
+    if (gp_flags_have_percent_limit(&flags) && !reader->has_pool && !setup.capacity) {
+        gp_say("%s: a limit in percent needs the device's memory, which the log does not record; "
+               "give --capacity",
+               reader->input.path);
+        return CLI_TROUBLE;
+    }
     if (gp_policy_from(&flags).arenas && !(flags.first_arena && flags.later_arena) &&
-        !reader->has_pool && !setup.capacity && !flags.limit) {
+        !reader->has_pool && !setup.capacity && !gp_flags_have_limit(&flags)) {
         gp_say("%s: this strategy sizes its arenas by the device's memory, which the log does not "
                "record; give --capacity",
                reader->input.path);

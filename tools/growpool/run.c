@@ -27,7 +27,8 @@ static bool is_regular_file(const char *path)
 static int run(struct cli_request *request)
 {
     cli_read_flags(request);
-    if (request->flags.disable && (request->flags.limit || request->flags.trace_file[0]))
+    if (request->flags.disable &&
+        (gp_flags_have_limit(&request->flags) || request->flags.trace_file[0]))
         gp_say("disable is set, so there will be no limit and no trace");
     else if (is_regular_file(request->flags.trace_file))
         gp_say("%s exists, so the new trace gets a number in its name", request->flags.trace_file);

@@ -63,6 +63,15 @@ bool cli_stream(struct gp_reader *reader, bool (*take)(void *context, const stru
     return status == GP_END;
 }
 
+bool cli_stream_again(struct gp_reader *reader,
+                      bool (*take)(void *context, const struct gp_event *event), void *context)
+{
+    if (gp_reader_rewind(reader) == GP_OK)
+        return cli_stream(reader, take, context);
+    gp_say("%s", reader->input.error->text);
+    return false;
+}
+
 void cli_note(const struct gp_reader *reader, json_t *result, const char *format, ...)
 {
     char note[512];
@@ -117,20 +126,26 @@ static int examine(struct survey *survey, struct gp_reader *reader)
     return status;
 }
 
-static void visit_file(struct survey *survey, const char *path)
+/* A folder may hold dumps beside its traces. */
+static void visit_file(struct survey *survey, const char *path, bool is_named)
 {
+    const struct cli_verb *verb = survey->request->verb;
     struct gp_reader reader;
     struct gp_error error;
     int status = CLI_TROUBLE;
 
-    survey->traces++;
     fflush(stdout);
-    if (gp_reader_open(&reader, path, &error) == GP_OK) {
-        status = examine(survey, &reader);
-        gp_reader_close(&reader);
-    } else {
+    bool opened = gp_reader_open(&reader, path, verb->rereads, &error) == GP_OK;
+    bool unwanted = opened && reader.dump && verb->operands != CLI_TRACES_OR_DUMPS;
+    if (!opened)
         gp_say("%s", error.text);
-    }
+    else if (unwanted && is_named)
+        gp_say("%s is a dump, which has no events; `growpool explain` reads it", path);
+    else
+        status = unwanted ? CLI_CLEAN : examine(survey, &reader);
+    if (opened)
+        gp_reader_close(&reader);
+    survey->traces += !unwanted || is_named;
     survey->status = status > survey->status ? status : survey->status;
 }
 
@@ -152,7 +167,7 @@ static void visit_folder(struct survey *survey, const char *folder)
     for (int i = 0; i < count; i++) {
         char *path = cli_format("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/",
                                 entries[i]->d_name);
-        visit_file(survey, path);
+        visit_file(survey, path, false);
         free(path);
         free(entries[i]);
     }
@@ -191,8 +206,10 @@ int cli_each_trace(const struct cli_request *request, cli_trace_handler *handle)
         if (stat(*operand, &about) == 0 && S_ISDIR(about.st_mode))
             visit_folder(&survey, *operand);
         else
-            visit_file(&survey, *operand);
+            visit_file(&survey, *operand, true);
     }
+    if (survey.traces == 0 && survey.status == CLI_CLEAN)
+        cli_die("there are only dumps there, which `growpool explain` reads");
     if (json_array_size(survey.results) > 0)
         cli_print_json(stdout, survey.traces == 1
                                    ? json_incref(json_array_get(survey.results, 0))

@@ -19,6 +19,9 @@ int cli_each_trace(const struct cli_request *request, cli_trace_handler *handle)
  */
 bool cli_stream(struct gp_reader *reader, bool (*take)(void *context, const struct gp_event *event),
                 void *context);
+/* The same from the start again, for a verb that `rereads`. */
+bool cli_stream_again(struct gp_reader *reader,
+                      bool (*take)(void *context, const struct gp_event *event), void *context);
 /* Takes the bar off the terminal, before other output. */
 void cli_clear_progress(void);
 

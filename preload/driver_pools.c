@@ -1,0 +1,277 @@
+#include "driver_pools.h"
+
+#include "capture.h"
+#include "claim.h"
+#include "shim.h"
+#include "wait.h"
+
+#include <stdlib.h>
+
+/* A pool grows by multiples of this. */
+#define STEP (32 * GP_MIB)
+
+struct gp_driver_pool {
+    struct gp_driver_pool *next;
+    struct gp_gpu *gpu;
+    CUmemoryPool _Atomic handle; /* NULL once it is destroyed; its blocks live on until freed */
+    uint64_t live, held;
+    CUcontext freed_in; /* where the last free was queued, unless that is known to be done */
+};
+
+static struct gp_driver_pool *_Atomic records;
+
+static struct gp_driver_pool *next_on(const struct gp_gpu *gpu, struct gp_driver_pool *pool)
+{
+    for (pool = pool ? pool->next : records; pool && pool->gpu != gpu;)
+        pool = pool->next;
+    return pool;
+}
+
+#define EACH_POOL(pool, gpu)                                                                       \
+    for (struct gp_driver_pool *pool = next_on(gpu, NULL); pool; (pool) = next_on(gpu, pool))
+
+static struct gp_driver_pool *record_of(CUmemoryPool handle)
+{
+    struct gp_driver_pool *pool = handle ? records : NULL;
+    while (pool && pool->handle != handle)
+        pool = pool->next;
+    return pool;
+}
+
+/* Takes the lock. NULL if the host has no memory. */
+static struct gp_driver_pool *enrol(CUmemoryPool handle, CUdevice device)
+{
+    struct gp_gpu *gpu = &gp_gpus[device];
+
+    gp_gpu_lock(gpu);
+    struct gp_driver_pool *pool = record_of(handle);
+    EACH_POOL(spare, gpu)
+    if (!pool && !spare->handle && spare->held == 0)
+        pool = spare;
+    if (!pool && (pool = calloc(1, sizeof *pool))) {
+        pool->gpu = gpu;
+        pool->next = records;
+        while (!atomic_compare_exchange_weak(&records, &pool->next, pool))
+            continue;
+    }
+    if (pool)
+        pool->handle = handle;
+    gp_gpu_unlock(gpu);
+    return pool;
+}
+
+static uint64_t held_on(const struct gp_gpu *gpu)
+{
+    uint64_t held = 0;
+    EACH_POOL(pool, gpu)
+    held += pool->held;
+    return held;
+}
+
+static void measure(struct gp_driver_pool *pool)
+{
+    cuuint64_t reserved = 0;
+    if (pool->handle)
+        gp_driver()->cuMemPoolGetAttribute(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                                           &reserved);
+    pool->held = gp_max(reserved, pool->live);
+}
+
+static void recharge(struct gp_driver_pool *pool)
+{
+    measure(pool);
+    if (pool->gpu->in_use)
+        gp_direct_set_driver_pools(&pool->gpu->ledger, held_on(pool->gpu));
+}
+
+bool gp_driver_pool_admits(const struct gp_driver_pool *pool, uint64_t size)
+{
+    const struct gp_ledger *ledger = &pool->gpu->ledger;
+    uint64_t room = gp_ledger_room(ledger);
+    uint64_t rounding = gp_excess(held_on(pool->gpu), ledger->direct[GP_STREAM_ORDERED].charged);
+
+    if (size + rounding <= room)
+        return true;
+    /*
+     * Whether the pool can use what it keeps cannot be known beforehand. Only a small request is
+     * trusted to that, and only while no free is queued, which would be its stream's alone.
+     */
+    return size <= STEP && rounding < STEP && !pool->freed_in &&
+           size + rounding <= room + (pool->held - pool->live);
+}
+
+void gp_driver_pool_note_alloc(struct gp_driver_pool *pool, uint64_t size)
+{
+    pool->live += size;
+    recharge(pool);
+}
+
+void gp_driver_pool_note_free(struct gp_driver_pool *pool, uint64_t size, struct gp_call call)
+{
+    CUcontext context;
+
+    pool->live -= size;
+    if (call.api != GP_API_MEM_FREE_ASYNC || !pool->handle)
+        recharge(pool);
+    else if (gp_driver()->cuStreamGetCtx((CUstream)call.stream, &context) == CUDA_SUCCESS &&
+             (context == pool->freed_in || gp_driver_is_ordinary((CUstream)call.stream)))
+        pool->freed_in = context;
+}
+
+static void survey(struct gp_gpu *gpu, bool trim)
+{
+    if (held_on(gpu) == 0)
+        return;
+    CUstreamCaptureMode mode = gp_driver_relax();
+    EACH_POOL(pool, gpu)
+    {
+        if (trim && pool->handle && pool->held > pool->live)
+            gp_driver()->cuMemPoolTrimTo(pool->handle, 0);
+        if (pool->held > 0)
+            measure(pool);
+    }
+    gp_driver_restore_mode(mode);
+    gp_direct_set_driver_pools(&gpu->ledger, held_on(gpu));
+}
+
+void gp_driver_pools_refresh(struct gp_gpu *gpu)
+{
+    survey(gpu, false);
+}
+
+bool gp_driver_pools_trim(struct gp_gpu *gpu)
+{
+    uint64_t before = held_on(gpu);
+    survey(gpu, true);
+    return held_on(gpu) < before;
+}
+
+bool gp_driver_pools_drain(struct gp_gpu *gpu)
+{
+    bool waited = false;
+
+    EACH_POOL(pool, gpu)
+    {
+        if (!pool->freed_in || pool->held == pool->live)
+            continue;
+        gp_gpu_unlock(gpu);
+        gp_lifetimes_pin();
+        gp_gpu_lock(gpu);
+        CUcontext context = pool->freed_in;
+        pool->freed_in = NULL;
+        gp_gpu_unlock(gpu);
+        if (context)
+            gp_wait_for(context, gpu);
+        gp_lifetimes_unpin();
+        gp_gpu_lock(gpu);
+        waited = true;
+    }
+    if (waited)
+        gp_driver_pools_trim(gpu);
+    return waited;
+}
+
+void gp_driver_pools_forget(struct gp_gpu *gpu, CUcontext context)
+{
+    EACH_POOL(pool, gpu)
+    if (pool->freed_in == context)
+        pool->freed_in = NULL;
+}
+
+static bool is_default_of(CUmemoryPool handle, CUdevice device)
+{
+    CUmemoryPool pool;
+    return device >= 0 && gp_driver()->cuDeviceGetDefaultMemPool(&pool, device) == CUDA_SUCCESS &&
+           pool == handle;
+}
+
+/* NULL for a pool that is on no device of ours: the host's, or an imported one. */
+static struct gp_driver_pool *pool_for(CUmemoryPool handle, CUstream stream)
+{
+    struct gp_driver_pool *pool = record_of(handle);
+    CUcontext context;
+    if (pool || gp_driver()->cuStreamGetCtx(stream, &context) != CUDA_SUCCESS)
+        return pool;
+
+    CUdevice device = gp_driver_device_of(context);
+    if (device < 0 || (!handle && gp_driver()->cuDeviceGetMemPool(&handle, device) != CUDA_SUCCESS))
+        return NULL;
+    if ((pool = record_of(handle)))
+        return pool;
+    if (is_default_of(handle, device))
+        return enrol(handle, device);
+
+    int count = 0;
+    gp_driver()->cuDeviceGetCount(&count);
+    for (device = 0; device < count && device < GP_MAX_DEVICES; device++)
+        if (is_default_of(handle, device))
+            return enrol(handle, device);
+    return NULL;
+}
+
+CUresult gp_driver_pool_alloc(CUdeviceptr *out, size_t size, CUmemoryPool handle, CUstream given,
+                              bool per_thread)
+{
+    const struct gp_driver *driver = gp_driver();
+    __typeof__(cuMemAllocAsync) *from_current =
+        per_thread ? driver->cuMemAllocAsync_ptsz : driver->cuMemAllocAsync;
+    __typeof__(cuMemAllocFromPoolAsync) *from_pool =
+        per_thread ? driver->cuMemAllocFromPoolAsync_ptsz : driver->cuMemAllocFromPoolAsync;
+    CUstream stream = per_thread ? gp_per_thread(given) : given;
+    struct gp_call call = {handle ? GP_API_MEM_ALLOC_FROM_POOL : GP_API_MEM_ALLOC_ASYNC,
+                           .stream = (uintptr_t)stream};
+    /* A graph's memory is taken when it is launched, where no hook sees it. */
+    bool counts = gp_shim_state != GP_SHIM_OFF && out && size > 0 && !gp_capture_holds(stream);
+    CUresult verdict = counts ? gp_capture_verdict() : CUDA_SUCCESS;
+    if (verdict != CUDA_SUCCESS)
+        return verdict;
+
+    struct gp_driver_pool *pool = counts ? pool_for(handle, stream) : NULL;
+    struct gp_claim claim =
+        gp_claim_on(pool ? (CUdevice)(pool->gpu - gp_gpus) : -1, GP_STREAM_ORDERED, call, size);
+    claim.owner = pool;
+    while (gp_claim_attempt(&claim))
+        claim.result =
+            handle ? from_pool(out, size, handle, given) : from_current(out, size, given);
+    return gp_claim_settle(&claim, claim.result || !out ? 0 : *out);
+}
+
+CUresult gp_driver_pool_create(CUmemoryPool *pool, const CUmemPoolProps *properties)
+{
+    CUresult result = gp_driver()->cuMemPoolCreate(pool, properties);
+    if (result != CUDA_SUCCESS || gp_shim_state == GP_SHIM_OFF ||
+        properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
+        properties->location.id >= GP_MAX_DEVICES || enrol(*pool, properties->location.id))
+        return result;
+    gp_driver()->cuMemPoolDestroy(*pool);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult gp_driver_pool_destroy(CUmemoryPool handle)
+{
+    struct gp_driver_pool *pool = gp_shim_state == GP_SHIM_OFF ? NULL : record_of(handle);
+    if (!pool)
+        return gp_driver()->cuMemPoolDestroy(handle);
+
+    /* Under the lock, so that nobody asks a dead pool its size. The call does not wait. */
+    gp_gpu_lock(pool->gpu);
+    CUresult result = gp_driver()->cuMemPoolDestroy(handle);
+    if (result == CUDA_SUCCESS) {
+        pool->handle = NULL;
+        recharge(pool);
+        gp_gpu_note_free(pool->gpu);
+    }
+    gp_gpu_unlock(pool->gpu);
+    return result;
+}
+
+void gp_driver_pool_note_trim(CUmemoryPool handle)
+{
+    struct gp_driver_pool *pool = gp_shim_active() ? record_of(handle) : NULL;
+    if (!pool)
+        return;
+    gp_gpu_lock(pool->gpu);
+    recharge(pool);
+    gp_gpu_note_free(pool->gpu);
+    gp_gpu_unlock(pool->gpu);
+}

@@ -1,0 +1,87 @@
+/*
+ * Replays what the driver served itself. It takes room from the pools, and nothing else about it
+ * depends on the flags. An exact replay makes room where the shim did; any other, where it must.
+ */
+#include "analysis/replayed.h"
+
+#include "pool/direct.h"
+
+static enum gp_status room_for(const struct gp_replayed_device *device, enum gp_route route,
+                               uint64_t size)
+{
+    if (size > gp_ledger_room(&device->ledger))
+        return GP_OVER_LIMIT;
+    return route == GP_MANAGED || size <= gp_paper_room(&device->paper) ? GP_OK : GP_DEVICE_FULL;
+}
+
+enum gp_status gp_replay_find_room(struct gp_replayed_device *device, enum gp_route route,
+                                   uint64_t size)
+{
+    if (room_for(device, route, size) != GP_OK)
+        gp_direct_make_room(&device->ledger, size);
+    return room_for(device, route, size);
+}
+
+static bool admit(struct gp_replay *replay, struct gp_replayed_device *device, enum gp_route route,
+                  uint64_t size)
+{
+    enum gp_status status = GP_OK;
+    if (!replay->setup.exact)
+        status = gp_replay_find_room(device, route, size);
+    else if (size > gp_ledger_room(&device->ledger))
+        status = GP_OVER_LIMIT;
+    if (status != GP_OK)
+        gp_replay_note_failure(replay, device, status);
+    return status == GP_OK;
+}
+
+static void run_alloc(struct gp_replay *replay, struct gp_replayed_device *device)
+{
+    const struct gp_event *event = &device->waiting;
+    uint64_t charge = event->direct == GP_STREAM_ORDERED ? 0 : event->size;
+
+    if (gp_direct_find(&device->ledger, event->direct, event->addr)) {
+        gp_replay_note_stray(replay, device);
+    } else if (!gp_direct_prepare(&device->ledger, event->direct)) {
+        replay->out_of_memory = true;
+    } else {
+        /* A refused block stays, with no size, for its free to find. */
+        bool admitted = admit(replay, device, event->direct, charge);
+        gp_direct_add(&device->ledger, event->direct, event->addr, admitted ? event->size : 0,
+                      (struct gp_call){0});
+    }
+}
+
+void gp_replay_run_direct(struct gp_replay *replay, struct gp_replayed_device *device)
+{
+    const struct gp_event *event = &device->waiting;
+    struct gp_ledger *ledger = &device->ledger;
+    struct gp_direct *block;
+
+    switch (event->op) {
+    case GP_OP_ALLOC:
+        run_alloc(replay, device);
+        break;
+    case GP_OP_FREE:
+        if ((block = gp_direct_find(ledger, event->direct, event->addr)))
+            gp_direct_remove(ledger, block, (struct gp_call){0});
+        else
+            gp_replay_note_stray(replay, device);
+        break;
+    case GP_OP_ALLOC_FAILED:
+        if (replay->setup.exact)
+            gp_direct_fail(ledger, event->direct, event->size, (struct gp_call){0}, event->reason);
+        break;
+    case GP_OP_DRIVER_POOLS:
+        admit(replay, device, GP_STREAM_ORDERED,
+              gp_excess(event->size, ledger->direct[GP_STREAM_ORDERED].charged));
+        gp_direct_set_driver_pools(ledger, event->size);
+        break;
+    case GP_OP_MAKE_ROOM:
+        if (replay->setup.exact)
+            gp_direct_make_room(ledger, event->size);
+        break;
+    default:
+        break;
+    }
+}

@@ -1,0 +1,169 @@
+"""Why memory ran out: at exit, from a dump and from a trace."""
+
+import json
+import shutil
+import stat
+
+import pytest
+from support import MIB, PROGRAMS, finish, python, told
+
+LIMIT = "gpu_memory_limit_mb"
+CARD = {"SIMGPU_MEMORY_MB": 128, "SIMGPU_CONTEXT_MB": 4}
+FILES = {"trace_file": "trace.jsonl", "dump_file": "dump.json"}
+
+FILL = "start(); alloc(40 * MIB); try_create(20 * MIB); assert not try_alloc(70 * MIB)"
+# One small block pins a large chunk.
+PIN = "start(); free(alloc(80 * MIB)); alloc(2 * MIB); assert not try_alloc(90 * MIB)"
+TORCH = "ctypes.CDLL('./libc10_cuda.so'); "
+CASES = {  # the job, its flags, the verdict, its arithmetic
+    "limit": (
+        FILL,
+        {LIMIT: 100},
+        "over_limit",
+        "60.00 MiB live + 70.00 MiB requested = 130.00 MiB, which is 30.00 MiB over",
+    ),
+    "full": (FILL, {}, "device_full", "+ 4.00 MiB in the context or other processes = 134.00 MiB"),
+    "holes": (PIN, {}, "fragmentation", "within the device's 128.00 MiB; but 78.00 MiB is held in pieces"),
+    "holes_under_limit": (PIN, {LIMIT: 100}, "fragmentation", "= 92.00 MiB, within the limit of 100.00 MiB"),
+    "cache": (TORCH + FILL, {LIMIT: 100}, "framework_cache", "60.00 MiB live or cached by PyTorch"),
+    "too_large_for_any_cache": (TORCH + FILL, {LIMIT: 64}, "over_limit", "over the limit of 64.00 MiB"),
+    "injected": (FILL, {"fail_nth": 3}, "injected", "the flags asked"),
+}
+
+
+def explained(sim, job, flags, status=1):
+    """The job's last words, and the verdicts from its trace and its dump."""
+    shutil.copy(PROGRAMS / "liblayer3.so", sim.folder / "libc10_cuda.so")
+    said = sim.run(python(job), flags | FILES, CARD).stderr
+    sim.cli("check", "trace.jsonl")
+    return said, *(sim.cli_json("explain", name, status=status) for name in FILES.values())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_verdict(sim, case):
+    job, flags, verdict, arithmetic = CASES[case]
+    said, trace, dump = explained(sim, job, flags)
+    last = trace["last_refusal"]
+    assert (last["verdict"], last["recovered"]) == (verdict, False)
+    assert arithmetic in last["arithmetic"]
+    assert dump["last_refusal"] | {"line": 0} == last | {"line": 0}
+    assert (
+        last["arithmetic"] in said and last["arithmetic"] in sim.cli("explain", "dump.json", status=1).stdout
+    )
+    assert ("--own-tensors" in said) == (verdict == "framework_cache")
+
+
+def test_another_process_holds_the_memory(sim):
+    neighbour = sim.start(python("start(); alloc(70 * MIB); pause()"), env=CARD, shim=False)
+    neighbour.stdout.readline()
+    _, trace, _ = explained(sim, "start(); alloc(20 * MIB); assert not try_alloc(40 * MIB)", {})
+    finish(neighbour)
+    assert trace["last_refusal"]["verdict"] == "other_process"
+    assert "78.00 MiB in other processes" in trace["last_refusal"]["arithmetic"]
+    assert trace["remedies"] == []
+    assert "no flags" in sim.cli("explain", "trace.jsonl", status=1).stdout
+
+
+def test_the_request_what_was_live_and_the_largest_hole(sim):
+    job = "start(); free(alloc(30 * MIB)); alloc(MIB); try_create(20 * MIB); try_create(200 * MIB)"
+    last = explained(sim, job, {})[1]["last_refusal"]
+    assert (last["size"], last["api"], last["largest_hole"]) == (200 * MIB, "cuMemCreate", 29 * MIB)
+    assert {route: size for route, size in last["live"].items() if size} == {
+        "plain": MIB,
+        "virtual": 20 * MIB,
+    }
+
+
+@pytest.mark.parametrize("case", ["limit", "full", "holes", "holes_under_limit"])
+def test_each_remedy_really_serves_the_request(sim, case):
+    job, flags, verdict, _ = CASES[case]
+    roomy = CARD | {"SIMGPU_MEMORY_MB": 256} if case == "limit" else CARD
+    sim.run(python(job), flags | FILES, roomy)
+    remedies = sim.cli_json("explain", "-", stdin=(sim.folder / "trace.jsonl").read_text(), status=1)[
+        "remedies"
+    ]
+    assert bool(remedies) == (verdict != "device_full")
+    for remedy in remedies:
+        sim.run(python(job.replace("assert not", "assert")), flags | remedy, roomy)
+
+
+def test_refusals_that_the_job_recovered_from_are_told_apart(sim):
+    job = "start(); try_alloc(500 * MIB); try_alloc(400 * MIB); alloc(MIB); try_alloc(300 * MIB); try_alloc(200 * MIB)"
+    _, trace, dump = explained(sim, job, {})
+    assert [(each["refusals"], each["recovered"]) for each in (trace, dump)] == [(4, 2)] * 2
+    assert [each["size"] // MIB for each in trace["earlier"]] == [500, 400]
+    assert trace["last_refusal"]["size"] == 200 * MIB
+
+
+def test_a_job_that_recovered_ends_in_silence(sim):
+    assert sim.run(python("start(); try_alloc(500 * MIB); alloc(MIB)"), FILES, CARD).stderr == ""
+    assert sim.cli_json("explain", "trace.jsonl")["last_refusal"]["recovered"]
+
+
+def test_one_that_did_not_is_told_why_with_no_flag_at_all(sim):
+    said = sim.run(python(FILL), env=CARD).stderr
+    assert "device 0 refused it 70.00 MiB" in said and "40.00 MiB plain, 20.00 MiB virtual" in said
+    assert said.count("\n") < 6
+
+
+def test_no_refusal(sim):
+    sim.run(python("start(); alloc(1)"), FILES)
+    assert sim.cli("explain", ".").stdout.count("no request was refused") == 2
+    assert sim.cli_json("check", ".")["trace"] == "./trace.jsonl"
+    assert "is a dump" in sim.cli("replay", "dump.json", status=2).stderr
+
+
+def test_an_rmm_log_needs_the_devices_size(sim):
+    rows = ["allocate,0x1000,4194304", "allocate failure,(nil),8388608"]
+    log = "Thread,Time,Action,Pointer,Size,Stream\n" + "".join(f"1,00:00:00.000000,{row},0\n" for row in rows)
+    assert "give --capacity" in sim.cli("explain", "-", stdin=log, status=1).stdout
+    for capacity, verdict in [(10, "device_full"), (12, "fragmentation")]:
+        found = sim.cli_json("explain", "-", "--capacity", capacity, stdin=log, status=1)
+        assert (found["last_refusal"]["verdict"], bool(found["remedies"])) == (verdict, capacity == 12)
+
+
+def load(sim, name):
+    return json.loads((sim.folder / name).read_text())
+
+
+def test_the_dump_has_the_last_refusal_and_the_exit_dump_goes_beside_it(sim):
+    job = python("""
+        start()
+        block, handle = alloc(1000), try_create(2 * MIB)
+        try_alloc(500 * MIB), try_alloc(400 * MIB)
+        tell(hex(block), hex(handle))
+        os.chdir("/")
+        free(block)
+    """)
+    ((block, handle),) = told(sim.run(job, {"dump_file": "d.%r.json"}, CARD | {"RANK": 3}))
+    refusal, end = load(sim, "d.3.json"), load(sim, "d.3.1.json")
+    assert (refusal["format"], refusal["occasion"], end["occasion"]) == ("growpool-dump", "refusal", "exit")
+
+    (device,) = refusal["devices"]
+    assert device["chunks"][0]["blocks"] == [
+        {"addr": block, "size": 1024, "state": "live", "requested": 1000}
+    ]
+    assert device["direct"] == [{"addr": handle, "size": 2 * MIB, "route": "virtual"}]
+    assert (device["last_refusal"]["size"], device["peak_reserved"]) == (400 * MIB, 2 * MIB + 1024)
+    assert end["devices"][0]["routes"]["plain"] == 0
+    assert sorted(path.name for path in sim.folder.iterdir()) == ["card", "d.3.1.json", "d.3.json"]
+    assert stat.S_IMODE((sim.folder / "d.3.json").stat().st_mode) == 0o600
+
+
+def test_a_link_planted_between_two_dumps_is_not_followed(sim):
+    job = python("""
+        start()
+        try_alloc(500 * MIB)
+        os.remove("dump.json"), os.symlink("precious", "dump.json")
+        try_alloc(400 * MIB)
+    """)
+    (sim.folder / "precious").write_text("kept")
+    sim.run(job, FILES, CARD)
+    assert (sim.folder / "precious").read_text() == "kept"
+    assert load(sim, "dump.json")["devices"][0]["refusals"] == 2
+
+
+@pytest.mark.parametrize(("path", "cause"), [("/dev/full", "No space left"), ("missing/d", "No such file")])
+def test_a_dump_that_cannot_be_written_is_reported_once(sim, path, cause):
+    done = sim.run(python("start(); try_alloc(500 * MIB); alloc(1)"), {"dump_file": path}, CARD)
+    assert done.stderr.count("\n") == 1 and cause in done.stderr
