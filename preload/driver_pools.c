@@ -28,7 +28,7 @@ static struct gp_driver_pool *next_on(const struct gp_gpu *gpu, struct gp_driver
 }
 
 #define EACH_POOL(pool, gpu)                                                                       \
-    for (struct gp_driver_pool *pool = next_on(gpu, NULL); pool; (pool) = next_on(gpu, pool))
+    for (struct gp_driver_pool * (pool) = next_on(gpu, NULL); pool; (pool) = next_on(gpu, pool))
 
 static struct gp_driver_pool *record_of(CUmemoryPool handle)
 {

@@ -43,7 +43,8 @@ static bool set_up(struct gp_gpu *gpu)
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&gpu->freed, &monotonic);
     pthread_condattr_destroy(&monotonic);
-    return gpu->in_use = true;
+    gpu->in_use = true;
+    return true;
 }
 
 struct gp_gpu *gp_gpu_lock_set_up(CUdevice device)

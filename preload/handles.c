@@ -74,8 +74,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
     *memory = (struct memory){block, .holds = 1};
     pthread_mutex_lock(&lock);
     refer(memory, *out);
-    pthread_mutex_unlock(&lock);
-    return gp_claim_settle(&claim, block.id); /* NOLINT(clang-analyzer-unix.Malloc): see refer() */
+    pthread_mutex_unlock(&lock); /* NOLINT(clang-analyzer-unix.Malloc): see refer() */
+    return gp_claim_settle(&claim, block.id);
 }
 
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *out, void *addr)

@@ -1,4 +1,4 @@
-"""Real frameworks under a limit, watched from outside. With -s, each prints the gap to the driver's figure."""
+"""Real frameworks under a limit, watched from outside. With -s, each prints the driver's figure."""
 
 import sys
 import threading

@@ -88,7 +88,7 @@ def test_each_remedy_really_serves_the_request(sim, case):
 
 
 def test_refusals_that_the_job_recovered_from_are_told_apart(sim):
-    job = "start(); try_alloc(500 * MIB); try_alloc(400 * MIB); alloc(MIB); try_alloc(300 * MIB); try_alloc(200 * MIB)"
+    job = "start(); [try_alloc(size * MIB) for size in (500, 400, 1, 300, 200)]"
     _, trace, dump = explained(sim, job, {})
     assert [(each["refusals"], each["recovered"]) for each in (trace, dump)] == [(4, 2)] * 2
     assert [each["size"] // MIB for each in trace["earlier"]] == [500, 400]

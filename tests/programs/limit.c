@@ -197,7 +197,7 @@ static void *race(void *argument)
             continue;
         }
         served++;
-        CHECK((held += size) <= LIMIT);
+        CHECK(atomic_fetch_add(&held, size) + size <= LIMIT);
         sched_yield();
         held -= size;
         OK(route->give(block, size));

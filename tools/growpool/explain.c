@@ -8,11 +8,14 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* What is tried, the mildest first. */
-static const char *const remedies[] = {
+static const char least_growth[] =
     "auto_growth_chunk_size_in_mb=0 small_pool_auto_growth_chunk_size_in_mb=0 "
     "large_pool_auto_growth_chunk_size_in_mb=0 "
-    "small_pool_pre_alloc_in_mb=0 large_pool_pre_alloc_in_mb=0 allocator_strategy=auto_growth",
+    "small_pool_pre_alloc_in_mb=0 large_pool_pre_alloc_in_mb=0 allocator_strategy=auto_growth";
+
+/* What is tried, the mildest first. */
+static const char *const remedies[] = {
+    least_growth,
     "reserve_mb=0",
     "free_when_no_cache_hit=true",
     "small_pool_size_in_mb=1 small_pool_auto_growth_chunk_size_in_mb=2",
@@ -175,7 +178,7 @@ static void report(const struct gp_refusals *refusals, const struct gp_refusal *
     else if (!result)
         cli_line("%s: %" PRIu64 " request(s) were refused; the job recovered from %" PRIu64,
                  reader->input.path, refusals->count, recovered);
-    for (size_t i = 0; i < GP_EARLIER_REFUSALS && refusals->earliest[i].line; i++) {
+    for (size_t i = 0; last && i < GP_EARLIER_REFUSALS && refusals->earliest[i].line; i++) {
         const struct gp_refusal *each = &refusals->earliest[i],
                                 *final = &refusals->last[each->event.device];
         if (each->line == last->line || (final->in_a_row && each->line >= final->run_line))
