@@ -172,5 +172,5 @@ void gp_claims_forget(struct gp_gpu *gpu, CUcontext context)
                  (block = blocks->slots[i].value) && block->owner == context;)
                 drop(gpu, block, (struct gp_call){0});
     }
-    gp_driver_pools_forget(gpu, context);
+    gp_queued_forget(&gpu->queued, context);
 }

@@ -3,7 +3,6 @@
 #include "capture.h"
 #include "claim.h"
 #include "shim.h"
-#include "wait.h"
 
 #include <stdlib.h>
 
@@ -15,7 +14,6 @@ struct gp_driver_pool {
     struct gp_gpu *gpu;
     CUmemoryPool _Atomic handle; /* NULL once it is destroyed; its blocks live on until freed */
     uint64_t live, held;
-    CUcontext freed_in; /* where the last free was queued, unless that is known to be done */
 };
 
 static struct gp_driver_pool *_Atomic records;
@@ -68,12 +66,16 @@ static uint64_t held_on(const struct gp_gpu *gpu)
     return held;
 }
 
+/* If the driver will not say, the last figure stands. */
 static void measure(struct gp_driver_pool *pool)
 {
-    cuuint64_t reserved = 0;
+    cuuint64_t reserved = pool->handle ? pool->held : 0;
+    CUstreamCaptureMode mode = gp_driver_relax();
+
     if (pool->handle)
         gp_driver()->cuMemPoolGetAttribute(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
                                            &reserved);
+    gp_driver_restore_mode(mode);
     pool->held = gp_max(reserved, pool->live);
 }
 
@@ -96,8 +98,8 @@ bool gp_driver_pool_admits(const struct gp_driver_pool *pool, uint64_t size)
      * Whether the pool can use what it keeps cannot be known beforehand. Only a small request is
      * trusted to that, and only while no free is queued, which would be its stream's alone.
      */
-    return size <= STEP && rounding < STEP && !pool->freed_in &&
-           size + rounding <= room + (pool->held - pool->live);
+    return size <= STEP && rounding < STEP && size + rounding <= room + (pool->held - pool->live) &&
+           !gp_queued_any(&pool->gpu->queued);
 }
 
 void gp_driver_pool_note_alloc(struct gp_driver_pool *pool, uint64_t size)
@@ -108,14 +110,14 @@ void gp_driver_pool_note_alloc(struct gp_driver_pool *pool, uint64_t size)
 
 void gp_driver_pool_note_free(struct gp_driver_pool *pool, uint64_t size, struct gp_call call)
 {
-    CUcontext context;
-
     pool->live -= size;
+    if (call.api == GP_API_NONE)
+        return; /* the claim that found it gone asks the pool next */
     if (call.api != GP_API_MEM_FREE_ASYNC || !pool->handle)
         recharge(pool);
-    else if (gp_driver()->cuStreamGetCtx((CUstream)call.stream, &context) == CUDA_SUCCESS &&
-             (context == pool->freed_in || gp_driver_is_ordinary((CUstream)call.stream)))
-        pool->freed_in = context;
+    /* With no limit, it is the driver that refuses, and it waits for its own frees. */
+    if (call.api == GP_API_MEM_FREE_ASYNC && pool->gpu->ledger.limit != GP_UNLIMITED)
+        gp_queued_note(&pool->gpu->queued, (CUstream)call.stream);
 }
 
 static void survey(struct gp_gpu *gpu, bool trim)
@@ -146,38 +148,6 @@ bool gp_driver_pools_trim(struct gp_gpu *gpu)
     return held_on(gpu) < before;
 }
 
-bool gp_driver_pools_drain(struct gp_gpu *gpu)
-{
-    bool waited = false;
-
-    EACH_POOL(pool, gpu)
-    {
-        if (!pool->freed_in || pool->held == pool->live)
-            continue;
-        gp_gpu_unlock(gpu);
-        gp_lifetimes_pin();
-        gp_gpu_lock(gpu);
-        CUcontext context = pool->freed_in;
-        pool->freed_in = NULL;
-        gp_gpu_unlock(gpu);
-        if (context)
-            gp_wait_for(context, gpu);
-        gp_lifetimes_unpin();
-        gp_gpu_lock(gpu);
-        waited = true;
-    }
-    if (waited)
-        gp_driver_pools_trim(gpu);
-    return waited;
-}
-
-void gp_driver_pools_forget(struct gp_gpu *gpu, CUcontext context)
-{
-    EACH_POOL(pool, gpu)
-    if (pool->freed_in == context)
-        pool->freed_in = NULL;
-}
-
 static bool is_default_of(CUmemoryPool handle, CUdevice device)
 {
     CUmemoryPool pool;
@@ -185,7 +155,7 @@ static bool is_default_of(CUmemoryPool handle, CUdevice device)
            pool == handle;
 }
 
-/* NULL for a pool that is on no device of ours: the host's, or an imported one. */
+/* NULL for a pool that is on no device of ours: the host's, a managed or an imported one. */
 static struct gp_driver_pool *pool_for(CUmemoryPool handle, CUstream stream)
 {
     struct gp_driver_pool *pool = record_of(handle);
@@ -240,6 +210,7 @@ CUresult gp_driver_pool_create(CUmemoryPool *pool, const CUmemPoolProps *propert
 {
     CUresult result = gp_driver()->cuMemPoolCreate(pool, properties);
     if (result != CUDA_SUCCESS || gp_shim_state == GP_SHIM_OFF ||
+        properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
         properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
         properties->location.id >= GP_MAX_DEVICES || enrol(*pool, properties->location.id))
         return result;

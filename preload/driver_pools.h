@@ -32,7 +32,3 @@ void gp_driver_pools_refresh(struct gp_gpu *gpu);
 /* Makes them give up what they keep, as the driver does when memory is short. True if that was any.
  */
 bool gp_driver_pools_trim(struct gp_gpu *gpu);
-/* Waits for the frees that are still queued, with the lock let go, and trims. False if none was. */
-bool gp_driver_pools_drain(struct gp_gpu *gpu);
-/* The context is gone, and its queued frees are done. */
-void gp_driver_pools_forget(struct gp_gpu *gpu, CUcontext context);

@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/pattern.h"
-#include "gpu.h"
 #include "pool/describe.h"
 #include "shim.h"
 #include "trace/format.h"
@@ -23,10 +22,12 @@ void gp_dump_prepare(void)
     gp_text_string(&name);
 }
 
-static void put_device(struct gp_text *out, struct gp_gpu *gpu, bool with_blocks)
+/* `refuser` is the device that the dump is about, which is worth any wait; or NULL. */
+static void put_device(struct gp_text *out, struct gp_gpu *gpu, const struct gp_gpu *refuser,
+                       bool with_blocks)
 {
     gp_text_number(out, "{\"device\":", gpu - gp_gpus);
-    if (gp_gpu_try_lock(gpu)) {
+    if (gpu == refuser ? pthread_mutex_lock(&gpu->lock) == 0 : gp_gpu_try_lock(gpu)) {
         gp_describe_figures(out, &gpu->ledger);
         if (with_blocks)
             gp_describe_blocks(out, &gpu->ledger);
@@ -37,7 +38,8 @@ static void put_device(struct gp_text *out, struct gp_gpu *gpu, bool with_blocks
     gp_text_put(out, "}");
 }
 
-static void put_state(struct gp_text *out, const char *occasion, const char *file, bool with_blocks)
+static void put_state(struct gp_text *out, const char *occasion, const struct gp_gpu *refuser,
+                      const char *file, bool with_blocks)
 {
     const char *separator = "\n ";
 
@@ -53,7 +55,7 @@ static void put_state(struct gp_text *out, const char *occasion, const char *fil
         if (!gpu->in_use)
             continue;
         gp_text_put(out, separator);
-        put_device(out, gpu, with_blocks);
+        put_device(out, gpu, refuser, with_blocks);
         separator = ",\n ";
     }
     gp_text_put(out, "]}\n");
@@ -81,7 +83,7 @@ static const char *file_for(bool refusal)
     return NULL;
 }
 
-static void dump(struct gp_text *out, const char *occasion, bool refusal)
+static void dump(struct gp_text *out, const char *occasion, const struct gp_gpu *refuser)
 {
     /* A signal handler that calls exit() may have interrupted the thread that holds the lock. */
     struct timespec deadline = gp_timespec(gp_clock_ns(CLOCK_REALTIME) + 10 * GP_NS_PER_S);
@@ -90,42 +92,42 @@ static void dump(struct gp_text *out, const char *occasion, bool refusal)
     if (pthread_mutex_timedlock(&lock, &deadline) != 0)
         return;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
-    const char *file = file_for(refusal);
-    put_state(out, occasion, file, true);
+    const char *file = file_for(refuser);
+    put_state(out, occasion, refuser, file, true);
     int problem = file ? gp_file_replace(file, out) : 0;
     if (problem)
         complain(file, problem);
-    first_has_refusal |= refusal && file && !problem;
+    first_has_refusal |= refuser && file && !problem;
     pthread_mutex_unlock(&lock);
     pthread_setcancelstate(cancellable, NULL);
     errno = saved_errno;
 }
 
-static void dump_to_file(const char *occasion, bool refusal)
+static void dump_to_file(const char *occasion, const struct gp_gpu *refuser)
 {
     struct gp_text document = {0};
     if (name.length > 0)
-        dump(&document, occasion, refusal);
+        dump(&document, occasion, refuser);
     gp_text_destroy(&document);
 }
 
-void gp_dump_at_refusal(void)
+void gp_dump_at_refusal(const struct gp_gpu *gpu)
 {
-    dump_to_file("refusal", true);
+    dump_to_file("refusal", gpu);
 }
 
 const char *gp_dump_at_exit(void)
 {
-    dump_to_file("exit", false);
+    dump_to_file("exit", NULL);
     return first_has_refusal ? files[0].data : NULL;
 }
 
 void gp_dump_on_request(struct gp_text *out)
 {
-    dump(out, "request", false);
+    dump(out, "request", NULL);
 }
 
 void gp_dump_figures(struct gp_text *out)
 {
-    put_state(out, "request", NULL, false);
+    put_state(out, "request", NULL, NULL, false);
 }

@@ -8,11 +8,12 @@
 #pragma once
 
 #include "base/text.h"
+#include "gpu.h"
 
 /* Once, when the flags are known. */
 void gp_dump_prepare(void);
 
-void gp_dump_at_refusal(void);
+void gp_dump_at_refusal(const struct gp_gpu *gpu);
 /* Returns the file that has the last refusal's dump, or NULL. */
 const char *gp_dump_at_exit(void);
 /* `out` gets the document too. */

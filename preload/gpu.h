@@ -10,9 +10,13 @@
 #include "abi.h"
 #include "base/slab.h"
 #include "pool/ledger.h"
+#include "queued.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
+
+/* A stream may be waiting for the very thread that is refused, so a wait for one has an end. */
+#define GP_STREAM_PATIENCE_NS (5 * GP_NS_PER_S)
 
 struct gp_gpu {
     _Alignas(64) pthread_mutex_t lock;
@@ -22,6 +26,7 @@ struct gp_gpu {
     pthread_cond_t freed; /* for gpu_allocator_retry_time */
     unsigned retrying;
 
+    struct gp_queued queued;
     struct gp_slab departures;
     atomic_uint_fast64_t leaving; /* bytes that the ledger has let go of but the driver has not */
     atomic_uint synchronizing;    /* threads in a call that a graph capture must not meet */

@@ -33,6 +33,7 @@ shim_sources = files(
   'peers.c',
   'pointer.c',
   'query.c',
+  'queued.c',
   'reclaim.c',
   'refusal.c',
   'resolver.c',

@@ -5,9 +5,6 @@
 #include "shim.h"
 #include "wait.h"
 
-/* A stream may be waiting for the very thread that is refused, so a wait for one has an end. */
-#define STREAM_PATIENCE_NS (5 * GP_NS_PER_S)
-
 static bool reclaim_held(struct gp_context *context)
 {
     CUcontext handle = context->handle;
@@ -29,7 +26,7 @@ static bool reclaim_held(struct gp_context *context)
 static bool reclaim_from_streams(struct gp_context *context, bool with_lanes)
 {
     uint64_t frees = with_lanes ? context->pool.stitched.frees : 0;
-    uint64_t deadline = gp_now_ns() + STREAM_PATIENCE_NS;
+    uint64_t deadline = gp_now_ns() + GP_STREAM_PATIENCE_NS;
     uint32_t pool = context->pool.id;
     bool pending = context->held.distant;
 
@@ -48,7 +45,8 @@ static bool reclaim_from_streams(struct gp_context *context, bool with_lanes)
 
 bool gp_reclaim(struct gp_gpu *gpu, const struct gp_context *requester)
 {
-    bool reclaimed = gp_driver_pools_drain(gpu);
+    bool reclaimed = gp_queued_await(gpu);
+    reclaimed |= gp_driver_pools_trim(gpu);
 
     for (struct gp_context *context = gp_contexts(); context; context = context->next) {
         if (context->gpu != gpu)

@@ -45,7 +45,7 @@ CUresult gp_refuse(struct gp_gpu *gpu, uint64_t size, struct gp_call call, enum 
 
     gp_ledger_refuse(ledger, request, gp_gpu_available(gpu, guess), gp_shim_cache());
     gp_gpu_unlock(gpu);
-    gp_dump_at_refusal();
+    gp_dump_at_refusal(gpu);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 

@@ -64,7 +64,7 @@ void gp_replay_run_direct(struct gp_replay *replay, struct gp_replayed_device *d
         break;
     case GP_OP_FREE:
         if ((block = gp_direct_find(ledger, event->direct, event->addr)))
-            gp_direct_remove(ledger, block, (struct gp_call){0});
+            gp_direct_remove(ledger, block, (struct gp_call){.api = event->api});
         else
             gp_replay_note_stray(replay, device);
         break;

@@ -64,7 +64,8 @@ void gp_direct_remove(struct gp_ledger *ledger, struct gp_direct *block, struct 
     GP_LEDGER_REPORT(ledger, .op = GP_OP_FREE, .direct = route, .addr = block->id,
                      .size = block->size, .api = call.api, .stream = call.stream);
     gp_slab_give(&ledger->direct_records, block);
-    keep_reserve(ledger);
+    if (call.api != GP_API_NONE)
+        keep_reserve(ledger);
 }
 
 void gp_direct_fail(struct gp_ledger *ledger, enum gp_route route, uint64_t size,

@@ -34,6 +34,7 @@ void gp_direct_make_room(struct gp_ledger *ledger, uint64_t size);
 /* Each of these then takes again whatever the reserve lacks. */
 struct gp_direct *gp_direct_add(struct gp_ledger *ledger, enum gp_route route, uint64_t id,
                                 uint64_t size, struct gp_call call);
+/* But not this, if the call has no api: room that was found for another block must stay. */
 void gp_direct_remove(struct gp_ledger *ledger, struct gp_direct *block, struct gp_call call);
 void gp_direct_fail(struct gp_ledger *ledger, enum gp_route route, uint64_t size,
                     struct gp_call call, enum gp_status reason);

@@ -69,7 +69,7 @@ void gp_ledger_close(struct gp_ledger *ledger);
 /* Bytes that the limit still allows. */
 static inline uint64_t gp_ledger_room(const struct gp_ledger *ledger)
 {
-    return ledger->limit - ledger->usage.reserved.now;
+    return gp_excess(ledger->limit, ledger->usage.reserved.now);
 }
 
 /* Bytes in chunks and pages that would be given back if a request needed them. */

@@ -79,6 +79,10 @@ CASE(a_driver_pool_is_charged_what_it_keeps)
     EQUAL(free_bytes(), LIMIT);
 
     OK(cudaMallocFromPoolAsync(&block, BLOCK, pool, NULL));
+    OK(cudaFree(block));
+    OK(cudaFree(allocate(LIMIT)));
+
+    OK(cudaMallocFromPoolAsync(&block, BLOCK, pool, NULL));
     OK(cudaMemPoolDestroy(pool));
     EQUAL(free_bytes(), LIMIT - BLOCK);
     OK(cudaFreeAsync(block, NULL));
@@ -103,6 +107,70 @@ CASE(a_free_that_is_still_queued_is_waited_for)
     OK(cudaStreamDestroy(stream));
     OK(cudaFree(allocate(LIMIT)));
     expect_driver_within(LIMIT);
+}
+
+CASE(no_other_work_is_waited_for)
+{
+    cudaStream_t stream = new_stream(), waiting_for_us = new_stream();
+    struct gate gate;
+    void *block;
+
+    OK(cudaMallocAsync(&block, 6 * BLOCK, stream));
+    stall_until_opened(waiting_for_us, &gate);
+    OK(cudaFreeAsync(block, stream));
+    OK(cudaMallocAsync(&block, 3 * BLOCK, stream));
+    open_gate(waiting_for_us, &gate);
+    OK(cudaFreeAsync(block, stream));
+    OK(cudaStreamSynchronize(stream));
+}
+
+static void *take_two_blocks(void *unused)
+{
+    CUmemGenericAllocationHandle handle;
+    OK(cudaFree(NULL));
+    OK(cuMemCreate(&handle, 2 * BLOCK, &on_device, 0));
+    OK(cuMemRelease(handle));
+    return unused;
+}
+
+CASE(two_threads_wait_for_the_same_free)
+{
+    cudaStream_t stream = new_stream();
+    struct gate gate;
+    pthread_t thread;
+    void *block;
+
+    OK(cudaMallocAsync(&block, LIMIT, stream));
+    stall_briefly(stream, &gate);
+    OK(cudaFreeAsync(block, stream));
+    OK(pthread_create(&thread, NULL, take_two_blocks, NULL));
+    take_two_blocks(NULL);
+    OK(pthread_join(thread, NULL));
+}
+
+static void *release_idle(void *unused)
+{
+    OK(growpool_release_idle(0, NULL));
+    return unused;
+}
+
+CASE(a_chunk_counts_until_the_driver_has_it_back)
+{
+    cudaStream_t stream = new_stream();
+    CUmemGenericAllocationHandle handle;
+    struct gate gate;
+    pthread_t thread;
+
+    OK(cudaFree(allocate(LIMIT)));
+    stall_briefly(stream, &gate);
+    OK(pthread_create(&thread, NULL, release_idle, NULL));
+    while (stats().reserved > 0 && !gate.passed)
+        sched_yield();
+    OK(cuMemCreate(&handle, BLOCK, &on_device, 0));
+    expect_driver_within(LIMIT);
+    OK(cuMemRelease(handle));
+    OK(pthread_join(thread, NULL));
+    OK(cudaStreamSynchronize(stream));
 }
 
 CASE(created_memory_counts_until_its_last_reference_and_mapping_go)

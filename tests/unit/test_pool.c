@@ -1,6 +1,8 @@
 /* The rules that are ours rather than Paddle's; test_model.c covers those. */
 #include "rig.h"
 
+#include "pool/direct.h"
+
 #include <criterion/criterion.h>
 
 Test(pool, blocks_come_from_the_high_end_of_the_smallest_hole)
@@ -177,5 +179,24 @@ Test(pool, the_validator_notices_damage)
     block->state = GP_BLOCK_FREE;
     cr_assert_str_eq(gp_ledger_validate(&rig->ledger), "two free neighbours");
     block->state = GP_BLOCK_LIVE;
+    rig_close(rig);
+}
+
+Test(pool, the_reserve_leaves_alone_the_room_that_a_direct_block_was_given)
+{
+    struct rig *rig = rig_open("gpu_memory_limit_mb=100 reserve_mb=100", 0);
+    struct gp_ledger *ledger = &rig->ledger;
+
+    for (int turn = 0; turn < 2; turn++) {
+        struct gp_direct *former = gp_direct_find(ledger, GP_MANAGED, 0x1000);
+        gp_direct_make_room(ledger, 30 * MIB);
+        if (former) /* its address has recurred before its free was reported */
+            gp_direct_remove(ledger, former, (struct gp_call){0});
+        cr_assert(gp_direct_prepare(ledger, GP_MANAGED));
+        gp_direct_add(ledger, GP_MANAGED, 0x1000, 30 * MIB, (struct gp_call){0});
+        cr_assert_eq(rig_reserved(rig), 100 * MIB);
+        rig_validate(rig);
+    }
+    gp_direct_remove(ledger, gp_direct_find(ledger, GP_MANAGED, 0x1000), (struct gp_call){0});
     rig_close(rig);
 }

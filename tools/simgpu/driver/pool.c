@@ -231,7 +231,7 @@ static cuuint64_t *counter(CUmemoryPool pool, CUmemPool_attribute attribute)
 
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
 {
-    SIM_ENTER(SIM_DRIVER);
+    SIM_ENTER(SIM_UNSAFE);
     if (!pool || !value || attribute < 1 || attribute > CU_MEMPOOL_ATTR_USED_MEM_HIGH)
         return CUDA_ERROR_INVALID_VALUE;
     if (pool->destroyed) {
