@@ -37,6 +37,7 @@ add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack', language: 'c')
 threads = dependency('threads')
 dl = cc.find_library('dl')
 jansson = dependency('jansson', version: '>=2.13')
+libdw = dependency('libdw', include_type: 'system')
 zlib = dependency('zlib')
 
 # Only headers are needed to build. The runtime library is for the programs that we run.

@@ -5,6 +5,7 @@
 #include "reclaim.h"
 #include "refusal.h"
 #include "shim.h"
+#include "stacks/stack.h"
 
 /* The lane that this thread used last, which spares the next call its questions to the driver. */
 static _Thread_local struct {
@@ -64,8 +65,7 @@ static struct gp_context *lock_lane(CUstream stream, uint16_t *lane)
         gp_context_unlock(record);
     }
     CUdevice device = look_up(&id);
-    if (device < 0 || !gp_shim_start() || !gp_shim_flags.stream_ordered ||
-        !(record = gp_context_stream_ordered(device, id.context)))
+    if (device < 0 || !(record = gp_context_stream_ordered(device, id.context)))
         return NULL;
     if ((*lane = assign_lane(record, id)) != GP_CLEAN)
         return record;
@@ -141,8 +141,10 @@ static enum gp_status allocate(struct gp_context *record, size_t size, struct gp
 static bool serve(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream stream,
                   CUresult *result)
 {
-    if (gp_shim_state == GP_SHIM_OFF || (gp_shim_active() && !gp_shim_flags.stream_ordered) ||
-        !out || size == 0 || gp_capture_holds(stream))
+    if (!out || size == 0 || !(gp_shim_active() || gp_shim_start()) || gp_capture_holds(stream))
+        return false;
+    gp_stack_note();
+    if (!gp_shim_flags.stream_ordered)
         return false;
 
     struct gp_call call = {.api = GP_API_MEM_ALLOC_ASYNC, .stream = (uintptr_t)stream};

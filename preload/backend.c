@@ -3,6 +3,24 @@
 #include "driver.h"
 #include "peers.h"
 #include "shim.h"
+#include "stopwatch.h"
+
+/* A call of the pool's own to the driver: out of any capture's way, and timed. */
+struct errand {
+    CUstreamCaptureMode mode;
+    uint64_t start;
+};
+
+static struct errand begin_errand(void)
+{
+    return (struct errand){gp_driver_relax(), gp_stopwatch_start()};
+}
+
+static void end_errand(struct errand errand)
+{
+    gp_stopwatch_stop(errand.start, &gp_driver_ns);
+    gp_driver_restore_mode(errand.mode);
+}
 
 CUresult gp_backend_stream(struct gp_backend *backend, CUstream *stream)
 {
@@ -74,10 +92,10 @@ static CUresult allocate(struct gp_backend *backend, uint64_t size, CUdeviceptr 
     if (result != CUDA_SUCCESS)
         return result;
 
-    CUstreamCaptureMode mode = gp_driver_relax();
+    struct errand errand = begin_errand();
     result = gp_shim_flags.async_backend ? allocate_async(backend, size, addr)
                                          : gp_driver()->cuMemAlloc_v2(addr, size);
-    gp_driver_restore_mode(mode);
+    end_errand(errand);
     gp_driver_leave(pushed);
     return result;
 }
@@ -85,9 +103,9 @@ static CUresult allocate(struct gp_backend *backend, uint64_t size, CUdeviceptr 
 static CUresult create_page(struct gp_backend *backend, uint64_t size, CUdeviceptr *addr)
 {
     (void)size;
-    CUstreamCaptureMode mode = gp_driver_relax();
+    struct errand errand = begin_errand();
     CUresult result = gp_virtual_back(&backend->virtual_memory, *addr);
-    gp_driver_restore_mode(mode);
+    end_errand(errand);
     return result;
 }
 
@@ -134,26 +152,26 @@ static enum gp_status map(struct gp_device *device, uint64_t size, const struct 
                           size_t count, uint64_t *addr)
 {
     struct gp_backend *backend = (struct gp_backend *)device;
-    CUstreamCaptureMode mode = gp_driver_relax();
+    struct errand errand = begin_errand();
     CUresult result = gp_virtual_map(&backend->virtual_memory, size, runs, count, addr);
-    gp_driver_restore_mode(mode);
+    end_errand(errand);
     return status_of(backend, result);
 }
 
 static void unmap(struct gp_device *device, uint64_t addr, uint64_t size)
 {
     (void)device;
-    CUstreamCaptureMode mode = gp_driver_relax();
+    struct errand errand = begin_errand();
     gp_virtual_unmap(addr, size);
-    gp_driver_restore_mode(mode);
+    end_errand(errand);
 }
 
 static void unback(struct gp_device *device, uint64_t addr, uint64_t size)
 {
     (void)size;
-    CUstreamCaptureMode mode = gp_driver_relax();
+    struct errand errand = begin_errand();
     gp_virtual_unback(&((struct gp_backend *)device)->virtual_memory, addr);
-    gp_driver_restore_mode(mode);
+    end_errand(errand);
 }
 
 static void release(struct gp_device *device, uint64_t addr, uint64_t size)

@@ -6,6 +6,8 @@
 #include "reclaim.h"
 #include "refusal.h"
 #include "shim.h"
+#include "stacks/stack.h"
+#include "stopwatch.h"
 
 struct gp_claim gp_claim_on(CUdevice device, enum gp_route route, struct gp_call call,
                             uint64_t size)
@@ -15,8 +17,10 @@ struct gp_claim gp_claim_on(CUdevice device, enum gp_route route, struct gp_call
     if (size == 0 || device < 0 || device >= GP_MAX_DEVICES || !gp_shim_start() ||
         (route == GP_MANAGED && !gp_shim_flags.count_managed))
         return claim;
-    if (route != GP_STREAM_ORDERED) /* those come a tensor at a time */
+    if (route != GP_STREAM_ORDERED) { /* those come a tensor at a time, and have their stack */
         gp_shim_look_again();
+        gp_stack_note();
+    }
     claim.gpu = gp_gpu_lock_set_up(device);
     return claim;
 }
@@ -73,6 +77,7 @@ bool gp_claim_attempt(struct gp_claim *claim)
 
     if (!claim->gpu)
         return is_first;
+    gp_stopwatch_stop(claim->started, &gp_driver_ns);
     if (is_first && gp_inject()) {
         claim->status = GP_INJECTED;
     } else if (!is_first && claim->result != CUDA_ERROR_OUT_OF_MEMORY) {
@@ -86,6 +91,7 @@ bool gp_claim_attempt(struct gp_claim *claim)
         claim->status = GP_NO_HOST_MEMORY;
     if (claim->status != GP_OK)
         claim->result = CUDA_ERROR_OUT_OF_MEMORY;
+    claim->started = gp_stopwatch_start();
     return claim->status == GP_OK;
 }
 

@@ -25,7 +25,7 @@ struct gp_claim {
 
     enum gp_status status;
     unsigned attempts, remedies;
-    uint64_t deadline_ns;
+    uint64_t deadline_ns, started;
 };
 
 /* A `size` of 0 or a `device` of -1 is left to the driver, which knows what to say of it. */

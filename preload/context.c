@@ -3,6 +3,7 @@
 #include "base/pages.h"
 #include "driver.h"
 #include "shim.h"
+#include "stacks/stack.h"
 
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct gp_context *_Atomic records;
@@ -234,6 +235,7 @@ struct gp_context *gp_context_current(CUresult *result)
     if (gp_driver()->cuCtxGetCurrent(&current) != CUDA_SUCCESS || !current ||
         !(gp_shim_active() || gp_shim_start()))
         return NULL;
+    gp_stack_note();
     if (!recent || !lock_if(recent, current))
         *result = find_or_open(current, &recent);
     return recent;

@@ -59,7 +59,10 @@ static int inspect(struct dl_phdr_info *library, size_t size, void *context)
     search->found.runtime |= matches("*/libcudart[.-]*", library->dlpi_name);
     for (enum gp_cache which = GP_NO_CACHE + 1; which < GP_CACHES; which++) {
         const struct framework *each = &frameworks[which];
-        if (!matches(each->libraries, library->dlpi_name) || is_set(each->off))
+        if (!matches(each->libraries, library->dlpi_name))
+            continue;
+        search->found.paddle |= which == GP_CACHE_PADDLE;
+        if (is_set(each->off))
             continue;
         if (which != GP_CACHE_JAX) /* which has no flush */
             search->found.flusher = gp_cache_names[which];

@@ -6,7 +6,7 @@
 struct gp_frameworks {
     const char *flusher; /* one whose cudaFree means that it is flushing its cache, or NULL */
     enum gp_cache cache; /* one whose tensors we cannot see */
-    bool paddle_pool;
+    bool paddle, paddle_pool;
     bool runtime; /* CUDA's shared runtime */
 };
 

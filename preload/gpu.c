@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "driver.h"
 #include "shim.h"
+#include "stopwatch.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -88,6 +89,7 @@ uint64_t gp_gpu_available(const struct gp_gpu *gpu, uint64_t otherwise)
 static void send(struct gp_gpu *gpu, const struct gp_departure *departure)
 {
     CUstreamCaptureMode mode = gp_driver_relax();
+    uint64_t start = gp_stopwatch_start();
     for (; departure; departure = departure->next) {
         CUresult result = gp_driver()->cuMemFree_v2(departure->addr);
         if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED)
@@ -97,6 +99,7 @@ static void send(struct gp_gpu *gpu, const struct gp_departure *departure)
             gp_driver()->cuMemPoolTrimTo(departure->trim, 0);
         gpu->leaving -= departure->size;
     }
+    gp_stopwatch_stop(start, &gp_driver_ns);
     gp_driver_restore_mode(mode);
 }
 

@@ -1,4 +1,4 @@
-shim_dependencies = [core, api_headers, cuda_headers]
+shim_dependencies = [core, api_headers, cuda_headers, declare_dependency(include_directories: '.')]
 shim_arguments = ['-ftls-model=initial-exec', '-DCUDA_ENABLE_DEPRECATED']
 shim_exports = meson.current_source_dir() / 'exports.map'
 shim_link_arguments = ['-Wl,--version-script=' + shim_exports, '-Wl,-Bsymbolic', '-Wl,-z,nodelete']
@@ -39,6 +39,9 @@ shim_sources = files(
   'resolver.c',
   'scope.c',
   'shim.c',
+  'stacks/modules.c',
+  'stacks/python.c',
+  'stacks/stack.c',
   'status.c',
   'virtual.c',
   'wait.c',

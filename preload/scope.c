@@ -1,10 +1,10 @@
 #include "scope.h"
 
-#include "base/text.h"
-
 #include <growpool/growpool.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Keeps an event well within what readers take, even if pops are forgotten. */
 #define LABEL_MAX 4096
@@ -12,7 +12,7 @@
 /* Each scope holds the whole label, so that an event only copies it. */
 struct scope {
     struct scope *outer;
-    struct gp_text label;
+    char label[];
 };
 
 static _Thread_local struct scope *innermost;
@@ -20,13 +20,7 @@ static pthread_key_t cleaner;
 
 const char *gp_scope_label(void)
 {
-    return innermost ? innermost->label.data : NULL;
-}
-
-static void delete_scope(struct scope *scope)
-{
-    gp_text_destroy(&scope->label);
-    free(scope);
+    return innermost ? innermost->label : NULL;
 }
 
 static void pop_all(void *unused)
@@ -47,22 +41,14 @@ enum growpool_status growpool_push_scope(const char *name)
 
     if (!name || !*name)
         return GROWPOOL_INVALID;
-    struct scope *scope = calloc(1, sizeof *scope);
+    size_t size = (innermost ? strlen(innermost->label) + 1 : 0) + strnlen(name, LABEL_MAX + 1) + 1;
+    if (size > LABEL_MAX + 1)
+        return GROWPOOL_INVALID;
+    struct scope *scope = malloc(sizeof *scope + size);
     if (!scope)
         return GROWPOOL_OUT_OF_MEMORY;
-
-    /* The new name's opening quote takes the place of the outer label's closing one. */
-    struct gp_text *label = &scope->label;
-    size_t joint = innermost ? innermost->label.length - 1 : 0;
-    gp_text_bytes(label, innermost ? innermost->label.data : "", joint);
-    gp_text_quoted(label, name);
-    if (!*gp_text_string(label) || label->length > LABEL_MAX) {
-        enum growpool_status status = label->failed ? GROWPOOL_OUT_OF_MEMORY : GROWPOOL_INVALID;
-        delete_scope(scope);
-        return status;
-    }
-    if (innermost)
-        label->data[joint] = '/';
+    snprintf(scope->label, size, "%s%s%s", innermost ? innermost->label : "", innermost ? "/" : "",
+             name);
 
     pthread_once(&once, create_cleaner);
     pthread_setspecific(cleaner, &innermost);
@@ -77,6 +63,6 @@ enum growpool_status growpool_pop_scope(void)
     if (!scope)
         return GROWPOOL_INVALID;
     innermost = scope->outer;
-    delete_scope(scope);
+    free(scope);
     return GROWPOOL_OK;
 }

@@ -1,5 +1,5 @@
 /* Each thread's stack of named scopes, which label its events in the trace. */
 #pragma once
 
-/* The calling thread's scopes as a quoted JSON string, or NULL if it has none. */
+/* The calling thread's scopes as "outer/inner", or NULL if it has none. */
 const char *gp_scope_label(void);

@@ -9,7 +9,9 @@
 #include "pool/pool.h"
 #include "refusal.h"
 #include "scope.h"
+#include "stacks/stack.h"
 #include "status.h"
+#include "stopwatch.h"
 #include "trace/format.h"
 #include "trace/writer.h"
 
@@ -23,6 +25,9 @@
 
 _Atomic enum gp_shim_state gp_shim_state;
 struct gp_flags gp_shim_flags;
+
+bool gp_stopwatch_runs;
+_Thread_local uint64_t gp_driver_ns, gp_wait_ns;
 
 static struct gp_writer writer;
 static struct gp_text process;
@@ -54,6 +59,13 @@ static void write_event(struct gp_event *event)
         thread = syscall(SYS_gettid);
     event->thread = thread;
     event->scope = gp_scope_label();
+    event->driver_ns = gp_driver_ns;
+    event->wait_ns = gp_wait_ns;
+    gp_driver_ns = gp_wait_ns = 0;
+    if (gp_stack_noted && (event->op == GP_OP_ALLOC || event->op == GP_OP_REFUSAL)) {
+        event->definition = gp_stack_noted;
+        event->stack = gp_stack_noted->id;
+    }
     gp_writer_put(&writer, event);
 }
 
@@ -144,10 +156,18 @@ static enum gp_shim_state start(void)
     started_in = getpid();
     origin_ns = gp_now_ns();
     gp_format_process(&process, &gp_shim_flags, origin_ns);
+    if (frameworks.cache)
+        gp_text_word(&process, ",\"cache\":", gp_cache_names[frameworks.cache]);
+    if (frameworks.paddle)
+        gp_text_put(&process, ",\"paddle\":true");
     if (!*gp_text_string(&process))
         give_up("out of host memory");
     tracing = gp_shim_flags.trace_file[0] &&
               gp_writer_open(&writer, &gp_shim_flags, process.data, origin_ns);
+    gp_stopwatch_runs = tracing;
+    gp_stacks_wanted = tracing && gp_shim_flags.stacks != GP_STACKS_OFF;
+    if (!gp_shim_flags.trace_file[0] && gp_shim_flags.stacks != GP_STACKS_OFF)
+        gp_say("trace_stacks does nothing without trace_file");
     gp_refusals_prepare();
     gp_dump_prepare();
     gp_status_open();

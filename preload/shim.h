@@ -2,8 +2,8 @@
  * The process's share of the shim: its flags and its trace, from the first allocation to exit.
  *
  * Locks, outermost first: the pin on context lifetimes, the context registry's, a GPU's, then any
- * one of the rest (captures, peers, exports, imports, virtual handles, the trace writer). The
- * lock of the dump files is taken with no other held, and comes before a GPU's. No lock is held
+ * one of the rest (captures, peers, exports, imports, virtual handles, stacks, the trace writer).
+ * The lock of the dump files is taken with no other held, and comes before a GPU's. No lock is held
  * while waiting for the GPU, except to make room for a request or to destroy a context.
  */
 #pragma once

@@ -56,8 +56,6 @@ static void *serve(void *unused)
 {
     (void)unused;
     pthread_setname_np(pthread_self(), "growpool");
-    gp_meeting_each(folder, NULL, NULL); /* which clears away what killed jobs left */
-
     while (is_still_ours()) {
         int caller = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
         if (caller < 0) {
@@ -94,6 +92,7 @@ void gp_status_open(void)
     folder = gp_meeting_open(gp_text_string(&parent), true, &error);
     int problem = folder < 0 ? errno : 0;
     if (!problem) {
+        gp_meeting_each(folder, NULL, NULL); /* which clears away what killed jobs left */
         listener = gp_meeting_listen(folder, name);
         problem = listener < 0 ? errno : start_thread();
         gp_fail(&error, "%s: %s", gp_text_string(&parent), strerror(problem));

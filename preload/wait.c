@@ -2,6 +2,7 @@
 
 #include "capture.h"
 #include "peers.h"
+#include "stopwatch.h"
 
 /* glibc's prefers readers, so a thread may pin twice. */
 static pthread_rwlock_t lifetimes = PTHREAD_RWLOCK_INITIALIZER;
@@ -66,6 +67,10 @@ static CUresult wait_for_peers(CUcontext context)
 
 CUresult gp_wait_for(CUcontext context, struct gp_gpu *gpu)
 {
+    uint64_t start = gp_stopwatch_start();
     CUresult result = wait_for_one(context, gpu);
-    return result == CUDA_SUCCESS && gp_peers_any() ? wait_for_peers(context) : result;
+    if (result == CUDA_SUCCESS && gp_peers_any())
+        result = wait_for_peers(context);
+    gp_stopwatch_stop(start, &gp_wait_ns);
+    return result;
 }

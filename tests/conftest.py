@@ -1,7 +1,7 @@
 import pytest
 from support import Machine
 
-OPT_IN = ("gpu", "paddle")
+OPT_IN = ("gpu", "paddle", "extra")
 
 
 def pytest_addoption(parser):

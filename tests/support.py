@@ -20,6 +20,9 @@ DEMO = BUILD / "tools/demo/demo"
 # In a sanitized build, the sanitizer's runtime, which has to be loaded before anything else.
 SANITIZER = os.environ.get("TEST_SANITIZER", "")
 
+# What would be markup, a control sequence, a new frame or a formula, were it not kept as text.
+HOSTILE = '</script><img src=x onerror=alert(1)>;\x1b[2J\x9b\u202e\n=1+1,"'
+
 # Flags by the symbols of docs/pool.md.
 NAMES = {
     "T": "small_pool_size_in_mb",

@@ -56,8 +56,11 @@ GP_PRINTF(2, 3) static void find(const struct gp_audit *audit, const char *forma
 
 static void audit_order(struct gp_audit *audit, const struct gp_event *event)
 {
-    uint64_t expected = audit->started ? audit->last_seq + 1 : gp_min(event->seq, 1);
+    uint64_t first = audit->reader->first_seq ? audit->reader->first_seq : gp_min(event->seq, 1);
+    uint64_t expected = audit->started ? audit->last_seq + 1 : first;
 
+    if (event->carried && !audit->started)
+        return;
     if (audit->ended)
         find(audit, "an event follows the end record");
     else if (event->seq > expected)
@@ -208,7 +211,8 @@ static bool audit_departure(struct gp_audit *audit, struct device *device, struc
         return false;
     }
     const struct gp_range *user = gp_ranges_overlapping(&device->blocks, range->addr, range->size);
-    if (user)
+    if (user &&
+        audit->reader->has_pool) /* PyTorch unmaps part of a segment, which is told as all of it */
         find(audit, "%s %#" PRIx64 " is released while in use by the block from line %" PRIu64,
              noun, range->addr, user->line);
     gp_ranges_drop(ranges, range);

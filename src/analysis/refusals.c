@@ -31,8 +31,6 @@ bool gp_refusals_feed(struct gp_refusals *refusals, const struct gp_event *event
     const struct gp_reader *reader = refusals->reader;
     struct gp_tally *tally = &refusals->tallies[event->device];
 
-    tally->alignment = reader->flags.alignment;
-    tally->page = reader->flags.page;
     if (event->op == GP_OP_ALLOC)
         refusals->last[event->device].in_a_row = 0;
     if (event->op == GP_OP_ALLOC_FAILED)
@@ -47,12 +45,12 @@ bool gp_refusals_feed(struct gp_refusals *refusals, const struct gp_event *event
             refusals->earliest[refusals->count] = *last;
         refusals->count++;
     }
-    return gp_tally_feed(tally, event);
+    return gp_tally_feed(tally, &reader->flags, event);
 }
 
 enum gp_status gp_refusals_read_dump(struct gp_refusals *refusals, struct gp_reader *reader)
 {
-    json_t *devices = json_object_get(reader->dump, "devices"), *device;
+    json_t *devices = json_object_get(reader->header, "devices"), *device;
     size_t i;
 
     if (!json_is_array(devices))

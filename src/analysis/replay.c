@@ -48,6 +48,8 @@ static struct replayed_pool *pool_of(struct gp_replay *replay, struct gp_replaye
                  (struct gp_pool_setup){event->pool, replay->setup.flags, &device->ledger,
                                         &device->paper.device, device->ledger.capacity,
                                         event->stream_ordered});
+    if (event->op == GP_OP_POOL_OPEN)
+        opened->pool.stitched.frees = event->through; /* as a later part of a trace finds them */
     return opened;
 }
 
@@ -271,8 +273,6 @@ static struct gp_replayed_device *device_of(struct gp_replay *replay, const stru
     gp_paper_init(&device->paper, capacity ? capacity : GP_SIZE_MAX);
     device->paper.ledger = &device->ledger;
     device->paper.scripted = replay->setup.exact;
-    device->recorded.alignment = replay->setup.recorded->alignment;
-    device->recorded.page = replay->setup.recorded->page;
     return replay->devices[index] = device;
 }
 
@@ -289,7 +289,7 @@ bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint
     if (!(gp_op_forms[event->op].keys & GP_KEY_DEVICE))
         return true;
     struct gp_replayed_device *device = device_of(replay, event);
-    if (!device || !gp_tally_feed(&device->recorded, event))
+    if (!device || !gp_tally_feed(&device->recorded, replay->setup.recorded, event))
         return false;
     if (gp_op_is_answer(event->op))
         return !replay->setup.exact || gp_paper_script(&device->paper, event, line);

@@ -25,17 +25,15 @@ static struct share *share_of(struct gp_tally *tally, const struct gp_event *eve
 {
     enum gp_route route = event->op == GP_OP_DRIVER_POOLS ? GP_STREAM_ORDERED : event->direct;
     uint64_t pool = route ? (uint64_t)route << 32 : event->pool;
-    struct share *share = gp_map_get(&tally->shares, pool);
-    if (!share && gp_map_reserve(&tally->shares) && (share = calloc(1, sizeof *share)))
-        gp_map_add(&tally->shares, pool, share);
-    return share;
+    return gp_map_obtain(&tally->shares, pool, sizeof(struct share));
 }
 
-bool gp_tally_feed(struct gp_tally *tally, const struct gp_event *event)
+bool gp_tally_feed(struct gp_tally *tally, const struct gp_flags *recorded,
+                   const struct gp_event *event)
 {
     struct gp_usage *usage = &tally->usage;
     struct share *share = share_of(tally, event);
-    uint64_t rounded = event->direct ? event->size : gp_round_up(event->size, tally->alignment);
+    uint64_t rounded = event->direct ? event->size : gp_round_up(event->size, recorded->alignment);
     uint64_t charge = event->direct > GP_STREAM_ORDERED ? event->size : 0;
     if (!share)
         return false;
@@ -72,7 +70,7 @@ bool gp_tally_feed(struct gp_tally *tally, const struct gp_event *event)
         subtract(&usage->reserved, &share->reserved, event->size);
         break;
     case GP_OP_ALIAS:
-        usage->pages_aliased += event->size / tally->page;
+        usage->pages_aliased += event->size / recorded->page;
         break;
     case GP_OP_POOL_CLOSE:
         usage->requested.now -= share->requested;
@@ -88,7 +86,5 @@ bool gp_tally_feed(struct gp_tally *tally, const struct gp_event *event)
 
 void gp_tally_destroy(struct gp_tally *tally)
 {
-    for (size_t i = 0; i < tally->shares.capacity; i++)
-        free(tally->shares.slots[i].value);
-    gp_map_destroy(&tally->shares);
+    gp_map_destroy_all(&tally->shares);
 }

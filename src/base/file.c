@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -108,6 +107,26 @@ int gp_file_write(int fd, uint64_t offset, const char *bytes, size_t count)
     return 0;
 }
 
+int gp_file_draft(const char *path, char draft[static PATH_MAX])
+{
+    if (snprintf(draft, PATH_MAX, "%s.XXXXXX", path) < PATH_MAX)
+        return gp_file_set_aside(mkostemp(draft, O_CLOEXEC));
+    errno = ENAMETOOLONG;
+    return -1;
+}
+
+int gp_file_scratch(void)
+{
+    const char *folder = getenv("TMPDIR");
+    char stem[PATH_MAX], path[PATH_MAX];
+
+    snprintf(stem, sizeof stem, "%s/growpool", folder && *folder ? folder : "/tmp");
+    int fd = gp_file_draft(stem, path);
+    if (fd >= 0)
+        unlink(path);
+    return fd;
+}
+
 static int write_and_close(int fd, const struct gp_text *contents)
 {
     int problem =
@@ -122,9 +141,7 @@ int gp_file_replace(const char *path, const struct gp_text *contents)
         return write_and_close(fd, contents);
 
     char draft[PATH_MAX];
-    if (snprintf(draft, sizeof draft, "%s.XXXXXX", path) >= PATH_MAX)
-        return ENAMETOOLONG;
-    if ((fd = mkostemp(draft, O_CLOEXEC)) < 0)
+    if ((fd = gp_file_draft(path, draft)) < 0)
         return errno;
     int problem = write_and_close(fd, contents);
     if (!problem && rename(draft, path) != 0)

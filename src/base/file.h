@@ -3,12 +3,18 @@
 
 #include "base/text.h"
 
+#include <limits.h>
+
 /*
  * Creates a file for this user alone, and returns its descriptor, or -1 with errno. A name in use
  * gets a number before its extension, so nothing is overwritten and no link is followed; only a
  * character device is opened as it is. `path` receives the last name tried.
  */
 int gp_file_create(const char *name, struct gp_text *path);
+/* Creates a file of the same kind beside `path`, to be renamed over it. */
+int gp_file_draft(const char *path, char draft[static PATH_MAX]);
+/* Creates one with no name, in TMPDIR. */
+int gp_file_scratch(void);
 /* Writes all of `bytes` to a file that has `offset` of them already. 0, or the problem. */
 int gp_file_write(int fd, uint64_t offset, const char *bytes, size_t count);
 /* Gives a file of gp_file_create()'s new contents, which a reader sees whole or not at all. */

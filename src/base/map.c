@@ -3,6 +3,7 @@
 #include "base/pages.h"
 
 #include <assert.h>
+#include <stdlib.h>
 
 #define FIRST_CAPACITY 256
 
@@ -75,4 +76,31 @@ void gp_map_destroy(struct gp_map *map)
 {
     gp_pages_put(map->slots, map->capacity * sizeof *map->slots);
     *map = (struct gp_map){0};
+}
+
+void gp_map_destroy_all(struct gp_map *map)
+{
+    for (size_t i = 0; i < map->capacity; i++)
+        free(map->slots[i].value);
+    gp_map_destroy(map);
+}
+
+void *gp_map_obtain(struct gp_map *map, uint64_t key, size_t size)
+{
+    void *value = gp_map_get(map, key);
+    if (!value && gp_map_reserve(map) && (value = calloc(1, size)))
+        gp_map_add(map, key, value);
+    return value;
+}
+
+void **gp_map_sorted(const struct gp_map *map, int (*compare)(const void *, const void *))
+{
+    void **values = calloc(map->count + 1, sizeof *values);
+    if (!values)
+        return NULL;
+    for (size_t i = 0, count = 0; i < map->capacity; i++)
+        if (map->slots[i].value)
+            values[count++] = map->slots[i].value;
+    qsort(values, map->count, sizeof *values, compare);
+    return values;
 }

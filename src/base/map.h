@@ -30,10 +30,31 @@ void *gp_map_get(const struct gp_map *map, uint64_t key);
 /* Returns the value that was removed, or NULL. */
 void *gp_map_remove(struct gp_map *map, uint64_t key);
 void gp_map_destroy(struct gp_map *map);
+/* Its values, as qsort() orders them, and then NULL; from malloc(). NULL if the host has no memory.
+ */
+void **gp_map_sorted(const struct gp_map *map, int (*compare)(const void *, const void *));
+/* Also free()s each value. */
+void gp_map_destroy_all(struct gp_map *map);
+/* The value, or else a zeroed one of `size` from calloc(), added; NULL if the host has no memory.
+ */
+void *gp_map_obtain(struct gp_map *map, uint64_t key, size_t size);
 
 /* Spreads evenly spaced addresses over the high bits. */
 static inline uint64_t gp_hash(uint64_t key)
 {
     key *= UINT64_C(0x9e3779b97f4a7c15);
     return (key ^ key >> 32) * UINT64_C(0xd6e8feb86659fd93);
+}
+
+/* Adds to the hash of a sequence. */
+static inline uint64_t gp_hash_on(uint64_t hash, uint64_t value)
+{
+    return gp_hash((hash ^ hash >> 29) + value + 1);
+}
+
+static inline uint64_t gp_hash_string(uint64_t hash, const char *text)
+{
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
+    return gp_hash_on(hash, 0);
 }

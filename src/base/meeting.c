@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/map.h"
-#include "base/pattern.h"
+#include "base/process.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -52,10 +52,8 @@ int gp_meeting_open(const char *parent, bool create, struct gp_error *error)
 static size_t host_prefix(char prefix[static PREFIX_MAX])
 {
     char host[GP_HOST_MAX];
-    uint64_t hash = 0;
-    for (const char *at = gp_process_host(host); *at; at++)
-        hash = gp_hash(hash + *at);
-    return snprintf(prefix, PREFIX_MAX, "%016" PRIx64 ".", hash);
+    return snprintf(prefix, PREFIX_MAX, "%016" PRIx64 ".",
+                    gp_hash_string(0, gp_process_host(host)));
 }
 
 /* A socket's path is too short for many folders, but not for this way to them. */

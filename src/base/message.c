@@ -9,11 +9,22 @@
 #include <string.h>
 #include <unistd.h>
 
+/* The length of the control character at `text`, in UTF-8, or 0. Those that reorder text count. */
+static size_t control_length(const unsigned char *text)
+{
+    if (text[0] < ' ' || text[0] == 0x7f)
+        return 1;
+    if (text[0] == 0xc2 && text[1] >= 0x80 && text[1] < 0xa0)
+        return 2;
+    bool reorders = text[0] == 0xe2 && ((text[1] == 0x80 && text[2] >= 0xa8 && text[2] <= 0xae) ||
+                                        (text[1] == 0x81 && text[2] >= 0xa6 && text[2] <= 0xa9));
+    return reorders ? 3 : 0;
+}
+
 void gp_blank_controls(char *text)
 {
     for (; *text; text++)
-        if ((unsigned char)*text < ' ' || *text == '\x7f')
-            *text = '?';
+        memset(text, '?', control_length((unsigned char *)text));
 }
 
 enum gp_status gp_fail(struct gp_error *error, const char *format, ...)

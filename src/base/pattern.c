@@ -1,34 +1,10 @@
 #include "base/pattern.h"
 
-#include <limits.h>
+#include "base/process.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-int gp_process_rank(void)
-{
-    static const char *const variables[] = {
-        "RANK",     "OMPI_COMM_WORLD_RANK", "PMIX_RANK",
-        "PMI_RANK", "MV2_COMM_WORLD_RANK",  "SLURM_PROCID",
-    };
-
-    for (size_t i = 0; i < GP_COUNT(variables); i++) {
-        const char *value = getenv(variables[i]);
-        if (!value)
-            continue;
-        char *end;
-        long rank = strtol(value, &end, 10);
-        if (end != value && !*end && rank >= 0 && rank <= INT_MAX)
-            return (int)rank;
-    }
-    return -1;
-}
-
-const char *gp_process_host(char name[static GP_HOST_MAX])
-{
-    name[GP_HOST_MAX - 1] = '\0';
-    return gethostname(name, GP_HOST_MAX - 1) == 0 ? name : "unknown";
-}
 
 /* Expands the {VAR} at `at`, and returns its last character, or NULL. */
 static const char *expand_variable(struct gp_text *out, const char *at)

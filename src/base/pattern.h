@@ -9,8 +9,3 @@ bool gp_pattern_expand(struct gp_text *out, const char *pattern);
 
 /* Expands a valid pattern, as an absolute path: the job may change its directory later. */
 void gp_pattern_path(struct gp_text *out, const char *pattern);
-
-/* This process's rank, from RANK, else MPI's variables, else Slurm's; -1 if it has none. */
-int gp_process_rank(void);
-#define GP_HOST_MAX 256
-const char *gp_process_host(char name[static GP_HOST_MAX]);

@@ -21,6 +21,12 @@ enum gp_free_mode {
     GP_FREE_ORDERED,
 };
 
+enum gp_stack_mode {
+    GP_STACKS_OFF,
+    GP_STACKS_NATIVE,
+    GP_STACKS_PYTHON,
+};
+
 enum gp_origin {
     GP_FROM_DEFAULT,
     GP_FROM_FLAGS_VARIABLE,
@@ -70,7 +76,8 @@ struct gp_flags {
     double fail_probability;
 
     char trace_file[PATH_MAX], dump_file[PATH_MAX], status_dir[PATH_MAX];
-    uint64_t trace_buffer;
+    uint64_t trace_buffer, trace_max;
+    int stacks; /* enum gp_stack_mode */
 
     unsigned char origin[GP_FLAGS_MAX]; /* enum gp_origin, by position in the table */
 };

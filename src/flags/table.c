@@ -13,6 +13,9 @@ static const char *const strategies[] = {
 static const char *const free_modes[] = {
     [GP_FREE_WAIT] = "wait", [GP_FREE_ORDERED] = "ordered", NULL};
 
+static const char *const stack_modes[] = {
+    [GP_STACKS_OFF] = "off", [GP_STACKS_NATIVE] = "native", [GP_STACKS_PYTHON] = "python", NULL};
+
 const struct gp_flag gp_flag_table[] = {
     {"disable", GP_FLAG_BOOL, FIELD(disable), "false", .help = "every hook only forwards"},
     {"gpu_memory_limit_mb", GP_FLAG_LIMITS, FIELD(limits), "0",
@@ -111,6 +114,12 @@ const struct gp_flag gp_flag_table[] = {
     {"trace_buffer_kb", GP_FLAG_SIZE, FIELD(trace_buffer), "0",
      "events held before a write, and so the most that a kill loses; 0 writes each at once",
      .unit = GP_KIB, .most = GP_GIB},
+    {"trace_max_mb", GP_FLAG_SIZE, FIELD(trace_max), "4096",
+     "the disk that a process's trace may take; beyond it the oldest events go; 0 is no bound",
+     .unit = GP_MIB},
+    {"trace_stacks", GP_FLAG_CHOICE, FIELD(stacks), "off",
+     "record who made each allocation, by native frames or by those and Python's",
+     .choices = stack_modes},
     {"dump_file", GP_FLAG_PATTERN, FIELD(dump_file), "",
      .help = "where to write the state at a refusal, at exit and on `growpool dump`; named as a "
              "trace is"},

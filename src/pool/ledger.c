@@ -83,6 +83,7 @@ void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_
     request.scene = &ledger->scene;
     if (ledger->watch)
         ledger->watch(&request);
-    request.scope = NULL; /* the watcher's, and short-lived */
+    request.scope = NULL; /* these two are the trace's */
+    request.stack = 0;
     ledger->refusal = request;
 }

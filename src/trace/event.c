@@ -30,6 +30,8 @@ const struct gp_op_form gp_op_forms[GP_OPS] = {
     [GP_OP_RANGE_ALLOC] = {"range_alloc", BLOCK},
     [GP_OP_RANGE_FREE] = {"range_free", BLOCK},
     [GP_OP_ALIAS] = {"alias", BLOCK},
+    [GP_OP_MODULE] = {"module", 0},
+    [GP_OP_STACK] = {"stack", 0},
     [GP_OP_END] = {"end", 0},
 };
 

@@ -46,6 +46,10 @@ enum gp_op {
     GP_OP_RANGE_FREE,
     GP_OP_ALIAS,
 
+    /* What other events refer to by number. */
+    GP_OP_MODULE,
+    GP_OP_STACK,
+
     GP_OP_END,
     GP_OPS,
 };
@@ -100,6 +104,16 @@ struct gp_scene {
     enum gp_cache cache;
 };
 
+/* A module or a stack, for the writer to put before its first use in each part of a trace. */
+struct gp_definition {
+    enum gp_op op;
+    uint32_t id;
+    uint32_t part; /* the last that has it; the writer's */
+    char *members; /* JSON, each after a comma */
+    size_t need_count;
+    struct gp_definition *needs[];
+};
+
 struct gp_event {
     enum gp_op op;
     enum gp_api api;
@@ -107,17 +121,23 @@ struct gp_event {
     enum gp_route direct;  /* the route of a block that the driver serves; 0 for a pool's */
     bool held;             /* a free whose block waits for a `reusable` event */
     bool stream_ordered;   /* a pool that serves cuMemAllocAsync */
+    bool carried;          /* from before the recording's first event, as part of the state then */
     uint16_t lane, to_lane;
     int device;
     uint32_t pool;
     uint32_t thread;
+    uint32_t stack; /* 0 if there is none */
     uint64_t seq;
-    uint64_t time_ns; /* since the header's clock origin */
+    uint64_t time_ns;            /* since the header's clock origin */
+    uint64_t driver_ns, wait_ns; /* that the thread has spent so, since its last event */
     uint64_t addr, size, stream;
-    uint64_t of;       /* the home address of an alias */
-    uint64_t through;  /* the last free that the GPU has passed */
-    const char *scope; /* the thread's scopes as a quoted JSON string, or NULL; not read back */
-    const struct gp_scene *scene; /* of a refusal; a reader's is valid until its next event */
+    uint64_t of;      /* the home address of an alias */
+    uint64_t through; /* the last free that the GPU has passed */
+
+    /* Each may be NULL. A reader's are valid until its next event. */
+    const char *scope;
+    const struct gp_scene *scene;     /* of a refusal */
+    struct gp_definition *definition; /* of the stack, or of the event itself; not read back */
 };
 
 /* Which keys an op's record has, beside seq, op and time_ns. */
@@ -144,7 +164,14 @@ extern const char *const gp_reason_names[GP_NO_HOST_MEMORY + 1];
 
 static inline bool gp_op_is_answer(enum gp_op op)
 {
-    return op >= GP_OP_CHUNK_ALLOC && op < GP_OP_END;
+    return op >= GP_OP_CHUNK_ALLOC && op <= GP_OP_ALIAS;
+}
+
+/* Whether `event` is one of the pool that `other` is of. */
+static inline bool gp_event_is_in_pool(const struct gp_event *event, const struct gp_event *other)
+{
+    return gp_op_forms[event->op].keys & GP_KEY_POOL && !event->direct &&
+           event->pool == other->pool && event->device == other->device;
 }
 
 /* Of an allocation. */

@@ -1,7 +1,7 @@
 #include "trace/format.h"
 
 #include "base/clock.h"
-#include "base/pattern.h"
+#include "base/process.h"
 #include "flags/value.h"
 
 #include <stdio.h>
@@ -40,19 +40,31 @@ static void put_flags(struct gp_text *out, const struct gp_flags *flags)
     gp_text_put(out, "]");
 }
 
+static void put_launch(struct gp_text *out)
+{
+    int rank = gp_process_rank(), ranks = gp_process_world_size(), attempt = gp_process_attempt();
+    const char *job = gp_process_job();
+
+    gp_format_bound(out, ",\"rank\":", rank < 0 ? GP_UNLIMITED : (uint64_t)rank);
+    if (ranks > 0)
+        gp_text_number(out, ",\"world_size\":", ranks);
+    if (attempt > 0)
+        gp_text_number(out, ",\"attempt\":", attempt);
+    if (job) {
+        gp_text_put(out, ",\"job\":");
+        gp_text_quoted(out, job);
+    }
+}
+
 void gp_format_process(struct gp_text *out, const struct gp_flags *flags, uint64_t origin_ns)
 {
     char host[GP_HOST_MAX];
-    int rank = gp_process_rank();
 
     gp_text_word(out, ",\"growpool\":", GP_VERSION);
     gp_text_put(out, ",\"host\":");
     gp_text_quoted(out, gp_process_host(host));
     gp_text_number(out, ",\"pid\":", getpid());
-    if (rank >= 0)
-        gp_text_number(out, ",\"rank\":", rank);
-    else
-        gp_text_put(out, ",\"rank\":null");
+    put_launch(out);
     put_command(out);
     gp_text_number(out, ",\"clock_origin\":{\"unix_us\":", gp_clock_ns(CLOCK_REALTIME) / 1000);
     gp_text_number(out, ",\"monotonic_us\":", origin_ns / 1000);
@@ -137,9 +149,32 @@ void gp_format_event(struct gp_text *out, const struct gp_event *event)
         gp_text_put(out, ",\"held\":true");
     if (event->scene)
         put_scene(out, event->scene);
+    if (event->stack)
+        gp_text_number(out, ",\"stack\":", event->stack);
+    if (event->driver_ns)
+        gp_text_number(out, ",\"driver_ns\":", event->driver_ns);
+    if (event->wait_ns)
+        gp_text_number(out, ",\"wait_ns\":", event->wait_ns);
     if (event->scope) {
         gp_text_put(out, ",\"scope\":");
-        gp_text_put(out, event->scope);
+        gp_text_quoted(out, event->scope);
+    }
+    if (event->carried)
+        gp_text_put(out, ",\"carried\":true");
+    if (event->definition && event->definition->op == event->op) {
+        gp_text_number(out, ",\"id\":", event->definition->id);
+        gp_text_put(out, event->definition->members);
     }
     gp_text_put(out, "}");
+}
+
+void gp_format_source_line(struct gp_text *out, const char *file, uint64_t line,
+                           const char *function)
+{
+    gp_text_put(out, "[");
+    gp_text_quoted(out, file);
+    gp_text_number(out, ",", line);
+    gp_text_put(out, ",");
+    gp_text_quoted(out, function);
+    gp_text_put(out, "]");
 }

@@ -14,3 +14,6 @@ void gp_format_event(struct gp_text *out, const struct gp_event *event);
 /* Members, as in base/text.h. GP_UNLIMITED is null. */
 void gp_format_bound(struct gp_text *out, const char *key, uint64_t bytes);
 void gp_format_routes(struct gp_text *out, const char *key, const uint64_t bytes[static GP_ROUTES]);
+/* A frame that is known by name. */
+void gp_format_source_line(struct gp_text *out, const char *file, uint64_t line,
+                           const char *function);

@@ -3,9 +3,7 @@
 #include "base/file.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,57 +38,51 @@ static enum gp_status begin(struct gp_input *input)
     return GP_OK;
 }
 
-/* Closes `fd`, and returns a nameless file with all that it had; or -1 with errno. */
-static int spool(int fd)
+enum gp_status gp_input_replace(struct gp_input *input, int fd)
 {
-    const char *folder = getenv("TMPDIR");
-    char path[PATH_MAX], bytes[1 << 16];
-    int problem = 0;
+    struct stat about;
 
-    snprintf(path, sizeof path, "%s/growpool.XXXXXX", folder && *folder ? folder : "/tmp");
-    int copy = mkostemp(path, O_CLOEXEC);
-    if (copy < 0 || unlink(path) != 0)
-        problem = errno;
-    for (ssize_t count, done = 0; !problem && (count = read(fd, bytes, sizeof bytes));
-         done += count)
-        problem = count < 0 ? errno : gp_file_write(copy, done, bytes, count);
-    close(fd);
-    if (!problem && lseek(copy, 0, SEEK_SET) == 0)
-        return copy;
-    if (copy >= 0)
-        close(copy);
-    errno = problem;
-    return -1;
+    if (input->file)
+        gzclose(input->file);
+    input->file_size = fstat(fd, &about) == 0 && S_ISREG(about.st_mode) ? about.st_size : 0;
+    input->file = gzdopen(fd, "rb");
+    if (!input->file)
+        close(fd);
+    return input->file && input->buffer ? begin(input)
+                                        : gp_fail(input->error, "%s: out of memory", input->path);
 }
 
-enum gp_status gp_input_open(struct gp_input *input, const char *path, bool rewinds,
+enum gp_status gp_input_open(struct gp_input *input, int fd, const char *path,
                              struct gp_error *error)
 {
     *input = (struct gp_input){
         .path = path, .error = error, .capacity = FIRST_CAPACITY, .most = GP_RECORD_MAX};
-
-    int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return gp_fail(error, "%s: %s", path, strerror(errno));
-    if (rewinds && lseek(fd, 0, SEEK_CUR) < 0 && (fd = spool(fd)) < 0)
-        return gp_fail(error, "%s: cannot keep a temporary copy: %s", path, strerror(errno));
-    struct stat about;
-    if (fstat(fd, &about) == 0 && S_ISREG(about.st_mode))
-        input->file_size = about.st_size;
-
-    input->file = gzdopen(fd, "rb");
-    if (!input->file)
-        close(fd);
     input->buffer = malloc(input->capacity + 1);
-
-    if (!input->file || !input->buffer) {
-        gp_input_close(input);
-        return gp_fail(error, "%s: out of memory", path);
-    }
-    enum gp_status status = begin(input);
+    enum gp_status status = gp_input_replace(input, fd);
     if (status != GP_OK)
         gp_input_close(input);
     return status;
+}
+
+enum gp_status gp_input_keep(struct gp_input *input)
+{
+    if (input->file_size > 0)
+        return GP_OK;
+
+    int copy = gp_file_scratch(), problem = copy < 0 ? errno : 0;
+    enum gp_status status = GP_OK;
+    for (uint64_t done = 0; !problem && status == GP_OK; status = gp_input_more(input)) {
+        problem = gp_file_write(copy, done, input->at, input->end - input->at);
+        done += input->end - input->at;
+        input->at = input->end;
+    }
+    if (!problem && status == GP_END && lseek(copy, 0, SEEK_SET) == 0)
+        return gp_input_replace(input, copy);
+    if (copy >= 0)
+        close(copy);
+    return problem ? gp_fail(input->error, "%s: cannot keep a temporary copy: %s", input->path,
+                             strerror(problem))
+                   : GP_INVALID;
 }
 
 enum gp_status gp_input_rewind(struct gp_input *input)

@@ -13,7 +13,7 @@
 struct gp_input {
     const char *path;
     gzFile file;
-    uint64_t file_size; /* 0 if unknown */
+    uint64_t file_size; /* 0 unless it is a regular file */
     char *buffer;
     size_t capacity, most;
     char *at, *end; /* what is read but not yet consumed; *end is '\0' */
@@ -21,12 +21,14 @@ struct gp_input {
     struct gp_error *error;
 };
 
-/*
- * "-" is standard input. `path` and `error` must outlive the input. Skips a byte order mark. One
- * that is to be rewound and is not a file is copied to a temporary one first.
- */
-enum gp_status gp_input_open(struct gp_input *input, const char *path, bool rewinds,
+/* Takes over `fd`, and skips a byte order mark. `path` is for messages; it and `error` must outlive
+ * the input. */
+enum gp_status gp_input_open(struct gp_input *input, int fd, const char *path,
                              struct gp_error *error);
+/* Goes on from the start of another file, which it takes over. */
+enum gp_status gp_input_replace(struct gp_input *input, int fd);
+/* Before anything is consumed: copies a pipe to a temporary file, so that it can be rewound. */
+enum gp_status gp_input_keep(struct gp_input *input);
 enum gp_status gp_input_rewind(struct gp_input *input);
 void gp_input_close(struct gp_input *input);
 

@@ -1,10 +1,8 @@
-/* growpool's own trace: the header, and each record as an event. Unknown keys are skipped. */
+/* Each record of growpool's own trace, as an event. Unknown keys are skipped. */
 #include "trace/reader.h"
-#include "trace/record.h"
-
-#include <stdlib.h>
 
 struct decoding {
+    struct gp_reader *reader;
     struct gp_event *event;
     bool has_seq, has_op, has_addr, has_size, has_new_route, is_header;
     const char *complaint;
@@ -45,6 +43,50 @@ static enum gp_op op_named(struct gp_token name)
     return GP_OP_UNKNOWN;
 }
 
+/* The keys that most records lack. */
+static void decode_rare_member(struct decoding *decoding, const struct gp_member *member)
+{
+    struct gp_reader *reader = decoding->reader;
+    struct gp_event *event = decoding->event;
+    struct gp_token key = member->key;
+
+    if (gp_token_is(key, "stack")) {
+        event->stack = number(decoding, member, UINT32_MAX, "stack is not a 32-bit number");
+    } else if (gp_token_is(key, "wait_ns")) {
+        event->wait_ns = number(decoding, member, GP_SIZE_MAX, "wait_ns is not a whole number");
+    } else if (gp_token_is(key, "driver_ns")) {
+        event->driver_ns = number(decoding, member, GP_SIZE_MAX, "driver_ns is not a whole number");
+    } else if (gp_token_is(key, "scope") && member->type == GP_JSON_STRING) {
+        reader->scope.length = 0;
+        gp_text_bytes(&reader->scope, member->string.text, member->string.length);
+        event->scope = gp_text_string(&reader->scope);
+    } else if (gp_token_is(key, "line") && reader->options & GP_EXTRACT) {
+        reader->line = member->number;
+    } else if (gp_token_is(key, "carried")) {
+        event->carried = member->number != 0;
+    } else if (gp_token_is(key, "reason")) {
+        event->reason = position(member, gp_reason_names, GP_COUNT(gp_reason_names));
+    } else if (gp_token_is(key, "route")) {
+        event->direct = position(member, gp_route_names, GP_ROUTES);
+        decoding->has_new_route = !event->direct && !gp_token_is(member->string, "plain");
+    } else if (gp_token_is(key, "held")) {
+        event->held = member->number != 0;
+    } else if (gp_token_is(key, "lane")) {
+        event->lane = number(decoding, member, GP_MAX_LANES - 1, "lane is not from 0 to 1023");
+    } else if (gp_token_is(key, "to_lane")) {
+        event->to_lane =
+            number(decoding, member, GP_MAX_LANES - 1, "to_lane is not from 0 to 1023");
+    } else if (gp_token_is(key, "through")) {
+        event->through = number(decoding, member, INT64_MAX, "through is not a whole number");
+    } else if (gp_token_is(key, "of")) {
+        event->of = address(decoding, member, INT64_MAX, "of is not a hexadecimal address");
+    } else if (gp_token_is(key, "stream_ordered")) {
+        event->stream_ordered = member->number != 0;
+    } else if (gp_token_is(key, "format")) {
+        decoding->is_header = true;
+    }
+}
+
 static void decode_member(void *context, const struct gp_member *member)
 {
     struct decoding *decoding = context;
@@ -77,26 +119,8 @@ static void decode_member(void *context, const struct gp_member *member)
         event->stream = address(decoding, member, UINT64_MAX, "stream is not a hexadecimal number");
     } else if (gp_token_is(key, "api")) {
         event->api = position(member, gp_api_names, GP_APIS);
-    } else if (gp_token_is(key, "reason")) {
-        event->reason = position(member, gp_reason_names, GP_COUNT(gp_reason_names));
-    } else if (gp_token_is(key, "route")) {
-        event->direct = position(member, gp_route_names, GP_ROUTES);
-        decoding->has_new_route = !event->direct && !gp_token_is(member->string, "plain");
-    } else if (gp_token_is(key, "held")) {
-        event->held = member->number != 0;
-    } else if (gp_token_is(key, "lane")) {
-        event->lane = number(decoding, member, GP_MAX_LANES - 1, "lane is not from 0 to 1023");
-    } else if (gp_token_is(key, "to_lane")) {
-        event->to_lane =
-            number(decoding, member, GP_MAX_LANES - 1, "to_lane is not from 0 to 1023");
-    } else if (gp_token_is(key, "through")) {
-        event->through = number(decoding, member, INT64_MAX, "through is not a whole number");
-    } else if (gp_token_is(key, "of")) {
-        event->of = address(decoding, member, INT64_MAX, "of is not a hexadecimal address");
-    } else if (gp_token_is(key, "stream_ordered")) {
-        event->stream_ordered = member->number != 0;
-    } else if (gp_token_is(key, "format")) {
-        decoding->is_header = true;
+    } else {
+        decode_rare_member(decoding, member);
     }
 }
 
@@ -122,14 +146,9 @@ static const char *complaint_about(const struct decoding *decoding)
     return is_range && event->addr >> 63 ? "addr is outside any address space" : NULL;
 }
 
-static enum gp_status read_scene(struct gp_reader *reader, const struct gp_record *record)
+static void read_scene(struct gp_reader *reader, const json_t *object)
 {
-    json_t *object = gp_record_load(&reader->input, record);
-    if (!object)
-        return GP_INVALID;
-
     struct gp_scene *scene = &reader->scene;
-    const char *cache = json_string_value(json_object_get(object, "cache"));
     *scene = (struct gp_scene){
         .capacity = gp_json_size(object, "capacity", 0),
         .limit = gp_json_size(object, "limit", GP_UNLIMITED),
@@ -140,113 +159,81 @@ static enum gp_status read_scene(struct gp_reader *reader, const struct gp_recor
     for (int route = 0; route < GP_ROUTES; route++)
         scene->live[route] =
             gp_json_size(json_object_get(object, "live"), gp_route_names[route], 0);
-    for (int i = 0; cache && i < GP_CACHES; i++)
-        if (strcmp(cache, gp_cache_names[i]) == 0)
+    for (int i = 0; i < GP_CACHES; i++)
+        if (strcmp(gp_json_text(object, "cache"), gp_cache_names[i]) == 0)
             scene->cache = i;
+}
+
+/* The few records that are not flat. */
+static enum gp_status read_nested(struct gp_reader *reader, const struct gp_record *record,
+                                  struct gp_event *event)
+{
+    json_t *object = gp_record_load(&reader->input, record);
+    const char *complaint = NULL;
+    if (!object)
+        return GP_INVALID;
+
+    if (event->op == GP_OP_MODULE) {
+        complaint = gp_stacks_add_module(&reader->stacks, object);
+    } else if (event->op == GP_OP_STACK) {
+        complaint = gp_stacks_add_stack(&reader->stacks, object);
+    } else {
+        read_scene(reader, object);
+        event->scene = &reader->scene;
+    }
     json_decref(object);
-    return GP_OK;
+    return complaint ? gp_input_fail(&reader->input, record->line, "%s", complaint) : GP_OK;
 }
 
 enum gp_status gp_read_trace_event(struct gp_reader *reader, const struct gp_record *record,
                                    struct gp_event *event)
 {
-    struct decoding decoding = {.event = event};
-    enum gp_status status = gp_record_members(&reader->input, record, decode_member, &decoding);
-    if (status != GP_OK)
-        return status;
+    struct decoding decoding = {reader, .event = event};
+
+    /* An exit can interrupt a late event as it replaces the end record, and leave half of each. */
+    if (gp_record_members(&reader->input, record, decode_member, &decoding) != GP_OK)
+        return !reader->is_dump && gp_record_is_last(&reader->input) ? GP_END : GP_INVALID;
     const char *complaint = complaint_about(&decoding);
     if (complaint)
-        return gp_input_fail(&reader->input, record->line, "%s", complaint);
+        return gp_input_fail(&reader->input,
+                             reader->options & GP_EXTRACT ? reader->line : record->line, "%s",
+                             complaint);
 
     if (decoding.has_new_route)
         event->op = GP_OP_UNKNOWN;
-    if (event->op != GP_OP_REFUSAL)
-        return GP_OK;
-    event->scene = &reader->scene;
-    return read_scene(reader, record);
+    bool is_nested =
+        event->op == GP_OP_REFUSAL || event->op == GP_OP_MODULE || event->op == GP_OP_STACK;
+    return is_nested ? read_nested(reader, record, event) : GP_OK;
 }
 
-static enum gp_status next_event(struct gp_reader *reader, struct gp_event *event)
+static enum gp_status next_in_part(struct gp_reader *reader, struct gp_event *event)
 {
     struct gp_record record;
     enum gp_status status = gp_record_next(&reader->input, &record);
+    uint64_t line = reader->line_base + record.line;
+
+    if (status == GP_OK) {
+        *event = (struct gp_event){0};
+        reader->line = line;
+        reader->record = record.json;
+        status = gp_read_trace_event(reader, &record, event);
+    }
     if (status == GP_END && record.json.length > 0)
-        reader->torn_line = record.line;
-    if (status != GP_OK)
-        return status;
-    reader->line = record.line;
-    return gp_read_trace_event(reader, &record, event);
-}
-
-struct flag_reading {
-    struct gp_flags *flags;
-    const json_t *given;
-    struct gp_error error;
-};
-
-static enum gp_status read_flag(void *context, const char *name, const char *value)
-{
-    struct flag_reading *reading = context;
-    const struct gp_flag *flag = gp_flag_named(name);
-    if (!flag)
-        return GP_OK;
-
-    enum gp_origin origin = GP_FROM_DEFAULT;
-    for (size_t i = 0; i < json_array_size(reading->given); i++) {
-        const char *given = json_string_value(json_array_get(reading->given, i));
-        if (given && strcmp(given, name) == 0)
-            origin = GP_FROM_TRACE;
-    }
-    return gp_flags_set(reading->flags, flag, value, origin, name, &reading->error);
-}
-
-static enum gp_status read_header(struct gp_reader *reader, json_t *header)
-{
-    const struct gp_input *input = &reader->input;
-    const char *format = json_string_value(json_object_get(header, "format"));
-    double version = json_number_value(json_object_get(header, "version"));
-
-    if (format && strcmp(format, GP_DUMP_FORMAT) == 0) {
-        reader->format = GP_DUMP_FORMAT;
-        reader->dump = json_incref(header);
-    } else if (!format || strcmp(format, GP_TRACE_FORMAT) != 0) {
-        return gp_input_fail(input, reader->line,
-                             "not a growpool trace: the first record has no \"format\":\"%s\"",
-                             GP_TRACE_FORMAT);
-    }
-    if (version != GP_TRACE_VERSION)
-        return gp_input_fail(input, reader->line,
-                             "its format is version %g; this growpool reads version %d", version,
-                             GP_TRACE_VERSION);
-
-    const json_t *flags = json_object_get(header, "flags");
-    if (!flags)
-        return GP_OK;
-    struct flag_reading reading = {&reader->flags, json_object_get(header, "flags_given"), {""}};
-    char *json = json_dumps(flags, JSON_ENCODE_ANY);
-    enum gp_status status =
-        gp_json_members(json ? json : "", "flags", read_flag, &reading, &reading.error);
-    free(json);
-    reader->has_pool = reader->has_scenes = true;
-    return status == GP_OK ? GP_OK : gp_input_fail(input, reader->line, "%s", reading.error.text);
-}
-
-enum gp_status gp_read_trace_header(struct gp_reader *reader)
-{
-    struct gp_record record;
-    reader->input.most = GP_DOCUMENT_MAX;
-    enum gp_status status = gp_record_next(&reader->input, &record);
-    reader->input.most = GP_RECORD_MAX;
-    if (status != GP_OK)
-        return status;
-    json_t *header = gp_record_load(&reader->input, &record);
-    if (!header)
-        return GP_INVALID;
-
-    reader->line = record.line;
-    reader->format = GP_TRACE_FORMAT;
-    reader->next = next_event;
-    status = read_header(reader, header);
-    json_decref(header);
+        reader->torn_line = line;
     return status;
+}
+
+enum gp_status gp_read_trace_next(struct gp_reader *reader, struct gp_event *event)
+{
+    for (;;) {
+        enum gp_status status = next_in_part(reader, event);
+        if (status == GP_END && reader->in_earlier_part) {
+            reader->line_base = reader->line;
+            gp_read_switch_part(reader);
+            continue;
+        }
+        /* What the later part begins with, the earlier has told already. */
+        if (status != GP_OK || !event->carried || !reader->line_base)
+            return status;
+    }
 }

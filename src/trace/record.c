@@ -33,10 +33,9 @@ static bool scan_on(struct scan *scan, const char *start, const char *end)
     return false;
 }
 
-static bool only_blanks_remain(struct gp_input *input, size_t after)
+bool gp_record_is_last(struct gp_input *input)
 {
-    input->at += after;
-    return gp_input_skip(input, " \t\r\n") == GP_END;
+    return gp_input_skip(input, " \t\r\n]") == GP_END;
 }
 
 enum gp_status gp_record_next(struct gp_input *input, struct gp_record *record)
@@ -55,13 +54,12 @@ enum gp_status gp_record_next(struct gp_input *input, struct gp_record *record)
     while (status == GP_OK && !scan_on(&scan, input->at, input->end))
         status = gp_input_more(input);
     record->json = (struct gp_token){input->at, scan.length};
-    if (scan.broken)
-        return only_blanks_remain(input, scan.length)
-                   ? GP_END
-                   : gp_input_fail(input, record->line, "invalid JSON: the record is cut short");
-
     input->at += scan.length;
     input->line += scan.newlines;
+    if (scan.broken)
+        return gp_record_is_last(input)
+                   ? GP_END
+                   : gp_input_fail(input, record->line, "invalid JSON: the record is cut short");
     return status;
 }
 
@@ -166,9 +164,8 @@ enum gp_status gp_record_members(const struct gp_input *input, const struct gp_r
     return GP_OK;
 }
 
-uint64_t gp_json_size(const json_t *object, const char *key, uint64_t otherwise)
+uint64_t gp_json_whole(const json_t *value, uint64_t otherwise)
 {
-    const json_t *value = json_object_get(object, key);
     double number = json_number_value(value);
     return json_is_number(value) && number >= 0 && number <= GP_SIZE_MAX ? (uint64_t)number
                                                                          : otherwise;

@@ -30,6 +30,9 @@ struct gp_member {
 
 /* GP_END at the end; `record->json.length` is then that of an unfinished last record, or 0. */
 enum gp_status gp_record_next(struct gp_input *input, struct gp_record *record);
+/* Whether nothing but the end of an array follows. It consumes that, so ask only of a bad record.
+ */
+bool gp_record_is_last(struct gp_input *input);
 /* NULL after an error. The caller releases the result. */
 json_t *gp_record_load(const struct gp_input *input, const struct gp_record *record);
 /* Visits each member, perhaps more than once. */
@@ -37,5 +40,17 @@ enum gp_status gp_record_members(const struct gp_input *input, const struct gp_r
                                  void (*visit)(void *context, const struct gp_member *member),
                                  void *context);
 
-/* The member, if it is a number from 0 to GP_SIZE_MAX. */
-uint64_t gp_json_size(const json_t *object, const char *key, uint64_t otherwise);
+/* The value, if it is a number from 0 to GP_SIZE_MAX. */
+uint64_t gp_json_whole(const json_t *value, uint64_t otherwise);
+
+static inline uint64_t gp_json_size(const json_t *object, const char *key, uint64_t otherwise)
+{
+    return gp_json_whole(json_object_get(object, key), otherwise);
+}
+
+/* The member, if it is a string; else "". */
+static inline const char *gp_json_text(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}

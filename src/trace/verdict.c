@@ -56,6 +56,8 @@ static enum gp_cause cause_of(const struct gp_event *refusal, const struct sum *
 
     if (refusal->reason == GP_INJECTED)
         return GP_CAUSE_INJECTED;
+    if (sum->bound == GP_UNLIMITED)
+        return GP_CAUSE_LIMIT;
     /* The driver refuses a little before its count of free memory is 0. That is no fragmentation.
      */
     bool has_holes = sum->by_limit || sum->request > refusal->scene->available;
@@ -86,6 +88,10 @@ static void show_arithmetic(struct gp_verdict *verdict, const struct gp_scene *s
 
     if (verdict->cause == GP_CAUSE_INJECTED)
         snprintf(text, room, "the flags asked for it, whatever memory there was");
+    else if (sum->bound == GP_UNLIMITED)
+        snprintf(text, room,
+                 "%s = %s; the driver had %s free, so the job's own cap must have refused it",
+                 terms, GP_HUMAN(total), GP_HUMAN(scene->available));
     else if (verdict->cause == GP_CAUSE_FRAGMENTATION)
         snprintf(text, room, "%s = %s, within %s %s; but %s is held in pieces that cannot serve it",
                  terms, GP_HUMAN(total), bound, GP_HUMAN(sum->bound),
@@ -119,6 +125,9 @@ struct gp_verdict gp_verdict_on(const struct gp_event *refusal)
     if (cause == GP_CAUSE_CACHE && refusal->scene->cache == GP_CACHE_CUPY)
         verdict.advice = "cupy.cuda.set_allocator(None) holds only what the arrays need, and shows "
                          "how much that is";
+    if (cause == GP_CAUSE_LIMIT && sum.bound == GP_UNLIMITED)
+        verdict.advice =
+            "raise the fraction in set_per_process_memory_fraction(), or make the job smaller";
     list_routes(&verdict, refusal->scene);
     show_arithmetic(&verdict, refusal->scene, &sum);
     return verdict;

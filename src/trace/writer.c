@@ -6,16 +6,28 @@
 #include "trace/format.h"
 
 #include <errno.h>
+#include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Room for the event that crosses the batch size, so that the buffer never grows again. */
 #define EVENT_ROOM 4096
+/* Kept free in each part, for the end and the frees that come after it. */
+#define END_ROOM 1024
 
 void gp_writer_abandon(struct gp_writer *writer)
 {
     if (writer->fd >= 0)
         close(writer->fd);
     writer->fd = -1;
+}
+
+static void give_up(struct gp_writer *writer, int problem)
+{
+    if (writer->fd >= 0)
+        gp_say("cannot write the trace %s: %s; the job goes on untraced",
+               gp_text_string(&writer->path), strerror(problem));
+    gp_writer_abandon(writer);
 }
 
 static void flush(struct gp_writer *writer)
@@ -32,30 +44,47 @@ static void flush(struct gp_writer *writer)
 
     writer->written += pending->length;
     pending->length = 0;
-    if (problem) {
-        gp_say("cannot write the trace %s: %s; the job goes on untraced",
-               gp_text_string(&writer->path), strerror(problem));
-        gp_writer_abandon(writer);
-    }
+    if (problem)
+        give_up(writer, problem);
     pthread_setcancelstate(cancellable, NULL);
     errno = saved_errno;
 }
 
-static void append(struct gp_writer *writer, struct gp_event *event, uint64_t seq)
+static void append(struct gp_writer *writer, const struct gp_event *event)
 {
-    event->seq = seq;
-    event->time_ns = gp_now_ns() - writer->origin_ns;
     if (writer->as_array)
         gp_text_put(&writer->pending, ",");
     gp_format_event(&writer->pending, event);
     gp_text_put(&writer->pending, "\n");
 }
 
+/* Appends it, and what it needs, unless this part has it. They take `user`'s time. */
+static void define(struct gp_writer *writer, struct gp_definition *definition,
+                   const struct gp_event *user)
+{
+    if (!definition || definition->part == writer->part)
+        return;
+    for (size_t i = 0; i < definition->need_count; i++)
+        define(writer, definition->needs[i], user);
+    definition->part = writer->part;
+    append(writer, &(struct gp_event){definition->op, .carried = user->carried,
+                                      .seq = user->carried ? 0 : ++writer->seq,
+                                      .time_ns = user->time_ns, .definition = definition});
+}
+
+static void append_new(struct gp_writer *writer, struct gp_event *event)
+{
+    define(writer, event->definition, event);
+    event->seq = ++writer->seq;
+    append(writer, event);
+}
+
 /* Writes what is pending and the end record, then steps back so that a late event replaces it. */
 static void flush_with_end(struct gp_writer *writer)
 {
     size_t before = writer->pending.length;
-    append(writer, &(struct gp_event){.op = GP_OP_END}, writer->seq + 1);
+    append(writer, &(struct gp_event){GP_OP_END, .seq = writer->seq + 1,
+                                      .time_ns = gp_now_ns() - writer->origin_ns});
     if (writer->as_array)
         gp_text_put(&writer->pending, "]\n");
 
@@ -63,6 +92,99 @@ static void flush_with_end(struct gp_writer *writer)
     flush(writer);
     if (writer->fd >= 0 && lseek(writer->fd, -end_length, SEEK_CUR) >= 0)
         writer->written -= end_length;
+}
+
+static void begin_part(struct gp_writer *writer)
+{
+    struct gp_text *out = &writer->pending;
+    struct gp_standing_event *each;
+
+    writer->written = 0;
+    gp_text_put(out, writer->as_array ? "[" : "");
+    gp_format_opening(out, GP_TRACE_FORMAT, writer->process);
+    if (++writer->part > 1) {
+        gp_text_number(out, ",\"part\":", writer->part);
+        gp_text_number(out, ",\"first_seq\":", writer->seq + 1);
+        gp_text_put(out, ",\"previous\":");
+        gp_text_quoted(out, basename(gp_text_string(&writer->old_path)));
+    }
+    gp_text_put(out, "}\n");
+    TAILQ_FOREACH (each, &writer->standing.events, link) {
+        each->event.carried = true;
+        define(writer, each->event.definition, &each->event);
+        append(writer, &each->event);
+        if (out->length >= GP_MIB)
+            flush(writer);
+    }
+    flush(writer);
+
+    /* Were a part mostly its beginning, the job would do little but write those. */
+    writer->part_limit = gp_max(writer->half, writer->written + writer->written / 2 + EVENT_ROOM);
+    if (writer->part > 1 && writer->part_limit > writer->half)
+        GP_SAY_ONCE("the live blocks alone take %s to describe, so the trace passes trace_max_mb",
+                    GP_HUMAN(writer->written));
+}
+
+/* Creates an empty file of that name or a numbered one, so that we may replace it. 0, or the
+ * problem. */
+static int claim_name(struct gp_text *path, const char *suffix, struct gp_text *claimed)
+{
+    struct gp_text name = {0};
+    gp_text_put(&name, gp_text_string(path));
+    gp_text_put(&name, suffix);
+    int fd = gp_file_create(gp_text_string(&name), claimed), problem = fd < 0 ? errno : 0;
+    gp_text_destroy(&name);
+    if (fd >= 0)
+        close(fd);
+    return problem;
+}
+
+static bool still_has_its_name(struct gp_writer *writer)
+{
+    struct stat ours, named;
+    return fstat(writer->fd, &ours) == 0 && lstat(gp_text_string(&writer->path), &named) == 0 &&
+           ours.st_dev == named.st_dev && ours.st_ino == named.st_ino;
+}
+
+/* The trace's name has a whole part at every moment, whenever the job is killed. 0, or the problem.
+ */
+static int turn_over(struct gp_writer *writer)
+{
+    char draft[PATH_MAX];
+    int problem = still_has_its_name(writer) ? 0 : claim_name(&writer->path, "", &writer->path);
+    if (problem ||
+        (writer->part == 1 && (problem = claim_name(&writer->path, ".old", &writer->old_path))))
+        return problem;
+
+    const char *path = gp_text_string(&writer->path), *old_path = gp_text_string(&writer->old_path);
+    unlink(old_path);
+    int fd = gp_file_draft(path, draft);
+    if (fd < 0)
+        return errno;
+    close(writer->fd);
+    writer->fd = fd;
+    begin_part(writer);
+    if (writer->fd >= 0 && link(path, old_path) != 0)
+        rename(path, old_path); /* where there are no hard links */
+    if (writer->fd >= 0 && rename(draft, path) == 0)
+        return 0;
+    problem = errno;
+    unlink(draft);
+    return problem;
+}
+
+static void start_next_part(struct gp_writer *writer)
+{
+    int saved_errno = errno, cancellable;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
+    gp_text_put(&writer->pending, writer->as_array ? "]\n" : "");
+    flush(writer);
+    int problem = writer->fd >= 0 ? turn_over(writer) : 0;
+    if (problem)
+        give_up(writer, problem);
+    pthread_setcancelstate(cancellable, NULL);
+    errno = saved_errno;
 }
 
 static bool ends_with(const char *text, const char *suffix)
@@ -75,11 +197,15 @@ bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, cons
                     uint64_t origin_ns)
 {
     struct gp_text name = {0};
+    struct stat about;
+
     *writer = (struct gp_writer){
         .lock = PTHREAD_MUTEX_INITIALIZER,
+        .process = process,
         .origin_ns = origin_ns,
         .batch = flags->trace_buffer,
     };
+    gp_standing_init(&writer->standing);
     gp_pattern_path(&name, flags->trace_file);
     writer->fd = gp_file_create(gp_text_string(&name), &writer->path);
     if (writer->fd < 0)
@@ -89,25 +215,42 @@ bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, cons
     if (writer->fd < 0)
         return false;
 
+    bool has_parts = flags->trace_max && fstat(writer->fd, &about) == 0 && S_ISREG(about.st_mode);
+    writer->half = has_parts ? flags->trace_max / 2 : GP_UNLIMITED;
     writer->as_array = ends_with(gp_text_string(&writer->path), ".json");
     gp_text_grow(&writer->pending, writer->batch + EVENT_ROOM);
-    gp_text_put(&writer->pending, writer->as_array ? "[" : "");
-    gp_format_opening(&writer->pending, GP_TRACE_FORMAT, process);
-    gp_text_put(&writer->pending, "}\n");
-    flush(writer);
+    begin_part(writer);
     return writer->fd >= 0;
+}
+
+static void put(struct gp_writer *writer, struct gp_event *event)
+{
+    uint64_t seq = writer->seq;
+    size_t before = writer->pending.length;
+
+    event->time_ns = gp_now_ns() - writer->origin_ns;
+    append_new(writer, event);
+    uint64_t size = writer->written + writer->pending.length + END_ROOM;
+    if (GP_UNLIKELY(size > writer->part_limit) && !writer->ended) {
+        writer->seq = seq;
+        writer->pending.length = before;
+        start_next_part(writer);
+        append_new(writer, event);
+    }
+    if (writer->half != GP_UNLIMITED && !gp_standing_feed(&writer->standing, event))
+        writer->pending.failed = true;
+
+    if (writer->ended)
+        flush_with_end(writer);
+    else if (writer->pending.length >= writer->batch || writer->pending.failed)
+        flush(writer);
 }
 
 void gp_writer_put(struct gp_writer *writer, struct gp_event *event)
 {
     pthread_mutex_lock(&writer->lock);
-    if (writer->fd >= 0) {
-        append(writer, event, ++writer->seq);
-        if (writer->ended)
-            flush_with_end(writer);
-        else if (writer->pending.length >= writer->batch)
-            flush(writer);
-    }
+    if (writer->fd >= 0)
+        put(writer, event);
     pthread_mutex_unlock(&writer->lock);
 }
 
@@ -126,6 +269,8 @@ void gp_writer_end(struct gp_writer *writer)
 void gp_writer_destroy(struct gp_writer *writer)
 {
     gp_writer_abandon(writer);
+    gp_standing_destroy(&writer->standing);
     gp_text_destroy(&writer->pending);
     gp_text_destroy(&writer->path);
+    gp_text_destroy(&writer->old_path);
 }

@@ -1,11 +1,14 @@
 /*
  * Writes one process's trace. Thread-safe; its lock is innermost. Trouble with the file is reported
  * once and ends the trace, never the job.
+ *
+ * A trace is written in parts, each of half of trace_max_mb. The newest has the trace's name, and
+ * the one before it that name with ".old". A part begins with the events that still stand.
  */
 #pragma once
 
 #include "flags/flags.h"
-#include "trace/event.h"
+#include "trace/standing.h"
 
 #include <pthread.h>
 
@@ -14,17 +17,23 @@ struct gp_writer {
     int fd; /* -1 once the trace has stopped */
     bool as_array;
     bool ended;
+    const char *process;
     uint64_t seq, origin_ns;
     uint64_t written;
     size_t batch; /* bytes to gather before a write */
     struct gp_text pending, path;
+
+    uint32_t part;             /* from 1 */
+    uint64_t half, part_limit; /* GP_UNLIMITED if there is only ever one */
+    struct gp_text old_path;
+    struct gp_standing standing;
 };
 
-/* Creates the file and writes its header, with gp_format_process()'s text; false, having said why.
- */
+/* Creates the file and writes its header; false, having said why. `process` must outlive the
+ * writer. */
 bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, const char *process,
                     uint64_t origin_ns);
-/* Numbers, times and writes the event. */
+/* Numbers, times and writes the event. Its definition must outlive the writer. */
 void gp_writer_put(struct gp_writer *writer, struct gp_event *event);
 /* Writes the clean end. Frees still arrive during exit, and each moves the end behind itself. */
 void gp_writer_end(struct gp_writer *writer);

@@ -137,3 +137,22 @@ def test_empty_cache_lets_another_process_have_all_but_the_reserve(gpu, reserve)
     wanted = [before - reserve + 2048, before - reserve - context]
     assert gpu.run(neighbour + wanted, shim=False).stdout == "False True\n"
     finish(owner)
+
+
+def test_torchruns_ranks_merge_and_their_call_sites_are_named(gpu):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=4"]
+    options = ["--trace", "trace.%r.%p.jsonl", "--set", "trace_stacks=python"]
+    gpu.cli("run", *options, "--", *torchrun, TESTS / "gpu/torch_cases.py", "shards")
+    (attempt,) = gpu.cli_json("merge", *gpu.traces(), "-o", "all")["attempts"]
+    assert ([row["rank"] for row in attempt["ranks"]], attempt["world_size"]) == ([0, 1, 2, 3], 4)
+    gpu.cli("check", "all")
+    for device in gpu.cli_json("report", "all")["devices"]:
+        assert any(site["name"].startswith("torch_cases.py:") for site in device["at_peak"]["by_site"])
+        assert "libc10_cuda" in [library["name"] for library in device["at_peak"]["by_library"]]
+
+
+def test_a_static_runtimes_frames_are_hidden(gpu):
+    subprocess.run(["nvcc", "-g", "-o", gpu.folder / "app", TESTS / "gpu/slow_writer.cu"], check=True)
+    gpu.run_checked(["./app"], {"trace_stacks": "native"})
+    sites = gpu.cli_json("report", *gpu.traces())["devices"][0]["at_peak"]["by_site"]
+    assert all(site["name"].startswith("slow_writer.cu:") for site in sites)

@@ -24,7 +24,15 @@ CASES = {
     "record_stream": {},
 }
 OWN_TENSORS = ["cuda_graphs", "cudnn_benchmark", "nccl", "caught_oom", "statistics", "record_stream"]
-SETTINGS = [{}, {"auto_growth_chunk_size_in_mb": 512, "max_idle_mb": "unlimited", "alloc_fill_value": 255}]
+SETTINGS = [
+    {},
+    {
+        "auto_growth_chunk_size_in_mb": 512,
+        "max_idle_mb": "unlimited",
+        "alloc_fill_value": 255,
+        "trace_stacks": "python",
+    },
+]
 
 
 def digest_of(process):

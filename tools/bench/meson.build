@@ -4,3 +4,4 @@ executable(
   'pairs.c',
   dependencies: [cudart, threads, dl, core.partial_dependency(includes: true)],
 )
+executable('churn', 'churn.c', dependencies: cudart)

@@ -1,6 +1,7 @@
 /*
- * usage: pairs plain|async|PEER.so BYTES PAIRS THREADS
+ * usage: pairs plain|async|PEER.so BYTES PAIRS THREADS [FRAMES]
  * Prints the microseconds that one allocation and its free take, as the median of several rounds.
+ * They are made FRAMES calls deeper than they would be.
  * An ordinary CUDA program: run it with and without the shim. A peer (see peers/) is another
  * stream-ordered allocator, behind the signatures of cudaMallocAsync and cudaFreeAsync.
  */
@@ -21,7 +22,7 @@
 static bool stream_ordered;
 static cudaError_t (*allocate)(void **, size_t, cudaStream_t) = cudaMallocAsync;
 static cudaError_t (*release)(void *, cudaStream_t) = cudaFreeAsync;
-static size_t bytes, pairs;
+static size_t bytes, pairs, frames;
 static pthread_barrier_t barrier;
 static double rounds[ROUNDS];
 
@@ -33,10 +34,22 @@ static void must(cudaError_t error)
     }
 }
 
+__attribute__((noinline)) static void run_pairs(cudaStream_t stream, size_t deeper)
+{
+    void *block;
+
+    if (deeper > 0)
+        run_pairs(stream, deeper - 1);
+    __asm__ volatile(""); /* so that it is no tail call */
+    for (size_t i = 0; i < pairs && deeper == 0; i++) {
+        must(stream_ordered ? allocate(&block, bytes, stream) : cudaMalloc(&block, bytes));
+        must(stream_ordered ? release(block, stream) : cudaFree(block));
+    }
+}
+
 static void *work(void *is_timekeeper)
 {
     cudaStream_t stream = NULL;
-    void *block;
 
     must(cudaSetDevice(0));
     if (stream_ordered)
@@ -44,10 +57,7 @@ static void *work(void *is_timekeeper)
     for (int round = 0; round < ROUNDS; round++) {
         pthread_barrier_wait(&barrier);
         uint64_t start = gp_now_ns();
-        for (size_t i = 0; i < pairs; i++) {
-            must(stream_ordered ? allocate(&block, bytes, stream) : cudaMalloc(&block, bytes));
-            must(stream_ordered ? release(block, stream) : cudaFree(block));
-        }
+        run_pairs(stream, frames);
         pthread_barrier_wait(&barrier);
         if (is_timekeeper)
             rounds[round] = (double)(gp_now_ns() - start) / 1e3 / (double)pairs;
@@ -83,9 +93,9 @@ static int compare(const void *a, const void *b)
 int main(int argc, char **argv)
 {
     pthread_t threads[MOST_THREADS];
-    size_t count = argc == 5 ? strtoul(argv[4], NULL, 10) : 0;
+    size_t count = argc == 5 || argc == 6 ? strtoul(argv[4], NULL, 10) : 0;
     if (count < 1 || count > MOST_THREADS) {
-        fputs("usage: pairs plain|async|PEER.so BYTES PAIRS THREADS\n", stderr);
+        fputs("usage: pairs plain|async|PEER.so BYTES PAIRS THREADS [FRAMES]\n", stderr);
         return 2;
     }
     stream_ordered = strcmp(argv[1], "plain") != 0;
@@ -93,6 +103,7 @@ int main(int argc, char **argv)
         use_peer(argv[1]);
     bytes = strtoul(argv[2], NULL, 10);
     pairs = strtoul(argv[3], NULL, 10);
+    frames = argv[5] ? strtoul(argv[5], NULL, 10) : 0;
 
     if (stream_ordered)
         raise_release_threshold();

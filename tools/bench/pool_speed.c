@@ -48,7 +48,7 @@ static struct workload from_trace(const char *path)
     struct gp_error error;
     struct gp_event event;
 
-    enum gp_status status = gp_reader_open(&reader, path, false, &error);
+    enum gp_status status = gp_reader_open(&reader, path, -1, 0, &error);
     while (status == GP_OK && (status = gp_reader_next(&reader, &event)) == GP_OK) {
         uintptr_t slot = event.op == GP_OP_FREE ? (uintptr_t)gp_map_remove(&slots, event.addr) : 0;
         if (slot) {

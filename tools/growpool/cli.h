@@ -16,15 +16,22 @@ enum cli_exit {
 /* In the order that help lists them. */
 enum cli_option {
     CLI_PLAN,
+    CLI_FORMAT,
     CLI_OUT,
+    CLI_HTML,
     CLI_LOG,
     CLI_LIMIT,
     CLI_TRACE,
     CLI_DUMP,
     CLI_OWN_TENSORS,
     CLI_SET,
+    CLI_FOR,
     CLI_CAPACITY,
     CLI_LEAKS,
+    CLI_MAX_PEAK,
+    CLI_TOLERANCE,
+    CLI_RANK,
+    CLI_DEVICE,
     CLI_SIMULATE,
     CLI_SIM_DEVICES,
     CLI_SIM_MEMORY,
@@ -44,6 +51,7 @@ struct cli_request {
     const struct cli_verb *verb;
     const char *given[CLI_OPTIONS]; /* each option's last argument, "" if it takes none, or NULL */
     struct gp_flags flags;          /* the defaults, with what the options set */
+    bool takes_merged_whole;        /* rather than a process at a time; for the verb to set */
     char **operands;                /* ends with NULL */
     char **words;                   /* the whole command line */
 };
@@ -56,6 +64,7 @@ struct cli_verb {
         CLI_PID,
         CLI_TRACES,
         CLI_TRACES_OR_DUMPS,
+        CLI_TWO_TRACES,
         CLI_COMMAND,
         CLI_ANY_COMMAND
     } operands;
@@ -67,24 +76,42 @@ struct cli_verb {
 };
 
 extern const struct cli_verb cli_run, cli_env, cli_flags, cli_doctor, cli_probe, cli_check,
-    cli_replay, cli_explain, cli_top, cli_dump;
+    cli_replay, cli_explain, cli_top, cli_dump, cli_report, cli_tune, cli_diff, cli_merge,
+    cli_export;
 
 /* options.c. `words` starts at the program's name. Exits on bad usage, and after --help. */
 void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *request);
 void cli_print_help(const struct cli_verb *verb);
 /* Reads a size option, in which a bare number is MiB. 0 if it was not given; exits if it is bad. */
 uint64_t cli_size(const struct cli_request *request, enum cli_option option);
+/* Reads a whole number. `otherwise` if it was not given; exits if it is bad. */
+uint64_t cli_number(const struct cli_request *request, enum cli_option option, uint64_t otherwise);
+/* Which of the words in the option's argument it was given; the first, if none. Exits if it is bad.
+ */
+int cli_choice(const struct cli_request *request, enum cli_option option);
+
+/*
+ * out_file.c: the option's file, or stdout. It replaces an existing one only when it is closed, so
+ * a failure loses nothing. Both exit on any problem.
+ */
+FILE *cli_open_out(const struct cli_request *request, enum cli_option option);
+void cli_close_out(const struct cli_request *request, enum cli_option option, FILE *file);
 
 /* output.c */
 _Noreturn void cli_die(const char *format, ...) GP_PRINTF(1, 2);
 /* Returns `pointer`, or exits if that is NULL for want of memory. */
 void *cli_need(void *pointer) __attribute__((returns_nonnull));
+/* Exits unless the host had the memory. */
+void cli_must(bool has_memory);
 char *cli_format(const char *format, ...) GP_PRINTF(1, 2) __attribute__((returns_nonnull));
 /* printf for one line that may quote outside text: control characters are replaced. */
 void cli_line(const char *format, ...) GP_PRINTF(1, 2);
-/* Opens the option's file, or gives stdout. Closing exits if anything was not written. */
-FILE *cli_open_out(const struct cli_request *request, enum cli_option option);
-void cli_close_out(const struct cli_request *request, enum cli_option option, FILE *file);
+/* An object's member as a table's cell, or "-". The text lives until the end of the enclosing
+ * block. */
+#define CLI_SIZE_CELL(object, key)  cli_cell((char[GP_HUMAN_MAX]){0}, object, key, true)
+#define CLI_COUNT_CELL(object, key) cli_cell((char[GP_HUMAN_MAX]){0}, object, key, false)
+const char *cli_cell(char text[static GP_HUMAN_MAX], const json_t *object, const char *key,
+                     bool is_size);
 /* A size or a count; GP_UNLIMITED is null. */
 json_t *cli_json_size(uint64_t value);
 /* A JSON string of any bytes. */

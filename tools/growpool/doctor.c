@@ -174,7 +174,7 @@ static int doctor(struct cli_request *request)
 
     record(&exam, "shim", true, "%s, version " GP_VERSION, cli_shim_path());
     examine_preloads(&exam);
-    cli_export(request);
+    cli_set_environment(request);
     examine_driver(&exam, request);
 
     bool flags_ok = gp_flags_read_environment(&request->flags, GP_READ_ALL, &error) == GP_OK;

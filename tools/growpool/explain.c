@@ -140,7 +140,7 @@ static void print_request(const char *label, const struct gp_reader *reader,
            event->device, event->api ? " by " : "", gp_api_names[event->api]);
     if (reader->has_pool)
         printf(", %.3f s into the job", (double)event->time_ns / GP_NS_PER_S);
-    if (!reader->dump)
+    if (!reader->is_dump && strcmp(reader->format, GP_SNAPSHOT_FORMAT) != 0)
         printf(", line %" PRIu64, refusal->line);
     putchar('\n');
 }
@@ -158,7 +158,7 @@ static void print_refusal(const struct gp_reader *reader, const struct gp_refusa
     }
     struct gp_verdict verdict = gp_verdict_on(&refusal->event);
     printf("  live          %s\n", verdict.live);
-    if (reader->has_scenes)
+    if (reader->has_chunks)
         printf("  reserved      %s, and the driver had %s free\n  largest hole  %s\n",
                GP_HUMAN(scene->reserved), GP_HUMAN(scene->available),
                GP_HUMAN(scene->largest_hole));
@@ -174,10 +174,10 @@ static void report(const struct gp_refusals *refusals, const struct gp_refusal *
     json_t *earlier = json_array();
 
     if (!result && !last)
-        cli_line("%s: no request was refused", reader->input.path);
+        cli_line("%s: no request was refused", reader->path);
     else if (!result)
         cli_line("%s: %" PRIu64 " request(s) were refused; the job recovered from %" PRIu64,
-                 reader->input.path, refusals->count, recovered);
+                 reader->path, refusals->count, recovered);
     for (size_t i = 0; last && i < GP_EARLIER_REFUSALS && refusals->earliest[i].line; i++) {
         const struct gp_refusal *each = &refusals->earliest[i],
                                 *final = &refusals->last[each->event.device];
@@ -207,14 +207,17 @@ static bool advise(const struct cli_request *request, struct gp_reader *reader,
     struct cli_trials trials = {reader, .chosen = &request->flags};
     bool readable = true;
 
-    if (reader->dump) {
+    if (reader->is_dump) {
         cli_note(reader, result,
                  "only a trace can be replayed to find flags that would have helped");
     } else if (!last->event.scene) {
         cli_note(
             reader, result,
             "a verdict needs the device's memory, which the log does not record; give --capacity");
-    } else if (last->event.reason != GP_INJECTED && (readable = try_remedies(&trials, last))) {
+    } else if (last->event.reason == GP_OVER_LIMIT && !reader->has_pool) {
+        cli_note(reader, result, "the snapshot does not record that cap, so no flags were tried");
+    } else if (last->event.reason != GP_INJECTED && last->attempt_line &&
+               (readable = try_remedies(&trials, last))) {
         json_t *found = list_remedies(&trials);
         if (!result)
             print_remedies(found);
@@ -224,16 +227,19 @@ static bool advise(const struct cli_request *request, struct gp_reader *reader,
     return readable;
 }
 
-static int explain_one(const struct cli_request *request, struct gp_reader *reader, json_t *result)
+static int explain_one(const struct cli_trace *trace)
 {
+    const struct cli_request *request = trace->request;
+    struct gp_reader *reader = trace->reader;
+    json_t *result = trace->result;
     struct gp_refusals *refusals = cli_need(calloc(1, sizeof *refusals));
     int status = CLI_TROUBLE;
 
     refusals->reader = reader;
     refusals->capacity = cli_size(request, CLI_CAPACITY);
-    if (reader->dump && gp_refusals_read_dump(refusals, reader) != GP_OK) {
+    if (reader->is_dump && gp_refusals_read_dump(refusals, reader) != GP_OK) {
         gp_say("%s", reader->input.error->text);
-    } else if (reader->dump || cli_stream(reader, take, refusals)) {
+    } else if (reader->is_dump || cli_stream(reader, take, refusals)) {
         const struct gp_refusal *last = gp_refusals_last(refusals);
         report(refusals, last, result);
         if (!last || advise(request, reader, last, result))
@@ -246,7 +252,7 @@ static int explain_one(const struct cli_request *request, struct gp_reader *read
 
 static int explain(struct cli_request *request)
 {
-    return cli_each_trace(request, explain_one);
+    return cli_each_trace(request, explain_one, NULL);
 }
 
 const struct cli_verb cli_explain = {
@@ -254,7 +260,7 @@ const struct cli_verb cli_explain = {
     .summary = "say why a job ran out of memory",
     .operands = CLI_TRACES_OR_DUMPS,
     .rereads = true,
-    .options = CLI_TAKES(CLI_CAPACITY) | CLI_TAKES(CLI_JSON),
+    .options = CLI_TAKES(CLI_CAPACITY) | CLI_TAKES(CLI_RANK) | CLI_TAKES(CLI_JSON),
     .details =
         "Tells the refusals that the job recovered from apart from the last one. For that one it "
         "gives\n"

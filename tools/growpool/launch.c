@@ -130,7 +130,7 @@ static void set_here(void *unused, const char *name, const char *value)
         cli_die("cannot set %s", name);
 }
 
-void cli_export(const struct cli_request *request)
+void cli_set_environment(const struct cli_request *request)
 {
     cli_each_variable(request, (struct cli_setter){set_here, NULL});
 }

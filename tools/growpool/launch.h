@@ -27,7 +27,7 @@ void cli_read_flags(struct cli_request *request);
 /* Sets each variable that the request needs. Flags go by their GROWPOOL_ names. */
 void cli_each_variable(const struct cli_request *request, struct cli_setter setter);
 /* Sets them all in this process. */
-void cli_export(const struct cli_request *request);
+void cli_set_environment(const struct cli_request *request);
 
 static inline bool cli_simulates(const struct cli_request *request)
 {

@@ -3,8 +3,9 @@
 #include <errno.h>
 
 static const struct cli_verb *const verbs[] = {
-    &cli_run,   &cli_env,    &cli_flags,   &cli_doctor, &cli_probe,
-    &cli_check, &cli_replay, &cli_explain, &cli_top,    &cli_dump,
+    &cli_run,  &cli_env,   &cli_flags,   &cli_doctor, &cli_probe,
+    &cli_top,  &cli_dump,  &cli_explain, &cli_report, &cli_tune,
+    &cli_diff, &cli_merge, &cli_export,  &cli_check,  &cli_replay,
 };
 
 static void print_overview(FILE *file)
@@ -17,8 +18,8 @@ static void print_overview(FILE *file)
         fprintf(file, "  %-8s %s\n", verbs[i]->name, verbs[i]->summary);
     fputs("\nexamples:\n"
           "  growpool run --limit 20GB --trace job.%p.jsonl -- python train.py\n"
-          "  growpool check job.*.jsonl\n"
-          "  growpool replay job.*.jsonl --set auto_growth_chunk_size_in_mb=64\n\n"
+          "  growpool report job.*.jsonl --html report.html\n"
+          "  growpool tune job.*.jsonl\n\n"
           "`growpool VERB --help` tells more, and `growpool --version` the version.\n"
           "The exit status is 0 if all is well, 1 for findings, 2 for bad usage or input.\n",
           file);

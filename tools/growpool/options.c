@@ -2,6 +2,7 @@
 #include "cli.h"
 
 #include "flags/value.h"
+#include "trace/token.h"
 
 #include <getopt.h>
 #include <stdlib.h>
@@ -15,7 +16,18 @@ static const struct {
 } options[CLI_OPTIONS] = {
     [CLI_PLAN] = {"plan", "JSON",
                   .help = "the steps, as a JSON array or the name of a file with one"},
-    [CLI_OUT] = {"out", "FILE", .help = "where the result goes (default: standard output)"},
+    [CLI_OUT] = {"out", "FILE", .help = "where the result goes; also -o"},
+    [CLI_FORMAT] = {"format", "chrome|folded|rmm|json",
+                    .help = "what to write (default: the first)"},
+    [CLI_HTML] = {"html", "FILE", .help = "also write one self-contained page"},
+    [CLI_FOR] = {"for", "memory|calls",
+                 .help = "seek the least memory (default), or the fewest driver calls"},
+    [CLI_MAX_PEAK] = {"max-peak", "SIZE",
+                      .help = "count a device's holding more than this as a finding"},
+    [CLI_TOLERANCE] = {"tolerance", "AMOUNT",
+                       .help = "exit with 1 if a peak grew by more: 1%, or 64MB"},
+    [CLI_RANK] = {"rank", "N", .help = "read only this rank's traces"},
+    [CLI_DEVICE] = {"device", "N", .help = "write only this device's events"},
     [CLI_LOG] = {"log", "FILE", .help = "where to write a line for each step"},
     [CLI_LIMIT] = {"limit", "SIZE",
                    .help = "the most GPU memory on each device; also 25%, or 0:10GB for one",
@@ -45,6 +57,7 @@ void cli_print_help(const struct cli_verb *verb)
         [CLI_PID] = " PID",
         [CLI_TRACES] = " TRACE...",
         [CLI_TRACES_OR_DUMPS] = " TRACE|DUMP...",
+        [CLI_TWO_TRACES] = " BEFORE AFTER",
         [CLI_COMMAND] = " -- COMMAND...",
         [CLI_ANY_COMMAND] = " [-- COMMAND...]",
     };
@@ -56,10 +69,14 @@ void cli_print_help(const struct cli_verb *verb)
         if (!(verb->options & CLI_TAKES(i)))
             continue;
         const char *argument = options[i].argument ? options[i].argument : "";
-        printf("  --%s %-*s %s\n", options[i].name, (int)(17 - strlen(options[i].name)), argument,
+        int width = printf("  --%s %s", options[i].name, argument);
+        printf("%s%*s%s\n", width > 22 ? "\n" : "", width > 22 ? 23 : 23 - width, "",
                options[i].help);
         has_sizes |= strcmp(argument, "SIZE") == 0;
     }
+    if (verb->operands >= CLI_TRACES && verb->operands <= CLI_TWO_TRACES)
+        puts("\nA trace is growpool's, a PyTorch memory snapshot or an RMM log, gzipped or not. It "
+             "may also\nbe a folder of them, or - for standard input.");
     if (has_sizes)
         puts("\nA SIZE is in MiB, or has a unit: 512, 10GB, 1.5GiB. GB means GiB.");
     printf("\nexamples:\n%s", verb->examples);
@@ -74,6 +91,30 @@ uint64_t cli_size(const struct cli_request *request, enum cli_option option)
                 "(10GB, 1.5 GiB; GB means GiB)",
                 options[option].name, text);
     return bytes;
+}
+
+uint64_t cli_number(const struct cli_request *request, enum cli_option option, uint64_t otherwise)
+{
+    const char *text = request->given[option];
+    if (text && !gp_token_decimal((struct gp_token){text, strlen(text)}, &otherwise))
+        cli_die("--%s: bad value \"%s\"; expected a whole number", options[option].name, text);
+    return otherwise;
+}
+
+int cli_choice(const struct cli_request *request, enum cli_option option)
+{
+    const char *text = request->given[option], *choices = options[option].argument;
+
+    for (int i = 0; text && *choices; i++) {
+        struct gp_token choice = {choices, strcspn(choices, "|")};
+        if (gp_token_resembles(choice, text))
+            return i;
+        choices += choice.length + (choices[choice.length] == '|');
+    }
+    if (text)
+        cli_die("--%s: bad value \"%s\"; expected %s", options[option].name, text,
+                options[option].argument);
+    return 0;
 }
 
 /* The job may change its directory before it first allocates. */
@@ -136,6 +177,9 @@ static void check_operands(const struct cli_verb *verb, char **operands)
     if ((verb->operands == CLI_TRACES || verb->operands == CLI_TRACES_OR_DUMPS) && !*operands)
         cli_die("%s needs a trace, or a folder of them; see `growpool %s --help`", verb->name,
                 verb->name);
+    if (verb->operands == CLI_TWO_TRACES && (!operands[0] || !operands[1] || operands[2]))
+        cli_die("%s takes two traces, or two folders of them; see `growpool %s --help`", verb->name,
+                verb->name);
     if (verb->operands == CLI_COMMAND && !*operands)
         cli_die("%s needs a command, as in `growpool %s -- python train.py`", verb->name,
                 verb->name);
@@ -157,7 +201,9 @@ void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *re
     gp_flags_init(&request->flags);
 
     /* A command's own options are not ours, so there the first operand ends them. */
-    const char *letters = verb->operands >= CLI_COMMAND ? "+:h" : ":h";
+    const char *letters = verb->operands >= CLI_COMMAND        ? "+:h"
+                          : verb->options & CLI_TAKES(CLI_OUT) ? ":ho:"
+                                                               : ":h";
     for (int code; (code = getopt_long(argc, argv, letters, known, NULL)) != -1;) {
         if (code == 'h') {
             cli_print_help(verb);
@@ -171,7 +217,7 @@ void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *re
         if (code == '?')
             cli_die("%s has no option %s; see `growpool %s --help`", verb->name, argv[optind - 1],
                     verb->name);
-        take(request, code - FIRST_CODE, optarg ? optarg : "");
+        take(request, code == 'o' ? CLI_OUT : code - FIRST_CODE, optarg ? optarg : "");
     }
     request->operands = argv + optind;
     check_operands(verb, request->operands);

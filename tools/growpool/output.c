@@ -1,15 +1,22 @@
 #include "cli.h"
 
-#include <errno.h>
+#include "trace/record.h"
+
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
-void *cli_need(void *pointer)
+void cli_must(bool has_memory)
 {
-    if (!pointer) {
+    if (!has_memory) {
         gp_say("out of memory");
         exit(CLI_TROUBLE);
     }
+}
+
+void *cli_need(void *pointer)
+{
+    cli_must(pointer);
     return pointer;
 }
 
@@ -72,17 +79,12 @@ json_t *cli_json_size(uint64_t value)
     return value == GP_UNLIMITED ? json_null() : json_integer((json_int_t)value);
 }
 
-FILE *cli_open_out(const struct cli_request *request, enum cli_option option)
+const char *cli_cell(char text[static GP_HUMAN_MAX], const json_t *object, const char *key,
+                     bool is_size)
 {
-    const char *path = request->given[option];
-    FILE *file = !path || strcmp(path, "-") == 0 ? stdout : fopen(path, "we");
-    if (!file)
-        cli_die("%s: %s", path, strerror(errno));
-    return file;
-}
-
-void cli_close_out(const struct cli_request *request, enum cli_option option, FILE *file)
-{
-    if (file && file != stdout && (ferror(file) | fclose(file)))
-        cli_die("%s: %s", request->given[option], strerror(errno));
+    uint64_t value = gp_json_size(object, key, GP_UNLIMITED);
+    if (value == GP_UNLIMITED)
+        return "-";
+    snprintf(text, GP_HUMAN_MAX, "%" PRIu64, value);
+    return is_size ? gp_human_size(text, value) : text;
 }

@@ -159,7 +159,7 @@ static int probe(struct cli_request *request)
         cli_die("probe needs --plan; see `growpool probe --help`");
     if (!getenv(UNDER_SHIM)) {
         cli_read_flags(request);
-        cli_export(request);
+        cli_set_environment(request);
         setenv(UNDER_SHIM, "1", 1);
         execv("/proc/self/exe", request->words);
         cli_die("cannot start the probe: %s", strerror(errno));

@@ -15,11 +15,13 @@ struct replaying {
 static bool take(void *context, const struct gp_event *event)
 {
     struct replaying *replaying = context;
-    bool follows = replaying->next_seq ? event->seq == replaying->next_seq : event->seq <= 1;
+    uint64_t expected = replaying->next_seq ? replaying->next_seq : replaying->reader->first_seq;
+    bool follows = expected ? event->seq == expected : event->seq <= 1;
 
-    if (!follows && !replaying->gap_line)
+    if (!event->carried && !follows && !replaying->gap_line)
         replaying->gap_line = replaying->reader->line;
-    replaying->next_seq = event->seq + 1;
+    if (!event->carried)
+        replaying->next_seq = event->seq + 1;
     return gp_replay_feed(replaying->replay, event, replaying->reader->line);
 }
 
@@ -33,7 +35,7 @@ enum {
     CELL = GP_HUMAN_MAX
 };
 
-static void fill_column(char cells[ROWS][CELL], const struct gp_usage *usage, bool has_pool)
+static void fill_column(char cells[ROWS][CELL], const struct gp_usage *usage, bool has_chunks)
 {
     gp_human_size(cells[0], usage->requested.peak);
     gp_human_size(cells[1], usage->allocated.peak);
@@ -43,12 +45,12 @@ static void fill_column(char cells[ROWS][CELL], const struct gp_usage *usage, bo
     snprintf(cells[5], CELL, "%" PRIu64, usage->chunks_released);
     snprintf(cells[6], CELL, "%" PRIu64, usage->pages_aliased);
     snprintf(cells[7], CELL, "%" PRIu64, usage->failures);
-    for (int row = 1; row <= 6 && !has_pool; row++)
+    for (int row = 1; row <= 6 && !has_chunks; row++)
         snprintf(cells[row], CELL, "-");
 }
 
 static void print_device(int device, const struct gp_usage *recorded,
-                         const struct gp_usage *replayed, bool has_pool)
+                         const struct gp_usage *replayed, bool has_chunks)
 {
     static const char *const labels[ROWS] = {
         "peak requested (live bytes)", "peak allocated (rounded up)",
@@ -58,7 +60,7 @@ static void print_device(int device, const struct gp_usage *recorded,
     };
     char before[ROWS][CELL], after[ROWS][CELL];
 
-    fill_column(before, recorded, has_pool);
+    fill_column(before, recorded, has_chunks);
     fill_column(after, replayed, true);
     printf("  device %-23d %13s %13s\n", device, "recorded", "replayed");
     for (int row = 0; row < ROWS; row++)
@@ -66,7 +68,7 @@ static void print_device(int device, const struct gp_usage *recorded,
             printf("    %-28s %13s %13s\n", labels[row], before[row], after[row]);
 }
 
-static json_t *usage_json(const struct gp_usage *usage, bool has_pool)
+static json_t *usage_json(const struct gp_usage *usage, bool has_chunks)
 {
     const struct {
         const char *key;
@@ -74,14 +76,14 @@ static json_t *usage_json(const struct gp_usage *usage, bool has_pool)
         bool known;
     } figures[] = {
         {"peak_requested", usage->requested.peak, true},
-        {"peak_allocated", usage->allocated.peak, has_pool},
-        {"peak_reserved", usage->reserved.peak, has_pool},
+        {"peak_allocated", usage->allocated.peak, has_chunks},
+        {"peak_reserved", usage->reserved.peak, has_chunks},
         {"allocations", usage->allocations, true},
         {"frees", usage->frees, true},
         {"failures", usage->failures, true},
-        {"driver_allocs", usage->chunks_obtained, has_pool},
-        {"driver_frees", usage->chunks_released, has_pool},
-        {"pages_aliased", usage->pages_aliased, has_pool},
+        {"driver_allocs", usage->chunks_obtained, has_chunks},
+        {"driver_frees", usage->chunks_released, has_chunks},
+        {"pages_aliased", usage->pages_aliased, has_chunks},
     };
     json_t *object = json_object();
 
@@ -90,7 +92,7 @@ static json_t *usage_json(const struct gp_usage *usage, bool has_pool)
                             figures[i].known ? json_integer((json_int_t)figures[i].value)
                                              : json_null());
     json_object_set_new(object, "utilisation",
-                        has_pool ? json_real(utilisation(usage)) : json_null());
+                        has_chunks ? json_real(utilisation(usage)) : json_null());
     return object;
 }
 
@@ -105,11 +107,11 @@ static void report_devices(const struct gp_reader *reader, const struct gp_repla
         if (!outcome->devices[i].used)
             continue;
         if (!result)
-            print_device(i, recorded, replayed, reader->has_pool);
+            print_device(i, recorded, replayed, reader->has_chunks);
         json_t *device = json_pack("{s:i}", "device", i), *figures = usage_json(replayed, true);
         json_object_update(device, figures);
         json_decref(figures);
-        json_object_set_new(device, "recorded", usage_json(recorded, reader->has_pool));
+        json_object_set_new(device, "recorded", usage_json(recorded, reader->has_chunks));
         json_array_append_new(devices, device);
     }
     json_object_set_new(result, "devices", devices);
@@ -135,7 +137,7 @@ static void report_failure(const struct gp_reader *reader, const struct gp_repla
             "%s:%" PRIu64 ": FAILED: event %" PRIu64 ", a request for %" PRIu64
             " bytes (%s) on device %d, would pass the %s, with %s live and %s reserved; %" PRIu64
             " request(s) fail in all",
-            reader->input.path, line, event->seq, event->size, GP_HUMAN(event->size), event->device,
+            reader->path, line, event->seq, event->size, GP_HUMAN(event->size), event->device,
             event->reason == GP_OVER_LIMIT ? "limit" : "device's capacity",
             GP_HUMAN(usage->requested.now), GP_HUMAN(usage->reserved.now), outcome->failures);
 }
@@ -146,8 +148,8 @@ static void report_damage(const struct gp_reader *reader, uint64_t line, const c
     if (result)
         cli_note(reader, result, "line %" PRIu64 ": %s", line, what);
     else
-        cli_line("%s:%" PRIu64 ": FAILED: %s; `growpool check` tells more", reader->input.path,
-                 line, what);
+        cli_line("%s:%" PRIu64 ": FAILED: %s; `growpool check` tells more", reader->path, line,
+                 what);
 }
 
 static int report(const struct replaying *replaying, const struct gp_replay_result *outcome,
@@ -157,7 +159,7 @@ static int report(const struct replaying *replaying, const struct gp_replay_resu
     bool damaged = outcome->departure_line || replaying->gap_line, matched = exact && !damaged;
 
     if (!result)
-        cli_line("%s: %" PRIu64 " events%s", reader->input.path, reader->events,
+        cli_line("%s: %" PRIu64 " events%s", reader->path, reader->events,
                  matched ? ", replayed exactly under the recorded flags" : "");
     json_object_set_new(result, "exact", json_boolean(matched));
     json_object_set_new(result, "first_failure", json_null());
@@ -181,27 +183,30 @@ static int report(const struct replaying *replaying, const struct gp_replay_resu
     return outcome->failures || damaged ? CLI_FINDINGS : CLI_CLEAN;
 }
 
-static int replay_trace(const struct cli_request *request, struct gp_reader *reader, json_t *result)
+static int replay_trace(const struct cli_trace *trace)
 {
+    const struct cli_request *request = trace->request;
+    struct gp_reader *reader = trace->reader;
+    json_t *result = trace->result;
     struct gp_flags flags = gp_replay_flags(&reader->flags, &request->flags);
     struct gp_replay_setup setup = {&flags, &reader->flags,
                                     .capacity = cli_size(request, CLI_CAPACITY)};
-    setup.exact =
-        reader->has_pool && !setup.capacity && gp_replay_flags_match(&flags, &reader->flags);
+    setup.exact = gp_reader_replays_exactly(reader) && !setup.capacity &&
+                  gp_replay_flags_match(&flags, &reader->flags);
 
     if (!setup.exact)
         gp_policy_warn(&flags);
     if (gp_flags_have_percent_limit(&flags) && !reader->has_pool && !setup.capacity) {
         gp_say("%s: a limit in percent needs the device's memory, which the log does not record; "
                "give --capacity",
-               reader->input.path);
+               reader->path);
         return CLI_TROUBLE;
     }
     if (gp_policy_from(&flags).arenas && !(flags.first_arena && flags.later_arena) &&
         !reader->has_pool && !setup.capacity && !gp_flags_have_limit(&flags)) {
         gp_say("%s: this strategy sizes its arenas by the device's memory, which the log does not "
                "record; give --capacity",
-               reader->input.path);
+               reader->path);
         return CLI_TROUBLE;
     }
 
@@ -219,15 +224,15 @@ static int replay_trace(const struct cli_request *request, struct gp_reader *rea
 
 static int replay(struct cli_request *request)
 {
-    return cli_each_trace(request, replay_trace);
+    return cli_each_trace(request, replay_trace, NULL);
 }
 
 const struct cli_verb cli_replay = {
     .name = "replay",
     .summary = "run a trace again, under its own flags or others",
     .operands = CLI_TRACES,
-    .options =
-        CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_CAPACITY) | CLI_TAKES(CLI_JSON),
+    .options = CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_CAPACITY) |
+               CLI_TAKES(CLI_RANK) | CLI_TAKES(CLI_JSON),
     .details =
         "Runs the trace's requests through the shim's own pool, with no GPU, and prints the\n"
         "peaks and driver calls beside the recorded ones. If a request would fail, it names the\n"

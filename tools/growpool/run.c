@@ -32,7 +32,7 @@ static int run(struct cli_request *request)
         gp_say("disable is set, so there will be no limit and no trace");
     else if (is_regular_file(request->flags.trace_file))
         gp_say("%s exists, so the new trace gets a number in its name", request->flags.trace_file);
-    cli_export(request);
+    cli_set_environment(request);
 
     struct cli_outcome outcome = cli_run_job(request->operands, false);
     if (outcome.started && outcome.witness && outcome.witness->processes == 0)

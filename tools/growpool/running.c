@@ -1,5 +1,6 @@
 #include "running.h"
 
+#include "base/array.h"
 #include "base/pattern.h"
 
 #include <errno.h>
@@ -25,9 +26,7 @@ static void ask(void *context, const char *name, pid_t pid)
     int fd = gp_meeting_connect(asking->folder, name);
     if (fd >= 0)
         send(fd, &asking->question, 1, MSG_NOSIGNAL);
-    asking->replies =
-        cli_need(reallocarray(asking->replies, asking->count + 1, sizeof *asking->replies));
-    asking->replies[asking->count++] = (struct cli_reply){pid, .socket = fd};
+    cli_must(GP_APPEND(asking->replies, asking->count, (struct cli_reply){pid, .socket = fd}));
 }
 
 static void hang_up(struct cli_reply *reply)

@@ -1,9 +1,6 @@
 #include "launch.h"
 #include "running.h"
 
-#include "trace/record.h"
-
-#include <inttypes.h>
 #include <unistd.h>
 
 #define PATIENCE_MS 1500 /* a job gives a busy device 1 s */
@@ -25,29 +22,14 @@ static json_t *process_of(struct cli_reply *reply)
     return process;
 }
 
-static const char *size_cell(char cell[static GP_HUMAN_MAX], const json_t *device, const char *key)
-{
-    uint64_t bytes = gp_json_size(device, key, GP_UNLIMITED);
-    return bytes == GP_UNLIMITED ? "-" : gp_human_size(cell, bytes);
-}
-
-static const char *count_cell(char cell[static GP_HUMAN_MAX], const json_t *object, const char *key)
-{
-    uint64_t count = gp_json_size(object, key, GP_UNLIMITED);
-    snprintf(cell, GP_HUMAN_MAX, "%" PRIu64, count);
-    return count == GP_UNLIMITED ? "-" : cell;
-}
-
 #define ROW "%8s %5s %6s %11s %11s %11s %11s %8s  %.60s"
 
 static void print_row(const json_t *process, const json_t *device, const char *remark)
 {
-    char cells[8][GP_HUMAN_MAX];
-    cli_line(ROW, count_cell(cells[0], process, "pid"), count_cell(cells[1], process, "rank"),
-             count_cell(cells[2], device, "device"), size_cell(cells[3], device, "requested"),
-             size_cell(cells[4], device, "reserved"), size_cell(cells[5], device, "peak_reserved"),
-             size_cell(cells[6], device, "limit"), count_cell(cells[7], device, "refusals"),
-             remark);
+    cli_line(ROW, CLI_COUNT_CELL(process, "pid"), CLI_COUNT_CELL(process, "rank"),
+             CLI_COUNT_CELL(device, "device"), CLI_SIZE_CELL(device, "requested"),
+             CLI_SIZE_CELL(device, "reserved"), CLI_SIZE_CELL(device, "peak_reserved"),
+             CLI_SIZE_CELL(device, "limit"), CLI_COUNT_CELL(device, "refusals"), remark);
 }
 
 static void print_process(const json_t *process)

@@ -2,18 +2,16 @@
 
 #include "base/clock.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define BAR_WIDTH       30
 #define BAR_EVERY       (1 << 14) /* events between looks at the clock */
 #define BAR_INTERVAL_NS (100 * GP_NS_PER_MS)
+
+const char *cli_note_prefix = "";
 
 static bool bar_shown;
 
@@ -83,19 +81,32 @@ void cli_note(const struct gp_reader *reader, json_t *result, const char *format
     if (result)
         json_array_append_new(json_object_get(result, "notes"), cli_json_string(note));
     else
-        cli_line("%s: note: %s", reader->input.path, note);
+        cli_line("%s%s: note: %s", cli_note_prefix, reader->path, note);
 }
 
 struct survey {
     const struct cli_request *request;
     cli_trace_handler *handle;
+    void *context;
     json_t *results; /* NULL without --json */
-    size_t traces;
-    int status;
+    bool several;
 };
 
-static void note_ending(const struct gp_reader *reader, json_t *result)
+static void note_extent(const struct gp_reader *reader, json_t *result)
 {
+    if (reader->line_base)
+        cli_note(reader, result,
+                 "it was read from its earlier part, %s, and its own lines count on from %" PRIu64,
+                 reader->earlier_path, reader->line_base);
+    if (reader->first_seq > 1)
+        cli_note(reader, result,
+                 "its first %" PRIu64 " events are gone (trace_max_mb); it starts with the %" PRIu64
+                 " block(s) that were live then",
+                 reader->first_seq - 1, reader->carried_blocks);
+    else if (reader->carried_blocks)
+        cli_note(reader, result,
+                 "%" PRIu64 " block(s) were live before the recording began, and are counted",
+                 reader->carried_blocks);
     if (reader->torn_line)
         cli_note(reader, result, "the last record, on line %" PRIu64 ", is cut short and left out",
                  reader->torn_line);
@@ -108,70 +119,29 @@ static void note_ending(const struct gp_reader *reader, json_t *result)
         json_object_set_new(result, "clean_end", json_boolean(reader->clean_end));
 }
 
-static int examine(struct survey *survey, struct gp_reader *reader)
+static int examine(void *context, struct cli_source *source)
 {
+    struct survey *survey = context;
+    struct gp_reader *reader = &source->reader;
     json_t *result = NULL;
-    if (survey->results)
-        result = json_pack("{s:o, s:s, s:i, s:[]}", "trace", cli_json_string(reader->input.path),
-                           "format", reader->format, "events", 0, "notes");
 
-    int status = survey->handle(survey->request, reader, result);
+    survey->several |= source->company > 1;
+    if (survey->results)
+        result = json_pack("{s:o, s:s, s:o, s:i, s:[]}", "trace", cli_json_string(reader->path),
+                           "format", reader->format, "rank", cli_json_size(cli_rank_of(reader)),
+                           "events", 0, "notes");
+
+    int status = survey->handle(
+        &(struct cli_trace){survey->request, reader, result, source->company, survey->context});
     if (status != CLI_TROUBLE) {
-        note_ending(reader, result);
+        note_extent(reader, result);
         json_object_set_new(result, "events", json_integer((json_int_t)reader->events));
         json_object_set_new(result, "ok", json_boolean(status == CLI_CLEAN));
         json_array_append(survey->results, result);
     }
     json_decref(result);
+    cli_source_delete(source);
     return status;
-}
-
-/* A folder may hold dumps beside its traces. */
-static void visit_file(struct survey *survey, const char *path, bool is_named)
-{
-    const struct cli_verb *verb = survey->request->verb;
-    struct gp_reader reader;
-    struct gp_error error;
-    int status = CLI_TROUBLE;
-
-    fflush(stdout);
-    bool opened = gp_reader_open(&reader, path, verb->rereads, &error) == GP_OK;
-    bool unwanted = opened && reader.dump && verb->operands != CLI_TRACES_OR_DUMPS;
-    if (!opened)
-        gp_say("%s", error.text);
-    else if (unwanted && is_named)
-        gp_say("%s is a dump, which has no events; `growpool explain` reads it", path);
-    else
-        status = unwanted ? CLI_CLEAN : examine(survey, &reader);
-    if (opened)
-        gp_reader_close(&reader);
-    survey->traces += !unwanted || is_named;
-    survey->status = status > survey->status ? status : survey->status;
-}
-
-static int looks_like_trace(const struct dirent *entry)
-{
-    return fnmatch("*.@(jsonl|json|csv)?(.gz)", entry->d_name, FNM_EXTMATCH | FNM_PERIOD) == 0;
-}
-
-static void visit_folder(struct survey *survey, const char *folder)
-{
-    struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, looks_like_trace, versionsort);
-
-    if (count <= 0) {
-        gp_say("%s: %s", folder,
-               count < 0 ? strerror(errno) : "holds no .jsonl, .json or .csv file, gzipped or not");
-        survey->status = CLI_TROUBLE;
-    }
-    for (int i = 0; i < count; i++) {
-        char *path = cli_format("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/",
-                                entries[i]->d_name);
-        visit_file(survey, path, false);
-        free(path);
-        free(entries[i]);
-    }
-    free(entries);
 }
 
 /* Several results as one object, in which their lists run on, each entry naming its trace. */
@@ -189,6 +159,7 @@ static json_t *combine(json_t *results, bool ok)
             json_array_foreach (part, j, entry) {
                 json_t *named = json_copy(entry);
                 json_object_set(named, "trace", json_object_get(result, "trace"));
+                json_object_set(named, "rank", json_object_get(result, "rank"));
                 json_array_append_new(json_object_get(whole, lists[list]), named);
             }
         }
@@ -197,23 +168,17 @@ static json_t *combine(json_t *results, bool ok)
     return whole;
 }
 
-int cli_each_trace(const struct cli_request *request, cli_trace_handler *handle)
+int cli_each_trace(const struct cli_request *request, cli_trace_handler *handle, void *context)
 {
-    struct survey survey = {request, handle, request->given[CLI_JSON] ? json_array() : NULL, 0, 0};
+    struct survey survey = {request, handle, context,
+                            request->given[CLI_JSON] ? json_array() : NULL, false};
+    int status = cli_each_source(request, request->operands, examine, &survey);
+    size_t count = json_array_size(survey.results);
 
-    for (char **operand = request->operands; *operand; operand++) {
-        struct stat about;
-        if (stat(*operand, &about) == 0 && S_ISDIR(about.st_mode))
-            visit_folder(&survey, *operand);
-        else
-            visit_file(&survey, *operand, true);
-    }
-    if (survey.traces == 0 && survey.status == CLI_CLEAN)
-        cli_die("there are only dumps there, which `growpool explain` reads");
-    if (json_array_size(survey.results) > 0)
-        cli_print_json(stdout, survey.traces == 1
-                                   ? json_incref(json_array_get(survey.results, 0))
-                                   : combine(survey.results, survey.status == CLI_CLEAN));
+    if (count > 1 || (count == 1 && survey.several && status == CLI_TROUBLE))
+        cli_print_json(stdout, combine(survey.results, status == CLI_CLEAN));
+    else if (count == 1)
+        cli_print_json(stdout, json_incref(json_array_get(survey.results, 0)));
     json_decref(survey.results);
-    return survey.status;
+    return status;
 }

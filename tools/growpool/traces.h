@@ -1,17 +1,21 @@
-/* What the verbs that read traces share: finding them, streaming them, and gathering the results.
- */
+/* What the verbs that read traces share: streaming them, and gathering the results. */
 #pragma once
 
-#include "cli.h"
+#include "sources.h"
 
-#include "trace/reader.h"
+struct cli_trace {
+    const struct cli_request *request;
+    struct gp_reader *reader;
+    json_t *result; /* with --json the handler fills this, and prints nothing; else it is NULL */
+    size_t company;
+    void *context;
+};
 
-/* Returns an exit status. With --json it fills `result` and prints nothing; else that is NULL. */
-typedef int cli_trace_handler(const struct cli_request *request, struct gp_reader *reader,
-                              json_t *result);
+/* Returns an exit status. */
+typedef int cli_trace_handler(const struct cli_trace *trace);
 
-/* Opens each trace that the operands name, folders too. Returns the worst status. */
-int cli_each_trace(const struct cli_request *request, cli_trace_handler *handle);
+/* Handles each trace that the operands name. Returns the worst status. */
+int cli_each_trace(const struct cli_request *request, cli_trace_handler *handle, void *context);
 
 /*
  * Feeds every event to `take`, with a progress bar on a terminal. False, having said why, if the
@@ -25,6 +29,8 @@ bool cli_stream_again(struct gp_reader *reader,
 /* Takes the bar off the terminal, before other output. */
 void cli_clear_progress(void);
 
+/* What a printed note starts with. */
+extern const char *cli_note_prefix;
 /* A remark that is no finding: printed, or added to the result's "notes". */
 void cli_note(const struct gp_reader *reader, json_t *result, const char *format, ...)
     GP_PRINTF(3, 4);

@@ -1,27 +1,32 @@
 #include "trials.h"
 
+#include "base/array.h"
 #include "flags/value.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
 
-/* Sets them in `chosen`, and returns those that differ from `base`. */
+/* Sets in `chosen` those that differ from `base`, and lists them. Of two for one flag, the later
+ * counts. */
 static char *apply(char *settings, struct gp_flags *chosen, const struct gp_flags *base)
 {
+    struct gp_flags changed = *base;
     struct gp_text changes = {0};
     struct gp_error error;
 
-    for (char *word; (word = strsep(&settings, " "));) {
-        struct gp_flags changed = *base;
-        if (!*word)
-            continue;
-        if (gp_flags_assign(&changed, word, &error) != GP_OK)
+    for (char *word; (word = strsep(&settings, " "));)
+        if (*word && gp_flags_assign(&changed, word, &error) != GP_OK)
             cli_die("%s", error.text);
-        if (gp_replay_flags_match(&changed, base))
+    for (size_t i = 0; i < gp_flag_count; i++) {
+        const struct gp_flag *flag = &gp_flag_table[i];
+        if (gp_value_equal(&changed, base, flag) || chosen->origin[i] == GP_FROM_OPTION)
             continue;
-        gp_flags_assign(chosen, word, &error);
+        gp_value_copy(chosen, &changed, flag);
+        chosen->origin[i] = GP_FROM_OPTION;
         gp_text_put(&changes, changes.length ? " " : "");
-        gp_text_put(&changes, word);
+        gp_text_put(&changes, flag->name);
+        gp_text_put(&changes, "=");
+        gp_value_print(&changes, &changed, flag);
     }
     char *text = cli_format("%s", gp_text_string(&changes));
     gp_text_destroy(&changes);
@@ -49,9 +54,7 @@ void cli_trials_add(struct cli_trials *trials, const char *format, ...)
     struct cli_trial *trial = cli_need(malloc(sizeof *trial));
     *trial =
         (struct cli_trial){settings, .flags = gp_replay_flags(&trials->reader->flags, &chosen)};
-    trials->all =
-        cli_need(reallocarray(trials->all, trials->count + 1, sizeof(struct cli_trial *)));
-    trials->all[trials->count++] = trial;
+    cli_must(GP_APPEND(trials->all, trials->count, trial));
 }
 
 struct pass {

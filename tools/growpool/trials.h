@@ -20,7 +20,8 @@ struct cli_trials {
     size_t count;
 };
 
-/* Settings that change nothing are dropped, and so is a trial that is there already. */
+/* Settings that change nothing or that an option has made are dropped, and so is a trial that is
+ * there already. */
 void cli_trials_add(struct cli_trials *trials, const char *format, ...) GP_PRINTF(2, 3);
 /* Runs those that have no result yet. `setup` lacks only the flags. False, having said why. */
 bool cli_trials_run(struct cli_trials *trials, struct gp_replay_setup setup);

@@ -1,0 +1,16 @@
+/*
+ * The calling thread's Python frames, read from the interpreter's memory. The GIL must not be
+ * taken: PyTorch holds its allocator's lock in a hook, and that would deadlock. Nor is it needed,
+ * since only this thread changes its own frames. With an interpreter that we do not know, there are
+ * none.
+ */
+#pragma once
+
+#include "base/text.h"
+
+/* Differs between stacks of frames; 0 if there are none. */
+uint64_t gp_python_hash(void);
+/* Adds the member "python", unless there are none. */
+void gp_python_describe(struct gp_text *out);
+/* An address in the interpreter, once gp_python_hash() has found one that we know; else 0. */
+uintptr_t gp_python_address(void);

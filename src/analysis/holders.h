@@ -1,0 +1,30 @@
+/* What was live at a device's peak, added up by one thing or another. */
+#pragma once
+
+#include "analysis/profile.h"
+
+enum gp_grouping {
+    GP_BY_LIBRARY,
+    GP_BY_SITE,
+    GP_BY_SCOPE,
+    GP_BY_ROUTE,
+    GP_BY_ALL_FOUR,
+    GP_BY_STACK,
+};
+
+struct gp_holder {
+    const struct gp_holding *first; /* has what they share */
+    const char *name;               /* unless it is by all four, or by stack */
+    uint64_t bytes, blocks;
+};
+
+struct gp_holders {
+    struct gp_holder *
+        *sorted; /* the largest first, ending with NULL; itself NULL if the host has no memory */
+    struct gp_map by_key;
+};
+
+struct gp_holders gp_holders_of(const struct gp_device_profile *device, enum gp_grouping grouping);
+void gp_holders_destroy(struct gp_holders *holders);
+/* Not for the last two groupings. */
+const char *gp_holding_name(const struct gp_holding *holding, enum gp_grouping grouping);

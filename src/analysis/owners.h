@@ -1,0 +1,30 @@
+/*
+ * Whose block it is, in the words that its user would use: "libnccl", "train.py:88 (forward)".
+ * Names are interned, so equal ones have one address, across traces too. They last as long as the
+ * store.
+ */
+#pragma once
+
+#include "analysis/symbols.h"
+#include "trace/reader.h"
+
+#define GP_NO_STACK "(no stack)"
+
+struct gp_owner {
+    const char *library, *site;
+    size_t depth;
+    const char *frames[]; /* the outermost first */
+};
+
+/* Zero it. */
+struct gp_owners {
+    struct gp_symbols symbols;
+    struct gp_names names;
+    struct gp_map by_frames;
+    const struct gp_owner *nobody;
+};
+
+/* Of an event's stack, which may be 0. NULL if the host has no memory. */
+const struct gp_owner *gp_owner_of(struct gp_owners *owners, const struct gp_reader *reader,
+                                   uint32_t stack);
+void gp_owners_destroy(struct gp_owners *owners);

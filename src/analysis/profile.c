@@ -1,0 +1,224 @@
+#include "analysis/profile.h"
+
+#include "base/array.h"
+
+/* Fewer allocations than this say nothing of a trend, and nor do fewer rises. */
+#define LEAST_ALLOCATIONS (2 * GP_WINDOWS)
+#define LEAST_RISES       3
+
+void gp_profile_init(struct gp_profile *profile, const struct gp_reader *reader,
+                     struct gp_owners *owners)
+{
+    *profile = (struct gp_profile){reader, .owners = owners};
+    gp_standing_init(&profile->standing);
+}
+
+void gp_profile_destroy(struct gp_profile *profile)
+{
+    for (int i = 0; i < GP_MAX_DEVICES; i++) {
+        struct gp_device_profile *device = profile->devices[i];
+        if (!device)
+            continue;
+        gp_tally_destroy(&device->tally);
+        gp_tally_destroy(&device->running);
+        gp_map_destroy_all(&device->sites);
+        free(device->holdings);
+        free(device->chunks);
+        free(device->aliases);
+        free(device->samples);
+        free(device);
+    }
+    gp_standing_destroy(&profile->standing);
+}
+
+static struct gp_device_profile *device_for(struct gp_profile *profile, int index)
+{
+    if (!profile->devices[index] &&
+        (profile->devices[index] = calloc(1, sizeof **profile->devices)))
+        profile->device_count++;
+    return profile->devices[index];
+}
+
+bool gp_profile_survey(void *context, const struct gp_event *event)
+{
+    struct gp_profile *profile = context;
+    if (!(gp_op_forms[event->op].keys & GP_KEY_DEVICE))
+        return true;
+    struct gp_device_profile *device = device_for(profile, event->device);
+    uint64_t peak = device ? device->tally.usage.requested.peak : 0;
+    if (!device || !gp_tally_feed(&device->tally, &profile->reader->flags, event))
+        return false;
+
+    device->events++;
+    device->driver_ns += event->driver_ns;
+    device->wait_ns += event->wait_ns;
+    device->refusals += gp_reader_is_refusal(profile->reader, event);
+    device->capacity = event->op == GP_OP_DEVICE_OPEN ? event->size : device->capacity;
+    profile->has_stacks |= event->stack != 0;
+    if (!event->carried) {
+        profile->first_ns = profile->has_events ? profile->first_ns : event->time_ns;
+        profile->last_ns = gp_max(profile->last_ns, event->time_ns);
+        profile->has_events = true;
+    }
+    if (event->op == GP_OP_ALLOC) {
+        int size_class = event->size > 1 ? 64 - __builtin_clzll(event->size - 1) : 0;
+        device->sizes[size_class].count++;
+        device->sizes[size_class].bytes += event->size;
+        device->allocations += !event->carried;
+    }
+    if (device->tally.usage.requested.peak > peak) {
+        device->peak_event = device->events;
+        device->peak_ns = event->time_ns;
+        device->reserved_at_peak = device->tally.usage.reserved.now;
+    }
+    return true;
+}
+
+static struct gp_site *site_of(struct gp_profile *profile, struct gp_device_profile *device,
+                               const struct gp_event *alloc)
+{
+    const struct gp_owner *owner = gp_owner_of(profile->owners, profile->reader, alloc->stack);
+    struct gp_site *site =
+        owner ? gp_map_obtain(&device->sites, (uintptr_t)owner->site, sizeof *site) : NULL;
+    if (site)
+        site->name = owner->site;
+    return site;
+}
+
+/* What is freed after the last allocation is the job's tidying up, and is in no window. */
+static bool move_site(struct gp_profile *profile, struct gp_device_profile *device,
+                      const struct gp_event *alloc, bool is_alloc)
+{
+    struct gp_site *site = site_of(profile, device, alloc);
+    if (!site)
+        return false;
+
+    bool in_windows =
+        device->allocations >= LEAST_ALLOCATIONS && device->allocations_seen < device->allocations;
+    int window = in_windows ? (int)(device->allocations_seen * GP_WINDOWS / device->allocations)
+                            : GP_WINDOWS - 1;
+    while (site->window < window)
+        site->floors[++site->window] = device->allocations >= LEAST_ALLOCATIONS ? site->live : 0;
+    site->live = is_alloc ? site->live + alloc->size : gp_excess(site->live, alloc->size);
+    site->allocations += is_alloc;
+    if (in_windows)
+        site->floors[window] = gp_min(site->floors[window], site->live);
+    return true;
+}
+
+uint64_t gp_site_growth(const struct gp_site *site)
+{
+    int rises = 0, last_rise = 0;
+
+    for (int window = GP_WARMUP + 1; window <= site->window; window++) {
+        if (site->floors[window] < site->floors[window - 1])
+            return 0;
+        if (site->floors[window] > site->floors[window - 1]) {
+            rises++;
+            last_rise = window;
+        }
+    }
+    return rises >= LEAST_RISES && last_rise >= GP_WINDOWS - 2
+               ? site->floors[site->window] - site->floors[GP_WARMUP]
+               : 0;
+}
+
+static bool follow_sites(struct gp_profile *profile, struct gp_device_profile *device,
+                         const struct gp_event *event)
+{
+    const struct gp_standing_event *each;
+    bool has_memory = true;
+
+    if (event->op == GP_OP_ALLOC) {
+        has_memory = move_site(profile, device, event, true);
+        device->allocations_seen += !event->carried;
+    } else if (event->op == GP_OP_FREE) {
+        const struct gp_event *alloc = gp_standing_alloc_of(&profile->standing, event);
+        has_memory = !alloc || move_site(profile, device, alloc, false);
+    } else if (event->op == GP_OP_POOL_CLOSE) {
+        TAILQ_FOREACH (each, &profile->standing.events, link)
+            if (gp_standing_is_live(each) && gp_event_is_in_pool(&each->event, event))
+                has_memory &= move_site(profile, device, &each->event, false);
+    }
+    return has_memory;
+}
+
+static bool add_holding(struct gp_profile *profile, struct gp_device_profile *device,
+                        const struct gp_event *alloc)
+{
+    struct gp_site *site = site_of(profile, device, alloc);
+    struct gp_holding holding = {alloc->addr,
+                                 alloc->size,
+                                 gp_event_route(alloc),
+                                 alloc->direct != 0,
+                                 gp_owner_of(profile->owners, profile->reader, alloc->stack),
+                                 alloc->scope ? gp_name(&profile->owners->names, alloc->scope)
+                                              : NULL};
+    if (site)
+        site->at_peak += alloc->size;
+    return site && (holding.scope || !alloc->scope) &&
+           GP_APPEND(device->holdings, device->holding_count, holding);
+}
+
+static bool picture_peak(struct gp_profile *profile, int index)
+{
+    struct gp_device_profile *device = profile->devices[index];
+    const struct gp_standing_event *each;
+    bool has_memory = true;
+
+    TAILQ_FOREACH (each, &profile->standing.events, link) {
+        const struct gp_event *event = &each->event;
+        if (event->device != index || !has_memory)
+            continue;
+        if (gp_standing_is_live(each))
+            has_memory = add_holding(profile, device, event);
+        else if (event->op == GP_OP_CHUNK_ALLOC)
+            has_memory = GP_APPEND(device->chunks, device->chunk_count,
+                                   (struct gp_run){event->addr, event->size});
+        else if (event->op == GP_OP_ALIAS)
+            has_memory = GP_APPEND(device->aliases, device->alias_count,
+                                   (struct gp_alias){event->addr, event->size, event->of});
+    }
+    return has_memory;
+}
+
+static void swing(struct gp_swing *range, uint64_t bytes, bool is_first)
+{
+    *range = (struct gp_swing){is_first ? bytes : gp_min(range->least, bytes),
+                               gp_max(range->most, bytes), bytes};
+}
+
+static bool sample(struct gp_profile *profile, struct gp_device_profile *device,
+                   const struct gp_event *event)
+{
+    uint64_t run = (device->events + profile->most_samples - 1) / profile->most_samples;
+    bool is_first = (device->events_seen - 1) % run == 0;
+    uint64_t before = device->sample_count ? device->samples[device->sample_count - 1].end : 0;
+
+    if (!gp_tally_feed(&device->running, &profile->reader->flags, event) ||
+        (is_first && !GP_APPEND(device->samples, device->sample_count, (struct gp_sample){0})))
+        return false;
+    struct gp_sample *last = &device->samples[device->sample_count - 1];
+    last->end = gp_profile_has_times(profile)
+                    ? gp_max(gp_max(before, profile->first_ns), event->carried ? 0 : event->time_ns)
+                    : device->events_seen;
+    last->refusals += gp_reader_is_refusal(profile->reader, event);
+    swing(&last->live, device->running.usage.requested.now, is_first);
+    swing(&last->reserved, device->running.usage.reserved.now, is_first);
+    return true;
+}
+
+bool gp_profile_study(void *context, const struct gp_event *event)
+{
+    struct gp_profile *profile = context;
+    struct gp_device_profile *device = profile->devices[event->device];
+
+    /* A job that is still running has written more since the survey. */
+    if (!(gp_op_forms[event->op].keys & GP_KEY_DEVICE) || !device ||
+        device->events_seen == device->events)
+        return true;
+    device->events_seen++;
+    return follow_sites(profile, device, event) && gp_standing_feed(&profile->standing, event) &&
+           (device->events_seen != device->peak_event || picture_peak(profile, event->device)) &&
+           (!profile->most_samples || sample(profile, device, event));
+}

@@ -1,0 +1,93 @@
+/*
+ * What `report` and `diff` know of a trace. It takes two passes: a survey finds each device's
+ * totals and the moment of its peak, and a study then stops there to see who holds what. Memory
+ * follows the live blocks and the call sites.
+ */
+#pragma once
+
+#include "analysis/owners.h"
+#include "analysis/tally.h"
+#include "pool/device.h"
+#include "trace/standing.h"
+
+#define GP_SIZE_CLASSES 54 /* class N has the sizes up to 2^N */
+#define GP_WINDOWS                                                                                 \
+    10 /* equal shares of a device's allocations, of which the first are the warm-up */
+#define GP_WARMUP 2
+
+struct gp_holding {
+    uint64_t addr, size;
+    enum gp_route route;
+    bool is_direct;
+    const struct gp_owner *owner;
+    const char *scope; /* interned, or NULL */
+};
+
+struct gp_site {
+    const char *name;
+    uint64_t allocations, live, at_peak;
+    /* The least that it had live in each window. What comes and goes within one is not in that. */
+    uint64_t floors[GP_WINDOWS];
+    int window; /* the last whose floor is set */
+};
+
+/* A run of events. Its extremes are kept, so no spike is lost however long the run. */
+struct gp_sample {
+    uint64_t end; /* in nanoseconds; or in events, if the input has no times */
+    struct gp_swing {
+        uint64_t least, most, last;
+    } live, reserved;
+    uint64_t refusals;
+};
+
+struct gp_alias {
+    uint64_t addr, size, of;
+};
+
+struct gp_device_profile {
+    /* From the survey. */
+    struct gp_tally tally;
+    uint64_t capacity, events, allocations, refusals, driver_ns, wait_ns;
+    uint64_t peak_event, peak_ns, reserved_at_peak;
+    struct {
+        uint64_t count, bytes;
+    } sizes[GP_SIZE_CLASSES];
+
+    /* From the study; the first three are as at the peak. */
+    struct gp_holding *holdings;
+    struct gp_run *chunks;
+    struct gp_alias *aliases;
+    size_t holding_count, chunk_count, alias_count;
+    struct gp_map sites; /* by name */
+    struct gp_sample *samples;
+    size_t sample_count;
+
+    struct gp_tally running;
+    uint64_t events_seen, allocations_seen;
+};
+
+struct gp_profile {
+    const struct gp_reader *reader;
+    struct gp_owners *owners;
+    struct gp_device_profile *devices[GP_MAX_DEVICES]; /* NULL for those with no event */
+    size_t device_count;
+    uint64_t first_ns, last_ns; /* of the events that were not carried */
+    bool has_events, has_stacks;
+    size_t most_samples; /* for each device; set it before the study, or leave it 0 */
+    struct gp_standing standing;
+};
+
+void gp_profile_init(struct gp_profile *profile, const struct gp_reader *reader,
+                     struct gp_owners *owners);
+void gp_profile_destroy(struct gp_profile *profile);
+/* Each takes a struct gp_profile, and returns false if the host has no memory. */
+bool gp_profile_survey(void *profile, const struct gp_event *event);
+bool gp_profile_study(void *profile, const struct gp_event *event);
+
+static inline bool gp_profile_has_times(const struct gp_profile *profile)
+{
+    return profile->last_ns > profile->first_ns;
+}
+
+/* By how much the site's floor rose after the warm-up, if it rose all along; else 0. */
+uint64_t gp_site_growth(const struct gp_site *site);

@@ -1,0 +1,30 @@
+/*
+ * From a module and an offset to names and lines, by elfutils, if this machine has the very file
+ * that the job had. Everything that it returns lasts until it is deleted.
+ */
+#pragma once
+
+#include "trace/stacks.h"
+
+struct gp_place {
+    const char *function, *file; /* "" if unknown */
+    uint32_t line;
+};
+
+struct gp_places {
+    size_t count; /* 0 if the module's file is not here, or has no name for the offset */
+    struct gp_place inlined[8]; /* the innermost first */
+};
+
+/* Zero it. */
+struct gp_symbols {
+    struct gp_map files; /* by a hash of path and build id */
+    struct gp_names names;
+    size_t missing; /* files */
+    const char *first_missing;
+};
+
+/* NULL if the host has no memory. */
+const struct gp_places *gp_symbols_resolve(struct gp_symbols *symbols,
+                                           const struct gp_module *module, uint64_t offset);
+void gp_symbols_destroy(struct gp_symbols *symbols);

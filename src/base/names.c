@@ -1,0 +1,21 @@
+#include "base/names.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const char *gp_name(struct gp_names *names, const char *text)
+{
+    uint64_t key = gp_hash_string(0, text);
+    char *name;
+
+    while ((name = gp_map_get(&names->by_hash, key)) && strcmp(name, text) != 0)
+        key++;
+    if (!name && gp_map_reserve(&names->by_hash) && (name = strdup(text)))
+        gp_map_add(&names->by_hash, key, name);
+    return name;
+}
+
+void gp_names_destroy(struct gp_names *names)
+{
+    gp_map_destroy_all(&names->by_hash);
+}

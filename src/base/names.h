@@ -1,0 +1,13 @@
+/* One lasting copy of each distinct string, so that equal ones have one address. Zero it. Not
+ * thread-safe. */
+#pragma once
+
+#include "base/map.h"
+
+struct gp_names {
+    struct gp_map by_hash;
+};
+
+/* NULL if the host has no memory. */
+const char *gp_name(struct gp_names *names, const char *text);
+void gp_names_destroy(struct gp_names *names);

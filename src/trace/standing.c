@@ -1,0 +1,152 @@
+#include "trace/standing.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void gp_standing_init(struct gp_standing *standing)
+{
+    *standing = (struct gp_standing){.records.record_size = sizeof(struct gp_standing_event)};
+    TAILQ_INIT(&standing->events);
+}
+
+void gp_standing_destroy(struct gp_standing *standing)
+{
+    const struct gp_standing_event *each;
+    TAILQ_FOREACH (each, &standing->events, link)
+        free((char *)each->event.scope);
+    gp_map_destroy(&standing->by_key);
+    gp_slab_destroy(&standing->records);
+    gp_standing_init(standing);
+}
+
+/* Of the `op` event about the same thing as `event`. Among one kind of thing, no two are the same.
+ */
+static uint64_t key_of(enum gp_op op, const struct gp_event *event)
+{
+    uint64_t name = gp_op_forms[op].keys & GP_KEY_ADDR ? event->addr : event->pool;
+    return name ^ gp_hash((uint64_t)op << 16 | event->direct << 8 | event->device);
+}
+
+static struct gp_standing_event *find(const struct gp_standing *standing, enum gp_op op,
+                                      const struct gp_event *event)
+{
+    return gp_map_get(&standing->by_key, key_of(op, event));
+}
+
+static void drop(struct gp_standing *standing, struct gp_standing_event *each)
+{
+    if (!each)
+        return;
+    gp_map_remove(&standing->by_key, each->key);
+    TAILQ_REMOVE(&standing->events, each, link);
+    if (each->event.scope)
+        free((char *)each->event.scope);
+    gp_slab_give(&standing->records, each);
+}
+
+/* It takes the place of any earlier one about the same thing. */
+static bool keep(struct gp_standing *standing, const struct gp_event *event)
+{
+    char *scope = NULL;
+
+    drop(standing, find(standing, event->op, event));
+    if (!gp_slab_reserve(&standing->records, 1) || !gp_map_reserve(&standing->by_key) ||
+        (event->scope && !(scope = strdup(event->scope))))
+        return false;
+
+    struct gp_standing_event *each = gp_slab_take(&standing->records);
+    each->event = *event;
+    each->event.scope = scope;
+    each->event.scene = NULL;
+    each->event.driver_ns = each->event.wait_ns = 0;
+    each->key = key_of(event->op, event);
+    each->freed = false;
+    TAILQ_INSERT_TAIL(&standing->events, each, link);
+    gp_map_add(&standing->by_key, each->key, each);
+    return true;
+}
+
+static void drop_range(struct gp_standing *standing, const struct gp_event *range)
+{
+    struct gp_event next = *range;
+
+    drop(standing, find(standing, GP_OP_RANGE_ALLOC, range));
+    for (struct gp_standing_event *alias;
+         next.addr - range->addr < range->size && (alias = find(standing, GP_OP_ALIAS, &next));) {
+        next.addr += alias->event.size;
+        drop(standing, alias);
+    }
+}
+
+static void drop_pool(struct gp_standing *standing, const struct gp_event *close)
+{
+    for (struct gp_standing_event *each = TAILQ_FIRST(&standing->events), *next; each;
+         each = next) {
+        next = TAILQ_NEXT(each, link);
+        if (gp_event_is_in_pool(&each->event, close))
+            drop(standing, each);
+    }
+}
+
+/* A pool numbers its frees on lanes, and `passed` events go by that. Its pool_open keeps the count.
+ */
+static void count_lane_free(const struct gp_standing *standing, const struct gp_event *event)
+{
+    struct gp_standing_event *opening = event->lane ? find(standing, GP_OP_POOL_OPEN, event) : NULL;
+    if (opening)
+        opening->event.through++;
+}
+
+bool gp_standing_feed(struct gp_standing *standing, const struct gp_event *event)
+{
+    struct gp_standing_event *block;
+
+    switch (event->op) {
+    case GP_OP_ALLOC:
+    case GP_OP_CHUNK_ALLOC:
+    case GP_OP_RANGE_ALLOC:
+    case GP_OP_ALIAS:
+    case GP_OP_DEVICE_OPEN:
+    case GP_OP_DRIVER_POOLS:
+    case GP_OP_POOL_OPEN:
+    case GP_OP_MAX_IDLE:
+    case GP_OP_WARMUP_END:
+        return keep(standing, event);
+    case GP_OP_FREE:
+        if ((block = find(standing, GP_OP_ALLOC, event)) && event->held) {
+            block->freed = true;
+            return keep(standing, event);
+        }
+        drop(standing, block);
+        count_lane_free(standing, event);
+        break;
+    case GP_OP_REUSABLE:
+        if ((block = find(standing, GP_OP_ALLOC, event)) && block->freed)
+            drop(standing, block);
+        drop(standing, find(standing, GP_OP_FREE, event));
+        count_lane_free(standing, event);
+        break;
+    case GP_OP_HAND_OVER:
+        count_lane_free(standing, event);
+        break;
+    case GP_OP_CHUNK_FREE:
+        drop(standing, find(standing, GP_OP_CHUNK_ALLOC, event));
+        break;
+    case GP_OP_RANGE_FREE:
+        drop_range(standing, event);
+        break;
+    case GP_OP_POOL_CLOSE:
+        drop_pool(standing, event);
+        break;
+    default:
+        break;
+    }
+    return true;
+}
+
+const struct gp_event *gp_standing_alloc_of(const struct gp_standing *standing,
+                                            const struct gp_event *event)
+{
+    const struct gp_standing_event *block = find(standing, GP_OP_ALLOC, event);
+    return block && !block->freed ? &block->event : NULL;
+}

@@ -1,0 +1,38 @@
+/*
+ * The events of a stream that still stand: what was opened, obtained or allocated, and has not been
+ * undone. In their order, they are a short trace that arrives at the same blocks and chunks.
+ * Memory follows their number. Not thread-safe.
+ */
+#pragma once
+
+#include "base/map.h"
+#include "base/slab.h"
+#include "trace/event.h"
+
+#include <sys/queue.h>
+
+struct gp_standing_event {
+    TAILQ_ENTRY(gp_standing_event) link;
+    struct gp_event event; /* which owns its scope */
+    uint64_t key;
+    bool freed; /* an alloc whose block is only held; its free stands too */
+};
+
+struct gp_standing {
+    TAILQ_HEAD(, gp_standing_event) events;
+    struct gp_map by_key;
+    struct gp_slab records;
+};
+
+void gp_standing_init(struct gp_standing *standing);
+void gp_standing_destroy(struct gp_standing *standing);
+/* False if the host has no memory. */
+bool gp_standing_feed(struct gp_standing *standing, const struct gp_event *event);
+/* The alloc of the live block that a free names, or NULL. Ask before feeding the free. */
+const struct gp_event *gp_standing_alloc_of(const struct gp_standing *standing,
+                                            const struct gp_event *event);
+
+static inline bool gp_standing_is_live(const struct gp_standing_event *each)
+{
+    return each->event.op == GP_OP_ALLOC && !each->freed;
+}

@@ -1,0 +1,140 @@
+"""report --html, in a real browser."""
+
+import json
+import re
+import shutil
+
+import pytest
+from support import HOSTILE, MIB, python
+
+pytestmark = pytest.mark.extra
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-sandbox"])
+
+
+@pytest.fixture
+def show(sim, browser):
+    """Opens the report of some traces. Any error, dialog or request for another file fails the test."""
+    page, troubles = browser.new_page(viewport={"width": 1200, "height": 1400}), []
+    for kind in ("pageerror", "dialog"):
+        page.on(kind, lambda trouble: troubles.append(trouble))
+    page.on("console", lambda message: message.type != "error" or troubles.append(message))
+    page.on("request", lambda request: request.url.endswith("page.html") or troubles.append(request.url))
+
+    def opened(*traces):
+        sim.cli("report", *traces, "--html", "page.html")
+        page.goto((sim.folder / "page.html").as_uri())
+        return page
+
+    yield opened
+    page.close()
+    assert troubles == []
+
+
+def pixels(page, canvas, colour):
+    """The least y and the count of the pixels of that colour."""
+    return page.evaluate(
+        """([id, colour]) => {
+            const canvas = document.getElementById(id);
+            const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+            const found = [];
+            for (let at = 0; at < data.length; at += 4)
+                if (data[at + 3] > 200 && colour.every((value, i) => Math.abs(data[at + i] - value) < 8))
+                    found.push(Math.floor(at / 4 / canvas.width));
+            return [found[0] ?? null, found.length];
+        }""",
+        [canvas, colour],
+    )
+
+
+LIVE, REFUSED, FREE = [0x25, 0x63, 0xC9], [0xD1, 0x24, 0x2F], [0xE2, 0xE6, 0xEC]
+
+
+def test_a_spike_and_a_refusal_survive_and_the_chart_zooms(sim, show):
+    with open(sim.folder / "t.csv", "w") as log:
+        print("Thread,Time,Action,Pointer,Size,Stream", file=log)
+        for step in range(100_000):
+            time, size = f"00:00:{step // 10000:02}.{step % 10000:04}00", 900 * MIB if step == 71_234 else MIB
+            print(f"1,{time},allocate,0x1000,{size},0\n1,{time},free,0x1000,{size},0", file=log)
+            if step == 90_001:
+                print(f"1,{time},allocate failure,(nil),1,0", file=log)
+    page = show("t.csv")
+    whole = page.inner_text("#range")
+    assert "at most 900.00 MiB live" in whole
+    assert pixels(page, "chart", LIVE)[0] <= 13 and pixels(page, "chart", REFUSED)[1] > 200
+
+    box = page.locator("#chart").bounding_box()
+    page.mouse.move(box["x"] + 200, box["y"] + 100)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 500, box["y"] + 100)
+    page.mouse.up()
+    assert re.fullmatch(r"1\.\d+ s to 3\.\d+ s; at most 1.00 MiB live", page.inner_text("#range"))
+    assert pixels(page, "chart", REFUSED)[1] == 0
+    page.dblclick("#chart")
+    assert page.inner_text("#range") == whole
+
+
+JOB = python(f"""
+    def a(): return [driver.cuMemAlloc_v2(byref(c_uint64()), MIB) for _ in range(3)]
+    def b(): driver.cuMemAlloc_v2(byref(c_uint64()), 5 * MIB)
+    start(0), b()
+    api.growpool_push_scope({HOSTILE.encode()!r})
+    a(), start(1), b()
+""")
+
+
+def test_the_holders_the_map_and_hostile_text(sim, show):
+    flags = {"trace_file": "<b>t", "trace_stacks": "python", "auto_growth_chunk_size_in_mb": 32}
+    sim.run(JOB, flags, {"SIMGPU_DEVICES": 2})
+    page = show("<b>t")
+
+    def column(number):
+        return page.locator(f"#holders td:nth-child({number})").all_text_contents()
+
+    assert (column(1), column(6)) == (["5.00 MiB", "3.00 MiB"], ["(no scope)", HOSTILE])
+    page.get_by_role("button", name="blocks").click()
+    assert column(3) == ["3", "1"]
+    page.get_by_role("button", name="blocks").click()
+    assert column(3) == ["1", "3"]
+
+    frame = page.locator("#flame button", has_text="(b)")
+    full = page.locator("#flame").bounding_box()["width"]
+    assert frame.bounding_box()["width"] == pytest.approx(full * 5 / 8, abs=2)
+    frame.click()
+    assert frame.bounding_box()["width"] == pytest.approx(full, abs=2)
+
+    assert pixels(page, "map", FREE)[1] == pytest.approx(full * 8 * 15 * 24 / 32, rel=0.02)
+    page.hover("#map", position={"x": full - 5, "y": 135})
+    assert page.inner_text("#tip").startswith("5.00 MiB at 0x")
+    page.select_option("#panels", index=1)
+    assert column(1) == ["5.00 MiB"] and "<b>t, device 1" in page.inner_text("#panels")
+
+
+def test_a_trace_with_no_allocation(sim, show):
+    assert show(sim.write_records("t", [{"format": "growpool-trace", "version": 1}])).is_visible("#empty")
+
+
+def test_the_page_stays_small_however_much_is_live(sim, show):
+    with open(sim.folder / "t", "w") as trace:
+        print(json.dumps({"format": "growpool-trace", "version": 1}), file=trace)
+        for n in range(1, 60_001):
+            stack = [[f"{'<' * 150}{n % 9000}.py", depth, "f"] for depth in range(12 if n <= 9000 else 0)]
+            if stack:
+                print(json.dumps({"seq": 0, "op": "stack", "id": n, "python": stack}), file=trace)
+            block = {
+                "addr": hex(n << 41),
+                "size": (1 << 36) + n,
+                "stack": 1 + n % 9000,
+                "scope": f"scope {n}",
+            }
+            print(json.dumps({"seq": n, "op": "alloc", "time_ns": n * 10**10} | block), file=trace)
+    page = show("t")
+    assert (sim.folder / "page.html").stat().st_size < 5e6
+    blocks = page.locator("#holders td:nth-child(3)").all_text_contents()
+    assert sum(map(int, blocks)) == 60_000

@@ -1,0 +1,169 @@
+"""Who allocated: native and Python stacks, from the shim to their names."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import MIB, ROOT, SIMGPU, TESTS, python, records
+
+SOURCES = TESTS / "programs/owners"
+TOOLKIT = (
+    (ROOT / ".deps/toolkit").read_text().strip() if (ROOT / ".deps/toolkit").exists() else "/usr/local/cuda"
+)
+NATIVE = {"trace_stacks": "native", "trace_file": "t.jsonl"}
+PYTHON = NATIVE | {"trace_stacks": "python"}
+
+
+def line_of(name, comment):
+    lines = (SOURCES / name).read_text().splitlines()
+    return f"{name}:{next(n for n, line in enumerate(lines, 1) if comment in line)}"
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("owners")
+    common = ["c++", "-g", "-O2", "-Wl,--build-id", f"-I{TOOLKIT}/include", f"-L{SIMGPU}", "-o"]
+    subprocess.run([*common, folder / "app", SOURCES / "main.cc", "-l:libcudart.so.12", "-ldl"], check=True)
+    plugin = [SOURCES / "plugin.cc", "-shared", "-fPIC", "-l:libcuda.so.1"]
+    subprocess.run([*common, folder / "libnet.so.2", *plugin], check=True)
+    return folder
+
+
+@pytest.fixture
+def recorded(sim, built):
+    """The plugin throws and catches, or the job fails."""
+    shutil.copytree(built, sim.folder, dirs_exist_ok=True)
+    shutil.copy(built / "libnet.so.2", sim.folder / "libother.so")
+    sim.run(["./app", "./libnet.so.2", "./libother.so"], NATIVE)
+    sim.cli("check", "t.jsonl")
+
+
+def holders(sim, grouping):
+    (device,) = sim.cli_json("report", "t.jsonl")["devices"]
+    return {each["name"]: each["bytes"] // MIB for each in device["at_peak"][grouping]}
+
+
+def test_owners_are_named_with_no_frame_of_the_shim_or_the_runtime(sim, recorded):
+    assert holders(sim, "by_library") == {"app": 1, "libnet": 4, "libother": 8}
+    assert holders(sim, "by_site") == {
+        f"{line_of('plugin.cc', 'the plugin')} (net::Layer::weights)": 12,
+        f"{line_of('main.cc', 'the inlined call')} (make_buffer)": 1,
+    }
+    folded = sim.cli("export", "--format", "folded", "t.jsonl").stdout
+    assert f"{line_of('main.cc', 'the outer call')} (main);{line_of('main.cc', 'the inlined call')}" in folded
+    assert "cuda" not in folded and "growpool" not in folded
+
+
+def test_a_module_and_a_stack_are_written_once(sim):
+    sim.run(python("start(); [alloc(1) for _ in range(50)]"), NATIVE)
+    trace = records(sim.folder / "t.jsonl")
+    paths = [record["path"] for record in trace if record.get("op") == "module"]
+    assert len(paths) == len(set(paths)) > 1
+    assert sum(record.get("op") == "stack" for record in trace) < 4
+    assert all(record["stack"] for record in trace if record.get("op") == "alloc")
+
+
+@pytest.mark.parametrize("fate", ["deleted", "rebuilt", "stripped"])
+def test_without_the_jobs_files_a_library_and_an_offset_remain(sim, recorded, fate):
+    plugin = sim.folder / "libnet.so.2"
+    if fate == "stripped":
+        subprocess.run(["strip", plugin], check=True)
+    else:
+        plugin.unlink()
+    if fate == "rebuilt":
+        shutil.copy(sim.folder / "app", plugin)
+    assert holders(sim, "by_library")["libnet"] == 4
+    (site,) = [name for name, mib in holders(sim, "by_site").items() if mib == 4]
+    assert site.startswith("libnet+0x")
+    assert ("are not here" in sim.cli("report", "t.jsonl").stderr) == (fate != "stripped")
+
+
+@pytest.mark.threaded
+def test_threads_share_their_stacks(sim):
+    job = python("""
+        import threading
+        def work():
+            start()
+            for _ in range(200):
+                free(alloc(512))
+        threads = [threading.Thread(target=work) for _ in range(8)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+    """)
+    sim.run_checked(job, {"trace_stacks": "python"})
+    assert len(sim.events("alloc")) == 1600 and len(sim.events("stack")) < 20
+
+
+JOB = """\
+import sys, threading
+from cuda_calls import *
+def l\u00e4yer():
+    yield alloc(MIB)
+def \u5c42(depth):
+    return \u5c42(depth - 1) if depth else next(l\u00e4yer())
+start()
+\u5c42(1)
+for _ in range(300):
+    exec(compile("\\n" * _ + "free(alloc(512))", f"made{_}.py", "exec"))
+\u5c42(500)
+def until_the_end():
+    start()
+    while True:
+        free(alloc(512))
+threading.Thread(target=until_the_end, daemon=True).start()
+"""
+KNOWN = ["3.10", "3.11", "3.12", "3.13"]
+
+
+def run_python(sim, version):
+    interpreter = sys.executable if version == "this" else ROOT / f".deps/python{version}/bin/python"
+    if not shutil.which(interpreter):
+        pytest.skip(f"Python {version} comes from conda-forge, which needs micromamba")
+    (sim.folder / "train.py").write_text(JOB)
+    done = sim.run([interpreter, "train.py"], PYTHON, {"ASAN_OPTIONS": "detect_leaks=0"})
+    trace = records(sim.folder / "t.jsonl")
+    stacks = {record["id"]: record for record in trace if record.get("op") == "stack"}
+    return done, [stacks[record["stack"]] for record in trace if record.get("op") == "alloc"]
+
+
+@pytest.mark.parametrize(
+    "version", ["this", *(pytest.param(each, marks=pytest.mark.extra) for each in KNOWN)]
+)
+def test_python_frames(sim, version):
+    if version == "this" and "{}.{}".format(*sys.version_info) not in KNOWN:
+        pytest.skip("this Python's frames are not known")
+    done, stacks = run_python(sim, version)
+    frames = [
+        [(file.split("/")[-1], line, name) for file, line, name in each["python"]] for each in stacks[:302]
+    ]
+
+    assert done.stderr == "" and all(each["native"] for each in stacks)
+    assert frames[0][2:] == [
+        ("train.py", 4, "l\u00e4yer"),
+        *[("train.py", 6, "\u5c42")] * 2,
+        ("train.py", 8, "<module>"),
+    ]
+    assert [each[2][:2] for each in frames[1:301]] == [(f"made{n}.py", n + 1) for n in range(300)]
+    assert len(frames[301]) == 128
+    assert (
+        "train.py:4 (l\u00e4yer);cuda_calls.py:" in sim.cli("export", "--format", "folded", "t.jsonl").stdout
+    )
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize("version", ["3.13t", "3.14"])
+def test_an_unknown_python_gets_native_frames(sim, version):
+    done, stacks = run_python(sim, version)
+    assert done.stderr.count("native ones") == 1
+    assert all(each["native"] and "python" not in each for each in stacks)
+
+
+def test_a_call_site_is_in_the_users_own_code(sim):
+    package = sim.folder / "site-packages"
+    package.mkdir()
+    (package / "layers.py").write_text(
+        "from cuda_calls import *\ndef linear(): driver.cuMemAlloc_v2(byref(c_uint64()), MIB)"
+    )
+    (sim.folder / "train.py").write_text("import layers\nlayers.start()\nlayers.linear()")
+    sim.run([sys.executable, "train.py"], PYTHON, {"PYTHONPATH": f"{TESTS}:{package}"})
+    assert holders(sim, "by_site") == {"train.py:3 (<module>)": 1}

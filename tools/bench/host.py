@@ -1,0 +1,126 @@
+#!/usr/bin/env python3
+"""What growpool costs the host, measured with no GPU: stacks, and reading long traces.
+
+usage: tools/bench/host.py [--build FOLDER] [stacks|scale|tune]...
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from compare import ROOT, print_table
+
+FRAMES = 40
+ROUNDS = 7
+PYTHON_JOB = f"""
+import ctypes, statistics, time
+driver, context, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_uint64()
+driver.cuInit(0), driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0), driver.cuCtxSetCurrent(context)
+def timed(depth):
+    if depth:
+        return timed(depth - 1)
+    start, place = time.perf_counter(), ctypes.byref(block)
+    for _ in range(20000):
+        driver.cuMemAlloc_v2(place, 4096), driver.cuMemFree_v2(block)
+    return (time.perf_counter() - start) / 20000 * 1e6
+print(statistics.median([timed({FRAMES - 3}) for _ in range(9)]))
+"""
+
+
+class Host:
+    def __init__(self, build: Path, scratch: Path) -> None:
+        self.build, self.scratch = build, scratch
+        self.cli = build / "tools/growpool/growpool"
+
+    def simulated(self, settings: list[str], *command: str | Path) -> str:
+        options = [word for setting in settings for word in ("--set", setting)]
+        return subprocess.check_output([self.cli, "run", "--simulate", *options, "--", *command], text=True)
+
+    def measured(self, *words: str | Path) -> tuple[float, float]:
+        """A verb's seconds, and its peak memory in MiB."""
+        start = time.perf_counter()
+        process = subprocess.Popen([self.cli, *words], stdout=subprocess.DEVNULL)
+        peak = 0
+        # The kernel's own figure would count this process too, which the verb was forked from.
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")
+            peak = int(status[1].split()[0]) if len(status) > 1 else peak
+            time.sleep(0.005)
+        assert process.returncode == 0, words
+        return time.perf_counter() - start, peak / 1024
+
+    def stacks(self) -> None:
+        """The simulator's own time is in both terms of each difference."""
+        jobs: dict[str, list[str | Path]] = {
+            "native": [self.build / "tools/bench/pairs", "plain", "4096", "20000", "1", str(FRAMES - 6)],
+            "python": [sys.executable, "-c", PYTHON_JOB],
+        }
+        rows = []
+        for mode, job in jobs.items():
+            trace = self.scratch / f"{mode}.jsonl"
+            self.simulated([f"trace_file={trace}", f"trace_stacks={mode}"], *job)
+            with trace.open() as lines:
+                stack = next(record for record in map(json.loads, lines) if record.get("op") == "stack")
+
+            quiet = ["trace_file=/dev/null", "trace_buffer_kb=256"]
+            extra = [
+                float(self.simulated([*quiet, f"trace_stacks={mode}"], *job))
+                - float(self.simulated(quiet, *job))
+                for _ in range(ROUNDS)
+            ]
+            frames = [str(len(stack.get(kind, []))) for kind in ("native", "python")]
+            rows.append([mode, *frames, f"{statistics.median(extra):.2f}"])
+        print_table("What a stack adds to an allocation", ["native frames", "Python frames", "us"], rows)
+
+    def scale(self) -> None:
+        page = self.scratch / "page.html"
+        verbs: list[list[str | Path]] = [
+            ["check"],
+            ["replay"],
+            ["explain"],
+            ["report", "--html", page],
+            ["merge", "-o", os.devnull],
+            ["export", "-o", os.devnull],
+            ["tune"],
+        ]
+        rows = [[str(verb[0])] for verb in verbs] + [["the page"]]
+        for millions in (1, 10):
+            trace = self.scratch / f"{millions}.jsonl"
+            settings = [f"trace_file={trace}", "trace_buffer_kb=256", "trace_stacks=native"]
+            self.simulated(settings, self.build / "tools/bench/churn", str(millions * 10**6))
+            for row, verb in zip(rows, verbs, strict=False):
+                row.append("{:.1f} s, {:.0f} MiB".format(*self.measured(*verb, trace)))
+            rows[-1].append(f"{page.stat().st_size / 1e6:.1f} MB")
+            trace.unlink()
+        print_table("Reading a trace", ["1 million events", "10 million"], rows)
+
+    def tune(self) -> None:
+        traces = sorted((ROOT / "tests/data/traces").glob("*.gz"))
+        rows = [[trace.name, f"{self.measured('tune', trace)[0]:.2f}"] for trace in traces]
+        print_table("tune", ["seconds"], rows)
+
+
+def main() -> None:
+    parts = ["stacks", "scale", "tune"]
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--build", type=Path, default=ROOT / "build")
+    parser.add_argument("parts", nargs="*", metavar="|".join(parts))
+    arguments = parser.parse_args()
+    if set(arguments.parts) - set(parts):
+        parser.error(f"the parts are {', '.join(parts)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        host = Host(arguments.build.resolve(), Path(scratch))
+        for part in arguments.parts or parts:
+            getattr(host, part)()
+
+
+if __name__ == "__main__":
+    main()
