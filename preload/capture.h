@@ -20,13 +20,23 @@ static inline CUresult gp_capture_verdict(void)
     return GP_UNLIKELY(any) ? gp_driver()->cuMemFree_v2(0) : CUDA_SUCCESS;
 }
 
-/* Whether work on the stream would go into a graph, or is forbidden by one. */
+/* Whether work on the stream would go into a graph, or is forbidden by one; or may be. */
+static inline CUresult gp_capture_ask(CUstream stream, bool *holds)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = CUDA_SUCCESS;
+
+    if (GP_UNLIKELY(atomic_load_explicit(&gp_captures, memory_order_relaxed) > 0))
+        result = gp_driver()->cuStreamIsCapturing(stream, &status);
+    *holds = result != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
+    return result;
+}
+
 static inline bool gp_capture_holds(CUstream stream)
 {
-    CUstreamCaptureStatus status;
-    return GP_UNLIKELY(atomic_load_explicit(&gp_captures, memory_order_relaxed) > 0) &&
-           (gp_driver()->cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS ||
-            status != CU_STREAM_CAPTURE_STATUS_NONE);
+    bool holds;
+    gp_capture_ask(stream, &holds);
+    return holds;
 }
 
 static inline void gp_capture_admit(struct gp_gpu *gpu)

@@ -21,17 +21,21 @@ struct gp_claim gp_claim_on(CUdevice device, enum gp_route route, struct gp_call
         gp_shim_look_again();
         gp_stack_note();
     }
-    claim.gpu = gp_gpu_lock_set_up(device);
+    CUresult result = gp_gpu_lock_set_up(device);
+    claim.gpu = result == CUDA_SUCCESS ? &gp_gpus[device] : NULL;
+    claim.result = gp_is_mishap(result) ? result : CUDA_SUCCESS;
     return claim;
 }
 
 struct gp_claim gp_claim_here(enum gp_route route, enum gp_api api, uint64_t size)
 {
     CUcontext current = NULL;
-    gp_driver()->cuCtxGetCurrent(&current);
-    CUdevice device = gp_driver_device_of(current);
-    CUcontext owner = device < 0 ? NULL : gp_driver_owner_of_memory(current, device);
+    CUdevice device = -1;
+    CUresult result = gp_driver()->cuCtxGetCurrent(&current);
+    if (gp_is_mishap(result) || gp_is_mishap(result = gp_driver_ask_device(current, &device)))
+        return (struct gp_claim){.result = result};
 
+    CUcontext owner = device < 0 ? NULL : gp_driver_owner_of_memory(current, device);
     struct gp_claim claim = gp_claim_on(device, route, (struct gp_call){.api = api}, size);
     claim.owner = owner;
     return claim;
@@ -76,7 +80,7 @@ bool gp_claim_attempt(struct gp_claim *claim)
     bool is_first = claim->attempts++ == 0;
 
     if (!claim->gpu)
-        return is_first;
+        return is_first && claim->result == CUDA_SUCCESS;
     gp_stopwatch_stop(claim->started, &gp_driver_ns);
     if (is_first && gp_inject()) {
         claim->status = GP_INJECTED;

@@ -21,7 +21,7 @@ struct gp_claim {
     struct gp_call call;
     uint64_t size;
     void *owner;     /* the context that the block dies with, or its struct gp_driver_pool */
-    CUresult result; /* of the last attempt */
+    CUresult result; /* of the last attempt, or the mishap that rules one out */
 
     enum gp_status status;
     unsigned attempts, remedies;

@@ -84,29 +84,33 @@ static struct gp_context *closed_record(struct gp_gpu *gpu, bool stream_ordered)
     return context;
 }
 
-/* Takes over what the job has set on the driver's pool so far. */
-static void stand_in_for_default_pool(struct gp_context *record)
+/* Takes over what the job has set on the driver's pool so far. False after a mishap. */
+static bool stand_in_for_default_pool(struct gp_context *record)
 {
+    const struct gp_driver *driver = gp_driver();
     CUdevice device = record->gpu->ledger.device;
     cuuint64_t threshold = 0;
     int devices = 0;
 
-    gp_driver()->cuDeviceGetDefaultMemPool(&record->default_pool, device);
-    gp_driver()->cuDeviceGetMemPool(&record->current_pool, device);
-    gp_driver()->cuMemPoolGetAttribute(record->default_pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-                                       &threshold);
-    /* The driver's default of 0 acts only at a synchronise. Acting on it at each free would crawl.
+    if (gp_is_mishap(driver->cuDeviceGetDefaultMemPool(&record->default_pool, device)) ||
+        gp_is_mishap(driver->cuDeviceGetMemPool(&record->current_pool, device)) ||
+        gp_is_mishap(driver->cuMemPoolGetAttribute(
+            record->default_pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold)) ||
+        gp_is_mishap(driver->cuDeviceGetCount(&devices)))
+        return false;
+    /* The driver's default of 0 acts only at a synchronise. To act on it at each free would crawl.
      */
     record->release_threshold = threshold ? threshold : GP_UNLIMITED;
 
-    gp_driver()->cuDeviceGetCount(&devices);
     for (CUdevice peer = 0; peer < devices && peer < GP_MAX_DEVICES; peer++) {
         CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = peer};
         CUmemAccess_flags access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
-        gp_driver()->cuMemPoolGetAccess(&access, record->default_pool, &location);
+        if (gp_is_mishap(driver->cuMemPoolGetAccess(&access, record->default_pool, &location)))
+            return false;
         if (access != CU_MEM_ACCESS_FLAGS_PROT_NONE)
             gp_backend_share(&record->backend, peer);
     }
+    return true;
 }
 
 static void open_pool(struct gp_context *context, CUcontext handle)
@@ -131,8 +135,6 @@ static void open_pool(struct gp_context *context, CUcontext handle)
                                             : "the driver refused it");
     if (warmup_ended)
         gp_pool_end_warmup(&context->pool);
-    if (context->stream_ordered)
-        stand_in_for_default_pool(context);
 
     /* Where every free goes back to the driver, there is no reuse to order. */
     bool ordered = owner && gp_shim_flags.free_mode == GP_FREE_ORDERED &&
@@ -166,10 +168,8 @@ static CUresult open_record(CUcontext handle, CUcontext way, CUdevice device,
     if (result == CUDA_SUCCESS) /* whether the context is sound */
         result = gp_driver()->cuMemGetInfo_v2(&free_bytes, &total);
     gp_driver_leave(pushed);
-    if (result != CUDA_SUCCESS)
+    if (result != CUDA_SUCCESS || (result = gp_gpu_lock_set_up(device)) != CUDA_SUCCESS)
         return result;
-    if (!gp_gpu_lock_set_up(device))
-        return CUDA_ERROR_INVALID_DEVICE;
     gp_gpu_unlock(&gp_gpus[device]);
 
     if (has_company(way, device))
@@ -183,12 +183,9 @@ static CUresult open_record(CUcontext handle, CUcontext way, CUdevice device,
     return context ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-struct gp_context *gp_context_stream_ordered(CUdevice device, CUcontext way)
+static struct gp_context *open_stream_ordered(CUcontext handle, CUcontext way, CUdevice device)
 {
-    CUcontext handle = (CUcontext)&gp_gpus[device]; /* any address that no context has */
-    struct gp_context *record = gp_context_of(handle), *plain;
-    if (record)
-        return record;
+    struct gp_context *record = NULL, *plain;
 
     if (!gp_virtual_is_supported(device)) {
         GP_SAY_ONCE("device %d has no virtual memory, so the driver serves its cudaMallocAsync "
@@ -200,6 +197,19 @@ struct gp_context *gp_context_stream_ordered(CUdevice device, CUcontext way)
         gp_context_unlock(plain); /* it has taken the reserve */
     open_record(handle, way, device, &record);
     return record;
+}
+
+struct gp_context *gp_context_stream_ordered(CUdevice device, CUcontext way)
+{
+    CUcontext handle = (CUcontext)&gp_gpus[device]; /* any address that no context has */
+    struct gp_context *record = gp_context_of(handle);
+
+    if (!record && !(record = open_stream_ordered(handle, way, device)))
+        return NULL;
+    if (record->stands_in || (record->stands_in = stand_in_for_default_pool(record)))
+        return record;
+    gp_context_unlock(record);
+    return NULL;
 }
 
 static CUresult find_or_open(CUcontext current, struct gp_context **context)
@@ -230,10 +240,10 @@ static CUresult find_or_open(CUcontext current, struct gp_context **context)
 struct gp_context *gp_context_current(CUresult *result)
 {
     CUcontext current = NULL;
+    CUresult asked = gp_driver()->cuCtxGetCurrent(&current);
 
-    *result = CUDA_SUCCESS;
-    if (gp_driver()->cuCtxGetCurrent(&current) != CUDA_SUCCESS || !current ||
-        !(gp_shim_active() || gp_shim_start()))
+    *result = gp_is_mishap(asked) ? asked : CUDA_SUCCESS;
+    if (asked != CUDA_SUCCESS || !current || !(gp_shim_active() || gp_shim_start()))
         return NULL;
     gp_stack_note();
     if (!recent || !lock_if(recent, current))

@@ -23,6 +23,7 @@ struct gp_context {
     uint16_t barrier_lane; /* in a stitched pool, for what is freed behind the barrier */
 
     /* If stream_ordered: */
+    bool stands_in; /* until then it serves nothing */
     CUmemoryPool default_pool, current_pool;
     uint64_t release_threshold;
 };

@@ -86,15 +86,24 @@ void gp_driver_leave(bool pushed)
         gp_driver()->cuCtxPopCurrent_v2(&popped);
 }
 
+CUresult gp_driver_ask_device(CUcontext context, CUdevice *device)
+{
+    CUdevice answer = -1;
+    bool pushed = false;
+    CUresult result = context ? gp_driver_enter(context, &pushed) : CUDA_ERROR_INVALID_CONTEXT;
+
+    if (result == CUDA_SUCCESS)
+        result = gp_driver()->cuCtxGetDevice(&answer);
+    gp_driver_leave(pushed);
+    *device = answer < GP_MAX_DEVICES ? answer : -1;
+    return result;
+}
+
 CUdevice gp_driver_device_of(CUcontext context)
 {
-    CUdevice device = -1;
-    bool pushed = false;
-
-    if (context && gp_driver_enter(context, &pushed) == CUDA_SUCCESS)
-        gp_driver()->cuCtxGetDevice(&device);
-    gp_driver_leave(pushed);
-    return device < GP_MAX_DEVICES ? device : -1;
+    CUdevice device;
+    gp_driver_ask_device(context, &device);
+    return device;
 }
 
 CUcontext gp_primary_context(CUdevice device)

@@ -66,7 +66,17 @@ static inline const struct gp_driver *gp_driver(void)
     return GP_UNLIKELY(!driver) ? gp_driver_bind() : driver;
 }
 
-/* -1 if the context is not valid, or its device is beyond GP_MAX_DEVICES. */
+/*
+ * When a question of ours fails for a fault in the job's call, that call is forwarded, since the
+ * driver knows which error comes first. After a mishap it might succeed, uncounted; so it fails.
+ */
+static inline bool gp_is_mishap(CUresult result)
+{
+    return result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_UNKNOWN;
+}
+
+/* The device is -1 if the context is not valid, or its device is beyond GP_MAX_DEVICES. */
+CUresult gp_driver_ask_device(CUcontext context, CUdevice *device);
 CUdevice gp_driver_device_of(CUcontext context);
 /* The device's primary context, or NULL if that is not active. */
 CUcontext gp_primary_context(CUdevice device);

@@ -6,9 +6,6 @@
 
 #include <stdlib.h>
 
-/* A pool grows by multiples of this. */
-#define STEP (32 * GP_MIB)
-
 struct gp_driver_pool {
     struct gp_driver_pool *next;
     struct gp_gpu *gpu;
@@ -90,7 +87,7 @@ bool gp_driver_pool_admits(const struct gp_driver_pool *pool, uint64_t size)
 {
     const struct gp_ledger *ledger = &pool->gpu->ledger;
     uint64_t room = gp_ledger_room(ledger);
-    uint64_t rounding = gp_excess(held_on(pool->gpu), ledger->direct[GP_STREAM_ORDERED].charged);
+    uint64_t rounding = gp_ledger_overshoot(ledger);
 
     if (size + rounding <= room)
         return true;
@@ -98,7 +95,8 @@ bool gp_driver_pool_admits(const struct gp_driver_pool *pool, uint64_t size)
      * Whether the pool can use what it keeps cannot be known beforehand. Only a small request is
      * trusted to that, and only while no free is queued, which would be its stream's alone.
      */
-    return size <= STEP && rounding < STEP && size + rounding <= room + (pool->held - pool->live) &&
+    return size <= GP_DRIVER_POOL_STEP && rounding < GP_DRIVER_POOL_STEP &&
+           size + rounding <= room + (pool->held - pool->live) &&
            !gp_queued_any(&pool->gpu->queued);
 }
 
@@ -148,35 +146,55 @@ bool gp_driver_pools_trim(struct gp_gpu *gpu)
     return held_on(gpu) < before;
 }
 
-static bool is_default_of(CUmemoryPool handle, CUdevice device)
+/* Enrols it if it is that device's default pool. */
+static CUresult try_default(CUmemoryPool handle, CUdevice device, struct gp_driver_pool **pool)
 {
-    CUmemoryPool pool;
-    return device >= 0 && gp_driver()->cuDeviceGetDefaultMemPool(&pool, device) == CUDA_SUCCESS &&
-           pool == handle;
+    CUmemoryPool found;
+    CUresult result = gp_driver()->cuDeviceGetDefaultMemPool(&found, device);
+    if (result == CUDA_SUCCESS && found == handle && !(*pool = enrol(handle, device)))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    return result;
 }
 
-/* NULL for a pool that is on no device of ours: the host's, a managed or an imported one. */
-static struct gp_driver_pool *pool_for(CUmemoryPool handle, CUstream stream)
+/* It stays NULL for a pool that is on no device of ours: the host's, a managed or an imported one.
+ */
+static CUresult find_pool(CUmemoryPool handle, CUstream stream, struct gp_driver_pool **pool)
 {
-    struct gp_driver_pool *pool = record_of(handle);
     CUcontext context;
-    if (pool || gp_driver()->cuStreamGetCtx(stream, &context) != CUDA_SUCCESS)
-        return pool;
-
-    CUdevice device = gp_driver_device_of(context);
-    if (device < 0 || (!handle && gp_driver()->cuDeviceGetMemPool(&handle, device) != CUDA_SUCCESS))
-        return NULL;
-    if ((pool = record_of(handle)))
-        return pool;
-    if (is_default_of(handle, device))
-        return enrol(handle, device);
-
+    CUdevice device = -1;
     int count = 0;
-    gp_driver()->cuDeviceGetCount(&count);
-    for (device = 0; device < count && device < GP_MAX_DEVICES; device++)
-        if (is_default_of(handle, device))
-            return enrol(handle, device);
-    return NULL;
+
+    if ((*pool = record_of(handle)))
+        return CUDA_SUCCESS;
+    CUresult result = gp_driver()->cuStreamGetCtx(stream, &context);
+    if (result == CUDA_SUCCESS)
+        result = gp_driver_ask_device(context, &device);
+    if (device >= 0 && !handle)
+        result = gp_driver()->cuDeviceGetMemPool(&handle, device);
+    if (result != CUDA_SUCCESS || device < 0 || (*pool = record_of(handle)))
+        return result;
+
+    result = try_default(handle, device, pool);
+    if (!*pool && !gp_is_mishap(result))
+        result = gp_driver()->cuDeviceGetCount(&count);
+    for (device = 0; device < count && device < GP_MAX_DEVICES && !*pool && !gp_is_mishap(result);
+         device++)
+        result = try_default(handle, device, pool);
+    return result;
+}
+
+/* The pool to charge, if any. Unless this succeeds, the request fails. */
+static CUresult find_payer(CUmemoryPool handle, CUstream stream, struct gp_driver_pool **pool)
+{
+    bool is_captured; /* a graph's memory is taken when it is launched, where no hook sees it */
+    CUresult result = gp_capture_ask(stream, &is_captured);
+
+    if (!is_captured) {
+        if ((result = gp_capture_verdict()) != CUDA_SUCCESS)
+            return result;
+        result = find_pool(handle, stream, pool);
+    }
+    return gp_is_mishap(result) ? result : CUDA_SUCCESS;
 }
 
 CUresult gp_driver_pool_alloc(CUdeviceptr *out, size_t size, CUmemoryPool handle, CUstream given,
@@ -190,13 +208,13 @@ CUresult gp_driver_pool_alloc(CUdeviceptr *out, size_t size, CUmemoryPool handle
     CUstream stream = per_thread ? gp_per_thread(given) : given;
     struct gp_call call = {handle ? GP_API_MEM_ALLOC_FROM_POOL : GP_API_MEM_ALLOC_ASYNC,
                            .stream = (uintptr_t)stream};
-    /* A graph's memory is taken when it is launched, where no hook sees it. */
-    bool counts = gp_shim_state != GP_SHIM_OFF && out && size > 0 && !gp_capture_holds(stream);
-    CUresult verdict = counts ? gp_capture_verdict() : CUDA_SUCCESS;
-    if (verdict != CUDA_SUCCESS)
-        return verdict;
+    struct gp_driver_pool *pool = NULL;
+    CUresult result = gp_shim_state != GP_SHIM_OFF && out && size > 0
+                          ? find_payer(handle, stream, &pool)
+                          : CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS)
+        return result;
 
-    struct gp_driver_pool *pool = counts ? pool_for(handle, stream) : NULL;
     struct gp_claim claim =
         gp_claim_on(pool ? (CUdevice)(pool->gpu - gp_gpus) : -1, GP_STREAM_ORDERED, call, size);
     claim.owner = pool;

@@ -27,13 +27,14 @@ static void warn_of_budget(const struct gp_ledger *ledger)
                     GP_HUMAN(ledger->limit));
 }
 
-static bool set_up(struct gp_gpu *gpu)
+static CUresult set_up(struct gp_gpu *gpu)
 {
     CUdevice device = (CUdevice)(gpu - gp_gpus);
     size_t capacity;
 
-    if (gp_driver()->cuDeviceTotalMem_v2(&capacity, device) != CUDA_SUCCESS)
-        return false;
+    CUresult result = gp_driver()->cuDeviceTotalMem_v2(&capacity, device);
+    if (result != CUDA_SUCCESS)
+        return result;
     gp_ledger_open(&gpu->ledger, device, capacity,
                    gp_flags_budget(&gp_shim_flags, device, capacity), gp_shim_watcher());
     warn_of_budget(&gpu->ledger);
@@ -45,17 +46,18 @@ static bool set_up(struct gp_gpu *gpu)
     pthread_cond_init(&gpu->freed, &monotonic);
     pthread_condattr_destroy(&monotonic);
     gpu->in_use = true;
-    return true;
+    return CUDA_SUCCESS;
 }
 
-struct gp_gpu *gp_gpu_lock_set_up(CUdevice device)
+CUresult gp_gpu_lock_set_up(CUdevice device)
 {
     struct gp_gpu *gpu = &gp_gpus[device];
+
     gp_gpu_lock(gpu);
-    if (gpu->in_use || set_up(gpu))
-        return gpu;
-    gp_gpu_unlock(gpu);
-    return NULL;
+    CUresult result = gpu->in_use ? CUDA_SUCCESS : set_up(gpu);
+    if (result != CUDA_SUCCESS)
+        gp_gpu_unlock(gpu);
+    return result;
 }
 
 struct gp_gpu *gp_gpu_lock_in_use(CUdevice device)

@@ -35,8 +35,8 @@ struct gp_gpu {
 extern struct gp_gpu gp_gpus[GP_MAX_DEVICES];
 extern _Thread_local struct gp_departure *gp_departures;
 
-/* Locked, and in use from now on; NULL if the driver knows no such device. The shim is active. */
-struct gp_gpu *gp_gpu_lock_set_up(CUdevice device);
+/* On success it is locked, and in use from now on. The shim is active. */
+CUresult gp_gpu_lock_set_up(CUdevice device);
 /* Locked; or NULL if the device has seen no allocation. */
 struct gp_gpu *gp_gpu_lock_in_use(CUdevice device);
 /* For a thread that must not hang, such as one that exits. False if the lock cannot be had soon. */

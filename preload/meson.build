@@ -42,6 +42,7 @@ shim_sources = files(
   'stacks/modules.c',
   'stacks/python.c',
   'stacks/stack.c',
+  'stacks/unwind.c',
   'status.c',
   'virtual.c',
   'wait.c',

@@ -17,7 +17,7 @@ struct gp_memory_view gp_query(CUdevice device, struct gp_memory_view real)
         gp_contexts_poll(gpu);
         gp_driver_pools_refresh(gpu);
         room = gp_ledger_room(&gpu->ledger);
-        idle = gp_ledger_idle(&gpu->ledger);
+        idle = gp_excess(gp_ledger_idle(&gpu->ledger), gp_ledger_overshoot(&gpu->ledger));
         gp_gpu_unlock(gpu);
     }
     uint64_t total = gp_min(budget, real.total);

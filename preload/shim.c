@@ -165,7 +165,8 @@ static enum gp_shim_state start(void)
     tracing = gp_shim_flags.trace_file[0] &&
               gp_writer_open(&writer, &gp_shim_flags, process.data, origin_ns);
     gp_stopwatch_runs = tracing;
-    gp_stacks_wanted = tracing && gp_shim_flags.stacks != GP_STACKS_OFF;
+    if (tracing && gp_shim_flags.stacks != GP_STACKS_OFF)
+        gp_stacks_begin();
     if (!gp_shim_flags.trace_file[0] && gp_shim_flags.stacks != GP_STACKS_OFF)
         gp_say("trace_stacks does nothing without trace_file");
     gp_refusals_prepare();
@@ -219,10 +220,16 @@ uint64_t gp_shim_budget(int device, uint64_t capacity)
 
 bool gp_shim_look_again(void)
 {
-    struct gp_frameworks frameworks = gp_frameworks_find();
+    static atomic_bool flusher_came;
 
-    cache = frameworks.cache;
-    if (idle_undecided && frameworks.flusher)
-        warn_of_slack(frameworks.flusher);
-    return idle_undecided && frameworks.flusher;
+    /* To look takes the loader's lock, so it ends when there is no more to learn. */
+    if (!cache || (idle_undecided && !flusher_came)) {
+        struct gp_frameworks frameworks = gp_frameworks_find();
+        cache = frameworks.cache;
+        if (idle_undecided && frameworks.flusher) {
+            warn_of_slack(frameworks.flusher);
+            flusher_came = true;
+        }
+    }
+    return flusher_came;
 }

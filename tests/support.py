@@ -77,6 +77,7 @@ class Machine:
         self.folder = folder
         self.simulated = simulated
         self.flags = {}  # for every process
+        self.patience = 300  # seconds, for each
 
     def environment(self, command, shim, flags, env):
         ours = ("FLAGS_", "GROWPOOL_", "SIMGPU_", "LD_PRELOAD", "RANK", "SLURM_", "PYTORCH_")
@@ -85,7 +86,7 @@ class Machine:
         if self.simulated:
             result |= {"LD_LIBRARY_PATH": str(SIMGPU), "SIMGPU_CARD": str(self.folder / "card")}
         result |= {f"FLAGS_{name}": str(value) for name, value in (self.flags | (flags or {})).items()}
-        result |= {name: str(value) for name, value in (env or {}).items()}
+        result = {name: str(value) for name, value in (result | (env or {})).items() if value is not None}
 
         preloads = [SANITIZER, result.get("LD_PRELOAD", str(SHIM) if shim else "")]
         result["LD_PRELOAD"] = ":".join(filter(None, preloads))
@@ -106,7 +107,7 @@ class Machine:
         )
 
     def run(self, command, flags=None, env=None, shim=True, status=0, stdin=None, **options):
-        return finish(self.start(command, flags, env, shim, **options), status, stdin)
+        return finish(self.start(command, flags, env, shim, **options), status, stdin, self.patience)
 
     def cli(self, *words, status=0, flags=None, env=None, stdin=None):
         return self.run([CLI, *words], flags, env, shim=False, status=status, stdin=stdin)
@@ -132,9 +133,9 @@ class Machine:
         return [event for event in records(trace)[1:] if not ops or event["op"] in ops]
 
 
-def finish(process, status=0, stdin=None):
+def finish(process, status=0, stdin=None, patience=300):
     try:
-        out, err = process.communicate(stdin, timeout=300)
+        out, err = process.communicate(stdin, timeout=patience)
     finally:
         process.kill()
     assert process.returncode == status, f"status {process.returncode}\n{out[-3000:]}\n{err[-3000:]}"

@@ -22,6 +22,12 @@ struct sighting {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct gp_map known; /* by a hash of path and build id */
 
+/* The lock guards these too, and is held while the loader is asked. */
+static struct gp_map placed; /* what has been in a stack in this era, by place_of() */
+static bool lost_track;
+static uint64_t unloads_checked;
+static _Atomic uint64_t era = 1;
+
 static bool contains(const struct dl_phdr_info *library, uintptr_t addr)
 {
     for (const ElfW(Phdr) *part = library->dlpi_phdr;
@@ -51,6 +57,23 @@ static void find_build_id(const struct dl_phdr_info *library, const ElfW(Phdr) *
     }
 }
 
+static void read_build_id(const struct dl_phdr_info *library, char *hex)
+{
+    hex[0] = '\0';
+    for (int i = 0; i < library->dlpi_phnum; i++)
+        if (library->dlpi_phdr[i].p_type == PT_NOTE)
+            find_build_id(library, &library->dlpi_phdr[i], hex);
+}
+
+/* The same code at the same address has the same place. Not every library has a build id. */
+static uint64_t place_of(const struct dl_phdr_info *library, const char *build_id)
+{
+    uint64_t hash = gp_hash_string(gp_hash(library->dlpi_addr), library->dlpi_name);
+    for (int i = 0; i < library->dlpi_phnum; i++)
+        hash = gp_hash_on(hash, library->dlpi_phdr[i].p_memsz);
+    return gp_hash_string(hash, build_id);
+}
+
 static int sight(struct dl_phdr_info *library, size_t size, void *context)
 {
     struct sighting *sighting = context;
@@ -63,10 +86,12 @@ static int sight(struct dl_phdr_info *library, size_t size, void *context)
     sighting->is_interpreter = contains(library, gp_python_address());
     *stpncpy(sighting->path, *library->dlpi_name ? library->dlpi_name : "/proc/self/exe",
              PATH_MAX - 1) = '\0';
-    sighting->build_id[0] = '\0';
-    for (int i = 0; i < library->dlpi_phnum; i++)
-        if (library->dlpi_phdr[i].p_type == PT_NOTE)
-            find_build_id(library, &library->dlpi_phdr[i], sighting->build_id);
+    read_build_id(library, sighting->build_id);
+
+    uint64_t place = place_of(library, sighting->build_id);
+    if (!gp_map_get(&placed, place) && gp_map_reserve(&placed))
+        gp_map_add(&placed, place, &placed);
+    lost_track |= !gp_map_get(&placed, place);
     return 1;
 }
 
@@ -93,35 +118,72 @@ static struct gp_definition *describe(const struct sighting *sighting)
     return module;
 }
 
-struct gp_definition *gp_module_at(uintptr_t addr, uint64_t *offset)
+static struct gp_definition *module_of(const struct sighting *sighting)
 {
-    struct sighting sighting;
-    sighting.addr = addr;
-    if (!dl_iterate_phdr(sight, &sighting) || sighting.is_shim)
-        return NULL;
-
-    uint64_t hash = gp_hash_string(gp_hash_string(0, sighting.path), sighting.build_id);
-    pthread_mutex_lock(&lock);
+    uint64_t hash = gp_hash_string(gp_hash_string(0, sighting->path), sighting->build_id);
     struct gp_definition *module = gp_map_get(&known, hash);
-    if (!module && gp_map_reserve(&known) && (module = describe(&sighting))) {
+
+    if (!module && gp_map_reserve(&known) && (module = describe(sighting))) {
         gp_map_add(&known, hash, module);
         module->id = known.count;
     }
-    pthread_mutex_unlock(&lock);
-    *offset = addr - sighting.base;
     return module;
 }
 
-static int count_unloaded(struct dl_phdr_info *library, size_t size, void *count)
+struct gp_definition *gp_module_at(uintptr_t addr, uint64_t *offset)
 {
-    (void)size;
-    *(uint64_t *)count = library->dlpi_subs;
-    return 1;
+    struct gp_definition *module = NULL;
+    struct sighting sighting;
+    sighting.addr = addr;
+
+    pthread_mutex_lock(&lock);
+    if (dl_iterate_phdr(sight, &sighting) && !sighting.is_shim) {
+        module = module_of(&sighting);
+        *offset = addr - sighting.base;
+    }
+    pthread_mutex_unlock(&lock);
+    return module;
 }
 
-uint64_t gp_modules_unloaded(void)
+void gp_modules_lose_track(void)
 {
-    uint64_t count = 0;
-    dl_iterate_phdr(count_unloaded, &count);
-    return count;
+    pthread_mutex_lock(&lock);
+    lost_track = true;
+    pthread_mutex_unlock(&lock);
+}
+
+struct census {
+    uint64_t unloads;
+    size_t in_place;
+};
+
+static int count(struct dl_phdr_info *library, size_t size, void *context)
+{
+    struct census *census = context;
+    char build_id[2 * BUILD_ID_MAX + 1];
+    (void)size;
+
+    if ((census->unloads = library->dlpi_subs) == unloads_checked)
+        return 1;
+    read_build_id(library, build_id);
+    census->in_place += gp_map_get(&placed, place_of(library, build_id)) != NULL;
+    return 0;
+}
+
+uint64_t gp_modules_era(bool ask_loader)
+{
+    struct census census = {0};
+    if (!ask_loader)
+        return era;
+
+    pthread_mutex_lock(&lock);
+    dl_iterate_phdr(count, &census);
+    if (census.unloads != unloads_checked && (lost_track || census.in_place < placed.count)) {
+        gp_map_destroy(&placed);
+        lost_track = false;
+        era++;
+    }
+    unloads_checked = census.unloads;
+    pthread_mutex_unlock(&lock);
+    return era;
 }

@@ -6,5 +6,11 @@
 /* The module with `addr` in it, and that address as its file has it. NULL if there is none, or it
  * is the shim. */
 struct gp_definition *gp_module_at(uintptr_t addr, uint64_t *offset);
-/* How many have ever been unloaded. */
-uint64_t gp_modules_unloaded(void);
+/*
+ * From 1. A new era begins when a module that gp_module_at() has been asked about is unloaded,
+ * since its addresses may then be another's. Unless the loader is asked, the answer is the last
+ * one.
+ */
+uint64_t gp_modules_era(bool ask_loader);
+/* There has been a stack that it was not asked about, so that any unloading must begin an era. */
+void gp_modules_lose_track(void);

@@ -3,6 +3,7 @@
 #include "base/map.h"
 #include "base/message.h"
 #include "loader.h"
+#include "shim.h"
 #include "trace/format.h"
 
 #include <dlfcn.h>
@@ -41,14 +42,16 @@ struct interpreter {
     const struct layout *layout; /* NULL if there is none that we know */
     const char *code_type, *string_type;
     const char *(*this_thread)(void);
-    int (*is_finalizing)(void);
+    int (*is_finalizing)(void), (*holds_gil)(void);
     int (*line_at)(const char *code, int offset);
-    bool sought, trusted;
-    int probe[2]; /* a pipe, until it is trusted */
+    int (*location_at)(const char *code, int offset, int *line, int *, int *,
+                       int *); /* from 3.11 */
 };
 
-/* Each thread's own, so that finding it needs no lock. */
+/* Each thread has a copy, so that reading it needs no lock. */
 static _Thread_local struct interpreter python;
+static _Thread_local bool copied, trusted;
+static _Thread_local int probe[2]; /* a pipe, until the layout is trusted */
 
 static void *symbol(const char *name)
 {
@@ -69,8 +72,9 @@ static void seek(void)
         .string_type = symbol("PyUnicode_Type"),
         .this_thread = symbol("PyGILState_GetThisThreadState"),
         .is_finalizing = symbol(symbol("Py_IsFinalizing") ? "Py_IsFinalizing" : "_Py_IsFinalizing"),
+        .holds_gil = symbol("PyGILState_Check"),
         .line_at = symbol("PyCode_Addr2Line"),
-        .sought = true,
+        .location_at = symbol("PyCode_Addr2Location"),
     };
     dlerror();
     if (!get_version)
@@ -83,9 +87,36 @@ static void seek(void)
         if (layouts[i].minor == minor &&
             *(const size_t *)(python.code_type + TYPE_BASIC_SIZE) == layouts[i].code_size)
             python.layout = &layouts[i];
-    if (!python.layout)
+    if (!python.layout && gp_shim_flags.stacks == GP_STACKS_PYTHON)
         GP_SAY_ONCE("trace_stacks knows only ordinary builds of Python 3.10 to 3.13, so this job's "
                     "stacks are native ones");
+}
+
+/* It is sought once, since that needs the loader's lock, whose holder may be waiting for a thread.
+ */
+static void copy_interpreter(void)
+{
+    static struct interpreter found;
+    static atomic_flag taken;
+    static atomic_bool is_found;
+
+    copied = true;
+    if (is_found) {
+        python = found;
+        return;
+    }
+    seek();
+    if (!atomic_flag_test_and_set(&taken)) {
+        found = python;
+        is_found = true;
+    }
+}
+
+bool gp_python_holds_gil(void)
+{
+    if (!copied)
+        copy_interpreter();
+    return python.holds_gil && python.this_thread && python.this_thread() && python.holds_gil();
 }
 
 /* Until the layout has proved right, the kernel does the reading, so that a wild pointer is no
@@ -94,10 +125,10 @@ static bool peek(const char *object, size_t offset, void *value, size_t size)
 {
     if (!object)
         return false;
-    if (python.trusted)
+    if (trusted)
         return memcpy(value, object + offset, size);
-    return write(python.probe[1], object + offset, size) == (ssize_t)size &&
-           read(python.probe[0], value, size) == (ssize_t)size;
+    return write(probe[1], object + offset, size) == (ssize_t)size &&
+           read(probe[0], value, size) == (ssize_t)size;
 }
 
 static const char *pointer_in(const char *object, size_t offset)
@@ -140,7 +171,7 @@ static int walk(struct frame frames[static MOST_FRAMES])
     if (!thread)
         return 0;
     if (pointer_in(thread, layout->thread_id) != (const char *)pthread_self())
-        return python.trusted ? 0 : -1;
+        return trusted ? 0 : -1;
     const char *raw = pointer_in(layout->cframe ? pointer_in(thread, layout->cframe) : thread,
                                  layout->first_frame);
     /* An interpreter that is ending frees the frames of its other threads, running or not. */
@@ -151,7 +182,7 @@ static int walk(struct frame frames[static MOST_FRAMES])
             peek(raw, layout->owner, &owner, 1);
         frames[count] = (struct frame){0};
         if (owner != OWNED_BY_C && !read_frame(raw, &frames[count++]))
-            return python.trusted ? count - 1 : -1;
+            return trusted ? count - 1 : -1;
         raw = pointer_in(raw, layout->previous);
     }
     return count;
@@ -159,19 +190,19 @@ static int walk(struct frame frames[static MOST_FRAMES])
 
 static int read_frames(struct frame frames[static MOST_FRAMES])
 {
-    if (!python.sought)
-        seek();
+    if (!copied)
+        copy_interpreter();
     if (!python.layout || python.is_finalizing() || !python.this_thread())
         return 0;
-    if (python.trusted)
+    if (trusted)
         return walk(frames);
-    if (pipe2(python.probe, O_CLOEXEC | O_NONBLOCK) != 0)
+    if (pipe2(probe, O_CLOEXEC | O_NONBLOCK) != 0)
         return 0;
 
     int count = walk(frames);
-    close(python.probe[0]);
-    close(python.probe[1]);
-    python.trusted = count > 0;
+    close(probe[0]);
+    close(probe[1]);
+    trusted = count > 0;
     if (count >= 0)
         return count;
     python.layout = NULL;
@@ -249,6 +280,17 @@ static const char *text_of(const char *object, char text[static NAME_BYTES])
     return text;
 }
 
+/* Later versions' line_at() reads tables that another thread's profiler may be rebuilding. */
+static int line_of(const struct frame *frame)
+{
+    int line = 0, unused;
+
+    if (!python.location_at)
+        return python.line_at(frame->code, frame->offset);
+    python.location_at(frame->code, frame->offset, &line, &unused, &unused, &unused);
+    return line;
+}
+
 void gp_python_describe(struct gp_text *out)
 {
     struct frame frames[MOST_FRAMES];
@@ -257,7 +299,7 @@ void gp_python_describe(struct gp_text *out)
 
     for (; done < count && !python.is_finalizing(); done++) {
         const struct frame *frame = &frames[done];
-        int line = python.line_at(frame->code, frame->offset);
+        int line = line_of(frame);
         gp_text_put(out, done ? "," : ",\"python\":[");
         gp_format_source_line(out, text_of(frame->file, file), line > 0 ? line : 0,
                               text_of(frame->name, name));

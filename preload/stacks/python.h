@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 
+bool gp_python_holds_gil(void);
 /* Differs between stacks of frames; 0 if there are none. */
 uint64_t gp_python_hash(void);
 /* Adds the member "python", unless there are none. */

@@ -1,20 +1,18 @@
 #include "stack.h"
 
+#include "base/clock.h"
 #include "base/map.h"
-#include "loader.h"
 #include "modules.h"
 #include "python.h"
 #include "shim.h"
+#include "unwind.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <execinfo.h>
 #include <pthread.h>
 #include <stdlib.h>
 
-#define UNWINDER "libunwind.so.8"
-
-#define MOST_FRAMES 256
+/* Of the thread's own stack, which a capture needs. */
+#define ROOM_NEEDED (32 * GP_KIB)
 /* Of all descriptions. Code that makes up new stacks for ever must not take the host's memory. */
 #define MOST_BYTES (256 * GP_MIB)
 
@@ -25,25 +23,42 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct gp_map known; /* by a hash of the frames, which is too long to collide */
 static atomic_size_t bytes_known;
 
-typedef int unwinder(void **frames, int most);
+/* Each capture holds it for reading. A child forked amid one would find the loader's lock taken. */
+static pthread_rwlock_t fork_gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static _Thread_local bool has_shut_gate;
 
-/*
- * libunwind is opened privately. It also exports _Unwind_*, and in the global scope those would
- * come before libgcc's, and break C++ exceptions.
- */
-static unwinder *find_unwinder(void)
+static void before_fork(void)
 {
-    static unwinder *_Atomic found;
+    struct timespec deadline = gp_timespec(gp_clock_ns(CLOCK_REALTIME) + GP_NS_PER_S);
+    has_shut_gate = gp_shim_active() && pthread_rwlock_timedwrlock(&fork_gate, &deadline) == 0;
+}
 
-    if (found)
-        return found;
-    void *library = dlopen(UNWINDER, RTLD_NOW | RTLD_LOCAL);
-    unwinder *unwind = library ? gp_next_dlsym()(library, "unw_backtrace") : NULL;
-    if (!unwind)
-        GP_SAY_ONCE("there is no " UNWINDER ", so trace_stacks uses glibc's slower unwinder");
-    dlerror();
-    found = unwind ? unwind : backtrace;
-    return found;
+static void after_fork_in_parent(void)
+{
+    if (has_shut_gate)
+        pthread_rwlock_unlock(&fork_gate);
+}
+
+void gp_stacks_begin(void)
+{
+    pthread_atfork(before_fork, after_fork_in_parent, NULL);
+    gp_stacks_wanted = true;
+}
+
+/* A fiber's stack has bounds that we cannot know, and is taken to have room. */
+static bool has_room(void)
+{
+    static _Thread_local void *bottom;
+    static _Thread_local bool asked;
+    pthread_attr_t attributes;
+    size_t size;
+
+    if (!asked && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        pthread_attr_getstack(&attributes, &bottom, &size);
+        pthread_attr_destroy(&attributes);
+    }
+    asked = true;
+    return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)bottom >= ROOM_NEEDED;
 }
 
 static struct gp_definition *describe(void *const *frames, int count, bool with_python)
@@ -99,25 +114,35 @@ static struct gp_definition *intern(uint64_t hash, struct gp_definition *fresh)
     return stack;
 }
 
+/* Not inlined, so that its frame is not made until there is known to be room. */
+__attribute__((noinline)) static struct gp_definition *capture(bool with_python)
+{
+    struct gp_unwound native;
+
+    gp_unwind(&native);
+    uint64_t hash = gp_hash_on(native.era, with_python ? gp_python_hash() : 0);
+    for (int i = 0; i < native.count; i++)
+        hash = gp_hash_on(hash, (uintptr_t)native.frames[i]);
+
+    struct gp_definition *stack = intern(hash, NULL);
+    if (!stack && bytes_known < MOST_BYTES)
+        return intern(hash, describe(native.frames, native.count, with_python));
+    if (!stack) {
+        GP_SAY_ONCE("the job's distinct stacks take %s; new ones are left out",
+                    GP_HUMAN(MOST_BYTES));
+        gp_modules_lose_track();
+    }
+    return stack;
+}
+
 void gp_stack_capture(void)
 {
-    bool with_python = gp_shim_flags.stacks == GP_STACKS_PYTHON;
-    void *frames[MOST_FRAMES];
     int saved_errno = errno, cancellable;
 
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
-    int count = find_unwinder()(frames, MOST_FRAMES);
-    /* Once a library is unloaded, its addresses may be another's. */
-    uint64_t hash = gp_hash_on(gp_modules_unloaded(), with_python ? gp_python_hash() : 0);
-    for (int i = 0; i < count; i++)
-        hash = gp_hash_on(hash, (uintptr_t)frames[i]);
-
-    gp_stack_noted = intern(hash, NULL);
-    if (!gp_stack_noted && bytes_known < MOST_BYTES)
-        gp_stack_noted = intern(hash, describe(frames, count, with_python));
-    else if (!gp_stack_noted)
-        GP_SAY_ONCE("the job's distinct stacks take %s; new ones are left out",
-                    GP_HUMAN(MOST_BYTES));
+    pthread_rwlock_rdlock(&fork_gate);
+    gp_stack_noted = has_room() ? capture(gp_shim_flags.stacks == GP_STACKS_PYTHON) : NULL;
+    pthread_rwlock_unlock(&fork_gate);
     pthread_setcancelstate(cancellable, NULL);
     errno = saved_errno;
 }

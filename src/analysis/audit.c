@@ -222,9 +222,11 @@ static bool audit_departure(struct gp_audit *audit, struct device *device, struc
 static void charge(struct gp_audit *audit, struct device *device, const struct gp_event *event)
 {
     uint64_t limit = gp_flags_budget(&audit->reader->flags, event->device, device->capacity);
+    uint64_t rounding = event->op == GP_OP_DRIVER_POOLS ? 2 * GP_DRIVER_POOL_STEP - 1 : 0;
 
     device->reserved += event->size;
-    if (device->reserved > limit)
+    /* What a part begins with is not in the order in which the limit was applied. */
+    if (gp_excess(device->reserved, limit) > rounding && !event->carried)
         find(audit, "device %d holds %" PRIu64 " bytes, over the limit of %" PRIu64, event->device,
              device->reserved, limit);
 }

@@ -103,10 +103,25 @@ static bool move_site(struct gp_profile *profile, struct gp_device_profile *devi
     site->allocations += is_alloc;
     if (in_windows)
         site->floors[window] = gp_min(site->floors[window], site->live);
+    if (!in_windows || window < GP_WARMUP)
+        return true;
+    site->frees |= !is_alloc;
+    site->taken += is_alloc ? alloc->size : 0;
+    if (is_alloc && window > site->last_taking) {
+        site->taking_before = site->last_taking;
+        site->last_taking = window;
+    }
     return true;
 }
 
-uint64_t gp_site_growth(const struct gp_site *site)
+/* It only ever takes, and has not been quiet at the end for longer than it was before. */
+static bool hoards(const struct gp_site *site)
+{
+    return !site->frees && site->taking_before &&
+           GP_WINDOWS - 1 - site->last_taking <= site->last_taking - site->taking_before;
+}
+
+static uint64_t rise_of_floor(const struct gp_site *site)
 {
     int rises = 0, last_rise = 0;
 
@@ -121,6 +136,12 @@ uint64_t gp_site_growth(const struct gp_site *site)
     return rises >= LEAST_RISES && last_rise >= GP_WINDOWS - 2
                ? site->floors[site->window] - site->floors[GP_WARMUP]
                : 0;
+}
+
+uint64_t gp_site_growth(const struct gp_site *site)
+{
+    uint64_t rise = rise_of_floor(site);
+    return rise || !hoards(site) ? rise : site->taken;
 }
 
 static bool follow_sites(struct gp_profile *profile, struct gp_device_profile *device,

@@ -29,6 +29,10 @@ struct gp_site {
     /* The least that it had live in each window. What comes and goes within one is not in that. */
     uint64_t floors[GP_WINDOWS];
     int window; /* the last whose floor is set */
+    /* After the warm-up: whether it freed, what it took, and its last two windows that took any. */
+    bool frees;
+    uint64_t taken;
+    int last_taking, taking_before;
 };
 
 /* A run of events. Its extremes are kept, so no spike is lost however long the run. */
@@ -89,5 +93,5 @@ static inline bool gp_profile_has_times(const struct gp_profile *profile)
     return profile->last_ns > profile->first_ns;
 }
 
-/* By how much the site's floor rose after the warm-up, if it rose all along; else 0. */
+/* By how much it grew after the warm-up, if it shows no sign of stopping; else 0. */
 uint64_t gp_site_growth(const struct gp_site *site);

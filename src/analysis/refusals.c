@@ -9,7 +9,7 @@ static struct gp_refusal *note(struct gp_refusals *refusals, const struct gp_eve
     last->event = *event;
     last->line = refusals->reader->line;
     if (last->in_a_row++ == 0)
-        last->run_line = last->line;
+        last->run_seq = event->seq;
     if (event->scene) {
         last->scene = *event->scene;
         last->event.scene = &last->scene;
@@ -34,10 +34,10 @@ bool gp_refusals_feed(struct gp_refusals *refusals, const struct gp_event *event
     if (event->op == GP_OP_ALLOC)
         refusals->last[event->device].in_a_row = 0;
     if (event->op == GP_OP_ALLOC_FAILED)
-        refusals->attempt_lines[event->device] = reader->line;
+        refusals->attempt_seqs[event->device] = event->seq;
     if (gp_reader_is_refusal(reader, event)) {
         struct gp_refusal *last = note(refusals, event);
-        last->attempt_line = refusals->attempt_lines[event->device];
+        last->attempt_seq = refusals->attempt_seqs[event->device];
         last->peak_reserved = tally->usage.reserved.peak;
         if (!event->scene)
             imagine_scene(last, tally->usage.requested.now, refusals->capacity);

@@ -10,8 +10,8 @@ struct gp_refusal {
     struct gp_event event; /* whose scene is this one, or NULL if the input does not tell */
     struct gp_scene scene;
     uint64_t line;
-    uint64_t run_line;      /* of the first of those in a row */
-    uint64_t attempt_line;  /* of its last alloc_failed */
+    uint64_t run_seq;       /* of the first of those in a row */
+    uint64_t attempt_seq;   /* of its last alloc_failed */
     uint64_t peak_reserved; /* before it */
     uint64_t
         in_a_row; /* refusals on its device since the last allocation; 0 once it has recovered */
@@ -24,7 +24,7 @@ struct gp_refusals {
     uint64_t count;
     struct gp_refusal earliest[GP_EARLIER_REFUSALS]; /* only their events and lines */
     struct gp_refusal last[GP_MAX_DEVICES];
-    uint64_t attempt_lines[GP_MAX_DEVICES];
+    uint64_t attempt_seqs[GP_MAX_DEVICES];
     struct gp_tally tallies[GP_MAX_DEVICES];
 };
 

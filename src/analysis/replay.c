@@ -231,7 +231,7 @@ static void run_waiting(struct gp_replay *replay, struct gp_replayed_device *dev
     }
     mismatch.text[0] = '\0';
     replay->result.skipped_failures += event->op == GP_OP_ALLOC_FAILED && !replay->setup.exact;
-    if (line == replay->setup.retry.line)
+    if (event->op == GP_OP_ALLOC_FAILED && event->seq && event->seq == replay->setup.retry.seq)
         run_retry(replay, device, pool ? &pool->pool : NULL);
     else if (pool)
         run(replay, device, pool, &mismatch);
@@ -268,7 +268,7 @@ static struct gp_replayed_device *device_of(struct gp_replay *replay, const stru
     uint64_t capacity = setup->capacity || !opens ? setup->capacity : event->size;
     gp_ledger_open(&device->ledger, index, capacity, gp_flags_budget(setup->flags, index, capacity),
                    NULL);
-    if (setup->retry.line && setup->retry.device == index)
+    if (setup->retry.seq && setup->retry.device == index)
         capacity = gp_max(setup->retry.room, setup->retry.room_before);
     gp_paper_init(&device->paper, capacity ? capacity : GP_SIZE_MAX);
     device->paper.ledger = &device->ledger;

@@ -14,10 +14,9 @@ struct gp_replay_setup {
     uint64_t capacity; /* of each device; 0 takes the recorded one, or else has no bound */
     bool exact;
 
-    /* A recorded failure to try again, by its line, with the device memory that the job could have.
-     */
+    /* A recorded failure to try again, with the device memory that the job could have. */
     struct {
-        uint64_t line;
+        uint64_t seq;
         int device;
         uint64_t room, room_before;
     } retry;

@@ -52,6 +52,23 @@ static void run_alloc(struct gp_replay *replay, struct gp_replayed_device *devic
     }
 }
 
+static void run_driver_pools(struct gp_replay *replay, struct gp_replayed_device *device)
+{
+    struct gp_ledger *ledger = &device->ledger;
+    uint64_t growth = gp_excess(device->waiting.size, ledger->direct[GP_STREAM_ORDERED].charged);
+    enum gp_status status =
+        replay->setup.exact ? GP_OK : gp_replay_find_room(device, GP_STREAM_ORDERED, growth);
+
+    /* The shim lets a pool's last step pass the limit. */
+    if (status == GP_OVER_LIMIT &&
+        ledger->usage.reserved.now + growth - ledger->limit < GP_DRIVER_POOL_STEP)
+        status = growth <= gp_paper_room(&device->paper) ? GP_OK : GP_DEVICE_FULL;
+    if (status == GP_OK)
+        gp_direct_set_driver_pools(ledger, device->waiting.size);
+    else
+        gp_replay_note_failure(replay, device, status);
+}
+
 void gp_replay_run_direct(struct gp_replay *replay, struct gp_replayed_device *device)
 {
     const struct gp_event *event = &device->waiting;
@@ -73,9 +90,7 @@ void gp_replay_run_direct(struct gp_replay *replay, struct gp_replayed_device *d
             gp_direct_fail(ledger, event->direct, event->size, (struct gp_call){0}, event->reason);
         break;
     case GP_OP_DRIVER_POOLS:
-        admit(replay, device, GP_STREAM_ORDERED,
-              gp_excess(event->size, ledger->direct[GP_STREAM_ORDERED].charged));
-        gp_direct_set_driver_pools(ledger, event->size);
+        run_driver_pools(replay, device);
         break;
     case GP_OP_MAKE_ROOM:
         if (replay->setup.exact)

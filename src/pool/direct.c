@@ -80,10 +80,7 @@ void gp_direct_fail(struct gp_ledger *ledger, enum gp_route route, uint64_t size
 
 void gp_direct_set_driver_pools(struct gp_ledger *ledger, uint64_t bytes)
 {
-    uint64_t charged = ledger->direct[GP_STREAM_ORDERED].charged;
-
-    bytes = gp_min(bytes, charged + gp_ledger_room(ledger));
-    if (bytes == charged)
+    if (bytes == ledger->direct[GP_STREAM_ORDERED].charged)
         return;
     set_charge(ledger, GP_STREAM_ORDERED, bytes);
     GP_LEDGER_REPORT(ledger, .op = GP_OP_DRIVER_POOLS, .size = bytes);

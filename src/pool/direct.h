@@ -38,6 +38,5 @@ struct gp_direct *gp_direct_add(struct gp_ledger *ledger, enum gp_route route, u
 void gp_direct_remove(struct gp_ledger *ledger, struct gp_direct *block, struct gp_call call);
 void gp_direct_fail(struct gp_ledger *ledger, enum gp_route route, uint64_t size,
                     struct gp_call call, enum gp_status reason);
-/* What the driver's pools hold now. Anything beyond the limit is their rounding, and not charged.
- */
+/* What the driver's pools hold now. Only their rounding can take the ledger past its limit. */
 void gp_direct_set_driver_pools(struct gp_ledger *ledger, uint64_t bytes);

@@ -72,6 +72,12 @@ static inline uint64_t gp_ledger_room(const struct gp_ledger *ledger)
     return gp_excess(ledger->limit, ledger->usage.reserved.now);
 }
 
+/* Bytes beyond the limit, which only the rounding of the driver's own pools can cause. */
+static inline uint64_t gp_ledger_overshoot(const struct gp_ledger *ledger)
+{
+    return gp_excess(ledger->usage.reserved.now, ledger->limit);
+}
+
 /* Bytes in chunks and pages that would be given back if a request needed them. */
 uint64_t gp_ledger_idle(struct gp_ledger *ledger);
 /* Live bytes, pooled and direct, as they were asked for. */

@@ -8,11 +8,16 @@
 
 #include <stdlib.h>
 
+/* Far above any device. Pages are made one by one, so a replay of an absurd request must stop
+ * somewhere. */
+#define MOST_CAPACITY (4096 * GP_GIB)
+
 void gp_stitch_init(struct gp_stitched *stitched, uint64_t page, uint64_t capacity)
 {
     memset(stitched, 0, sizeof *stitched);
     stitched->page = page;
-    stitched->capacity = gp_round_up(capacity ? capacity : GP_SIZE_MAX, page);
+    stitched->capacity =
+        gp_round_up(capacity ? gp_min(capacity, MOST_CAPACITY) : MOST_CAPACITY, page);
     TAILQ_INIT(&stitched->idle_views);
 }
 

@@ -159,5 +159,8 @@ const char *gp_ledger_validate(const struct gp_ledger *ledger)
     if (totals.requested != usage->requested.now || totals.allocated != usage->allocated.now ||
         totals.reserved != usage->reserved.now)
         return "the ledger disagrees with its pools";
-    return totals.reserved <= ledger->limit ? NULL : "the limit is exceeded";
+    /* The driver's pools are the one thing that may pass it. */
+    return totals.reserved - ledger->direct[GP_STREAM_ORDERED].charged <= ledger->limit
+               ? NULL
+               : "the limit is exceeded";
 }

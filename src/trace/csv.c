@@ -76,7 +76,7 @@ const char *gp_csv_whole(struct gp_token cell, uint64_t *value)
         return "every digit, but a spreadsheet has rounded it; use the original log";
     for (size_t zeros = 1; zeros <= 2 && zeros + 1 < cell.length; zeros++)
         if (memcmp(end - zeros, "00", zeros) == 0 &&
-            (end[-zeros - 1] == '.' || end[-zeros - 1] == ',')) {
+            (*(end - zeros - 1) == '.' || *(end - zeros - 1) == ',')) {
             end -= zeros + 1;
             break;
         }
@@ -104,8 +104,13 @@ bool gp_csv_time_of_day(struct gp_token cell, uint64_t *ns)
     const char *at = cell.text, *end = at + cell.length;
     uint64_t parts[3] = {0}, fraction = 0, unit = GP_NS_PER_S;
 
-    for (int i = 0; i < 3; i++) {
-        if (i > 0 && (at == end || *at++ != ':'))
+    /* A spreadsheet shows a time with a fraction as minutes and seconds only. */
+    bool has_hours = memchr(at, ':', cell.length) != memrchr(at, ':', cell.length);
+    if (!has_hours && !memchr(at, '.', cell.length) && !memchr(at, ',', cell.length))
+        return false;
+
+    for (int i = !has_hours; i < 3; i++) {
+        if (i > !has_hours && (at == end || *at++ != ':'))
             return false;
         for (int digits = 0; digits < 2 && at < end && isdigit((unsigned char)*at); digits++)
             parts[i] = 10 * parts[i] + (*at++ - '0');

@@ -11,6 +11,8 @@
 #define GP_TRACE_VERSION 1 /* of both */
 
 #define GP_MAX_LANES 1024
+/* One of the driver's stream-ordered pools grows by multiples of this, limit or no limit. */
+#define GP_DRIVER_POOL_STEP (32 * GP_MIB)
 
 enum gp_op {
     GP_OP_UNKNOWN, /* from a later release; only its number counts */
@@ -102,6 +104,11 @@ struct gp_scene {
     uint64_t reserved, largest_hole;
     uint64_t live[GP_ROUTES];
     enum gp_cache cache;
+};
+
+/* A device's bytes: now, or at their peaks. */
+struct gp_level {
+    uint64_t requested, reserved;
 };
 
 /* A module or a stack, for the writer to put before its first use in each part of a trace. */

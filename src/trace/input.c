@@ -139,9 +139,10 @@ enum gp_status gp_input_more(struct gp_input *input)
     if (problem == Z_OK)
         return GP_END;
     return gp_input_fail(input, input->line, "%s",
-                         problem == Z_ERRNO       ? strerror(errno)
-                         : problem == Z_BUF_ERROR ? "the gzip data is cut short"
-                                                  : "the gzip data is corrupt");
+                         problem == Z_ERRNO ? strerror(errno)
+                         : problem == Z_BUF_ERROR
+                             ? "the gzip data is cut short; gunzip -c recovers what is there"
+                             : "the gzip data is corrupt");
 }
 
 enum gp_status gp_input_skip(struct gp_input *input, const char *characters)

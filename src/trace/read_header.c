@@ -39,6 +39,19 @@ static enum gp_status read_flags(struct gp_reader *reader, const json_t *flags)
                            : gp_input_fail(&reader->input, reader->line, "%s", reading.error.text);
 }
 
+static void read_earlier_peaks(struct gp_reader *reader)
+{
+    const json_t *peak;
+    size_t i;
+
+    json_array_foreach (json_object_get(reader->header, "earlier_peaks"), i, peak) {
+        uint64_t device = gp_json_size(peak, "device", GP_MAX_DEVICES);
+        if (device < GP_MAX_DEVICES)
+            reader->earlier_peaks[device] = (struct gp_level){gp_json_size(peak, "requested", 0),
+                                                              gp_json_size(peak, "reserved", 0)};
+    }
+}
+
 static enum gp_status interpret(struct gp_reader *reader)
 {
     static const char *const sources[] = {GP_RMM_FORMAT, GP_SNAPSHOT_FORMAT};
@@ -63,6 +76,7 @@ static enum gp_status interpret(struct gp_reader *reader)
             reader->format = sources[i];
     reader->processes = gp_json_size(header, "processes", 0);
     reader->first_seq = gp_json_size(header, "first_seq", 0);
+    read_earlier_peaks(reader);
     reader->has_pool = flags != NULL;
     reader->has_chunks = flags || strcmp(reader->format, GP_SNAPSHOT_FORMAT) == 0;
     reader->next = gp_read_trace_next;

@@ -69,12 +69,25 @@ enum gp_status gp_reader_rewind(struct gp_reader *reader)
     return status == GP_OK ? read_header(reader) : status;
 }
 
+static void follow_seq(struct gp_reader *reader, uint64_t seq)
+{
+    uint64_t expected = reader->last_seq ? reader->last_seq + 1 : reader->first_seq;
+
+    if (!reader->gap_line && (expected ? seq != expected : seq > 1))
+        reader->gap_line = reader->line;
+    reader->last_seq = seq;
+}
+
 enum gp_status gp_reader_next(struct gp_reader *reader, struct gp_event *event)
 {
     *event = (struct gp_event){0};
     enum gp_status status = reader->next(reader, event);
     if (status == GP_OK) {
         reader->events++;
+        if (gp_op_forms[event->op].keys & GP_KEY_DEVICE)
+            reader->devices_seen |= UINT64_C(1) << event->device;
+        if (!event->carried)
+            follow_seq(reader, event->seq);
         reader->carried_blocks += event->carried && event->op == GP_OP_ALLOC;
         reader->clean_end = event->op == GP_OP_END;
     }

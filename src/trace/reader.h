@@ -36,6 +36,7 @@ struct gp_reader {
     struct gp_flags flags; /* as recorded, else the defaults */
     uint64_t processes;    /* of a merged trace, which has to be taken apart first; else 0 */
     uint64_t first_seq;    /* above 1 if the trace's start is gone */
+    struct gp_level earlier_peaks[GP_MAX_DEVICES]; /* among the events that are gone */
     bool is_dump;
     bool has_pool;   /* the shim recorded it, so it has flags, numbers and an end */
     bool has_chunks; /* and its refusals are events of their own */
@@ -47,6 +48,9 @@ struct gp_reader {
     uint64_t line_base;
     uint64_t events; /* read so far */
     uint64_t carried_blocks;
+    uint64_t devices_seen; /* a bit for each */
+    uint64_t last_seq;
+    uint64_t gap_line;  /* of the first event that does not follow the one before; or 0 */
     bool clean_end;     /* the last event was the end record */
     uint64_t torn_line; /* of an unfinished last record, which is left out; or 0 */
 };

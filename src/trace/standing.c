@@ -33,10 +33,35 @@ static struct gp_standing_event *find(const struct gp_standing *standing, enum g
     return gp_map_get(&standing->by_key, key_of(op, event));
 }
 
+static struct gp_level weight_of(const struct gp_standing_event *each)
+{
+    const struct gp_event *event = &each->event;
+    bool is_charged = event->op == GP_OP_CHUNK_ALLOC || event->op == GP_OP_DRIVER_POOLS ||
+                      (event->op == GP_OP_ALLOC && event->direct > GP_STREAM_ORDERED);
+    return (struct gp_level){gp_standing_is_live(each) ? event->size : 0,
+                             is_charged ? event->size : 0};
+}
+
+static void weigh_in(struct gp_standing *standing, const struct gp_standing_event *each)
+{
+    struct gp_level *level = &standing->levels[each->event.device],
+                    *peak = &standing->peaks[each->event.device];
+
+    peak->requested = gp_max(peak->requested, level->requested += weight_of(each).requested);
+    peak->reserved = gp_max(peak->reserved, level->reserved += weight_of(each).reserved);
+}
+
+static void weigh_out(struct gp_standing *standing, const struct gp_standing_event *each)
+{
+    standing->levels[each->event.device].requested -= weight_of(each).requested;
+    standing->levels[each->event.device].reserved -= weight_of(each).reserved;
+}
+
 static void drop(struct gp_standing *standing, struct gp_standing_event *each)
 {
     if (!each)
         return;
+    weigh_out(standing, each);
     gp_map_remove(&standing->by_key, each->key);
     TAILQ_REMOVE(&standing->events, each, link);
     if (each->event.scope)
@@ -63,6 +88,7 @@ static bool keep(struct gp_standing *standing, const struct gp_event *event)
     each->freed = false;
     TAILQ_INSERT_TAIL(&standing->events, each, link);
     gp_map_add(&standing->by_key, each->key, each);
+    weigh_in(standing, each);
     return true;
 }
 
@@ -114,7 +140,9 @@ bool gp_standing_feed(struct gp_standing *standing, const struct gp_event *event
         return keep(standing, event);
     case GP_OP_FREE:
         if ((block = find(standing, GP_OP_ALLOC, event)) && event->held) {
+            weigh_out(standing, block);
             block->freed = true;
+            weigh_in(standing, block);
             return keep(standing, event);
         }
         drop(standing, block);

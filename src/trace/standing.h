@@ -22,6 +22,7 @@ struct gp_standing {
     TAILQ_HEAD(, gp_standing_event) events;
     struct gp_map by_key;
     struct gp_slab records;
+    struct gp_level levels[GP_MAX_DEVICES], peaks[GP_MAX_DEVICES];
 };
 
 void gp_standing_init(struct gp_standing *standing);

@@ -12,9 +12,9 @@ static const struct {
     [GP_CAUSE_OTHER_PROCESS] =
         {"other_process", "another process holds the memory",
          "nvidia-smi and `growpool top` show which; reserve_mb takes the memory at the start"},
-    [GP_CAUSE_FRAGMENTATION] =
-        {"fragmentation", "fragmentation",
-         "use_virtual_memory_auto_growth=1 keeps free memory usable for any size"},
+    [GP_CAUSE_FRAGMENTATION] = {"fragmentation", "fragmentation",
+                                "use_virtual_memory_auto_growth=1 with stitch_page_mb=2 joins free "
+                                "pieces to serve any size"},
     [GP_CAUSE_FULL] = {"device_full", "the device is truly full",
                        "make the job smaller, or use a larger device"},
     [GP_CAUSE_CACHE] = {"framework_cache",

@@ -94,6 +94,23 @@ static void flush_with_end(struct gp_writer *writer)
         writer->written -= end_length;
 }
 
+static void put_peaks(struct gp_text *out, const struct gp_level peaks[static GP_MAX_DEVICES])
+{
+    const char *opening = "{\"device\":";
+
+    gp_text_put(out, ",\"earlier_peaks\":[");
+    for (int device = 0; device < GP_MAX_DEVICES; device++) {
+        if (!peaks[device].reserved)
+            continue;
+        gp_text_number(out, opening, device);
+        gp_text_number(out, ",\"requested\":", peaks[device].requested);
+        gp_text_number(out, ",\"reserved\":", peaks[device].reserved);
+        gp_text_put(out, "}");
+        opening = ",{\"device\":";
+    }
+    gp_text_put(out, "]");
+}
+
 static void begin_part(struct gp_writer *writer)
 {
     struct gp_text *out = &writer->pending;
@@ -107,6 +124,7 @@ static void begin_part(struct gp_writer *writer)
         gp_text_number(out, ",\"first_seq\":", writer->seq + 1);
         gp_text_put(out, ",\"previous\":");
         gp_text_quoted(out, basename(gp_text_string(&writer->old_path)));
+        put_peaks(out, writer->standing.peaks);
     }
     gp_text_put(out, "}\n");
     TAILQ_FOREACH (each, &writer->standing.events, link) {
@@ -139,11 +157,28 @@ static int claim_name(struct gp_text *path, const char *suffix, struct gp_text *
     return problem;
 }
 
-static bool still_has_its_name(struct gp_writer *writer)
+/* The size tells it from a later file that has been given the same inode. */
+static bool is_named(const struct stat *ours, struct gp_text *path)
 {
-    struct stat ours, named;
-    return fstat(writer->fd, &ours) == 0 && lstat(gp_text_string(&writer->path), &named) == 0 &&
-           ours.st_dev == named.st_dev && ours.st_ino == named.st_ino;
+    struct stat named;
+    return lstat(gp_text_string(path), &named) == 0 && ours->st_dev == named.st_dev &&
+           ours->st_ino == named.st_ino && ours->st_size == named.st_size;
+}
+
+/* Our files may have been moved away, and their names may be another's by now. 0, or the problem.
+ */
+static int secure_names(struct gp_writer *writer)
+{
+    struct stat part;
+    if (fstat(writer->fd, &part) != 0)
+        return errno;
+
+    int problem = is_named(&part, &writer->path) ? 0 : claim_name(&writer->path, "", &writer->path);
+    if (!problem && !is_named(&writer->old, &writer->old_path))
+        problem = claim_name(&writer->path, ".old", &writer->old_path);
+    if (!problem && lstat(gp_text_string(&writer->path), &writer->old) != 0)
+        problem = errno;
+    return problem;
 }
 
 /* The trace's name has a whole part at every moment, whenever the job is killed. 0, or the problem.
@@ -151,9 +186,8 @@ static bool still_has_its_name(struct gp_writer *writer)
 static int turn_over(struct gp_writer *writer)
 {
     char draft[PATH_MAX];
-    int problem = still_has_its_name(writer) ? 0 : claim_name(&writer->path, "", &writer->path);
-    if (problem ||
-        (writer->part == 1 && (problem = claim_name(&writer->path, ".old", &writer->old_path))))
+    int problem = secure_names(writer);
+    if (problem)
         return problem;
 
     const char *path = gp_text_string(&writer->path), *old_path = gp_text_string(&writer->old_path);

@@ -11,6 +11,7 @@
 #include "trace/standing.h"
 
 #include <pthread.h>
+#include <sys/stat.h>
 
 struct gp_writer {
     pthread_mutex_t lock;
@@ -26,6 +27,7 @@ struct gp_writer {
     uint32_t part;             /* from 1 */
     uint64_t half, part_limit; /* GP_UNLIMITED if there is only ever one */
     struct gp_text old_path;
+    struct stat old; /* of the part that we put there */
     struct gp_standing standing;
 };
 

@@ -5,7 +5,7 @@ import shutil
 import stat
 
 import pytest
-from support import MIB, PROGRAMS, finish, python, told
+from support import MIB, PROGRAMS, finish, python, records, told
 
 LIMIT = "gpu_memory_limit_mb"
 CARD = {"SIMGPU_MEMORY_MB": 128, "SIMGPU_CONTEXT_MB": 4}
@@ -85,6 +85,25 @@ def test_each_remedy_really_serves_the_request(sim, case):
     assert bool(remedies) == (verdict != "device_full")
     for remedy in remedies:
         sim.run(python(job.replace("assert not", "assert")), flags | remedy, roomy)
+
+
+def test_a_trace_on_one_line_gets_the_same_answer(sim):
+    _, trace, _ = explained(sim, "start(); try_alloc(1 << 40); " + PIN, {LIMIT: 100})
+    (sim.folder / "array").write_text(json.dumps(records(sim.folder / "trace.jsonl")))
+    again = sim.cli_json("explain", "array", status=1)
+    assert again["remedies"] == trace["remedies"] != [] and len(again["earlier"]) == 1
+
+
+def test_the_limit_that_is_suggested_is_near_the_least_that_serves(sim):
+    job = "start(); free(alloc(80 * MIB)); alloc(8 * MIB); assert not try_alloc(96 * MIB)"
+    trace = explained(sim, job, {LIMIT: 100, "use_virtual_memory_auto_growth": 1})[1]
+    assert trace["remedies"] == [{LIMIT: "104"}]
+
+
+def test_a_dump_from_a_refusal_does_not_claim_to_know_what_followed(sim):
+    sim.run(python("start(); try_alloc(1 << 40); alloc(1)"), FILES)
+    text = sim.cli("explain", "dump.json", status=1).stdout
+    assert "at which this dump was written" in text and "nothing more" not in text
 
 
 def test_refusals_that_the_job_recovered_from_are_told_apart(sim):

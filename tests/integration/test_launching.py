@@ -8,7 +8,8 @@ import subprocess
 import pytest
 from support import BUILD, CLI, DEMO, PROGRAMS, SANITIZER, SHIM, finish, python
 
-VERBS = ["run", "env", "flags", "doctor", "probe", "check", "replay"]
+VERBS = ["run", "env", "flags", "doctor", "probe", "top", "dump", "explain"]
+VERBS += ["report", "tune", "diff", "merge", "export", "check", "replay"]
 
 
 def test_help_has_examples_and_version_a_number(sim):

@@ -51,6 +51,17 @@ def test_a_direct_request_waits_for_another_threads_free(sim):
     sim.run_checked(job, {LIMIT: 10, "gpu_allocator_retry_time": 60000})
 
 
+def test_a_driver_pools_last_step_shows_in_the_figures(sim):
+    job = python("""
+        start(), alloc(95 * MIB)
+        call("cuMemAllocAsync", byref(c_uint64()), c_size_t(MIB), None)
+        tell(stats()["reserved"] / MIB, memory_info()[0], try_alloc(512))
+    """)
+    assert told(sim.run_checked(job, {"gpu_memory_limit_mb": 100})) == [[127, 0, None]]
+    sim.cli("check", "--max-peak", 101, *sim.traces(), status=1)
+    sim.cli("replay", "--limit", 99, *sim.traces()), sim.cli("replay", "--limit", 95, *sim.traces(), status=1)
+
+
 def test_managed_memory_can_be_left_out(sim):
     job = python("start(); tell(driver.cuMemAllocManaged(byref(c_uint64()), c_size_t(20 * MIB), 1))")
     assert [told(sim.run(job, {LIMIT: 10, "count_managed": on})) for on in (1, 0)] == [[[2]], [[0]]]

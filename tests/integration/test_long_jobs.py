@@ -98,6 +98,39 @@ def test_a_trace_that_is_moved_away_is_left_alone(sim):
     sim.cli("check", "saved", "t.1.jsonl")
 
 
+def test_an_earlier_part_that_is_moved_away_leaves_its_name_to_others(sim):
+    job = python("""
+        start()
+        [free(alloc(512)) for _ in range(1500)]
+        os.rename("t.jsonl.old", "saved"), open("t.jsonl.old", "w").write("precious")
+        [free(alloc(512)) for _ in range(1500)]
+    """)
+    sim.run(job, FLAGS)
+    assert (sim.folder / "t.jsonl.old").read_text() == "precious"
+    assert any("earlier part" in note for note in sim.cli_json("check", "t.jsonl")["notes"])
+
+
+@pytest.mark.parametrize("strategy", ["nothing_idle", "stitched"])
+def test_a_peak_among_the_lost_events_still_counts(sim, strategy):
+    job = python("start(); free(alloc(int(sys.argv[1]) * MIB)); [free(alloc(512)) for _ in range(3000)]")
+    for name, spike in (("calm", 2), ("spike", 500)):
+        sim.run([*job, spike], FLAGS | STRATEGIES[strategy] | {"trace_file": name})
+    assert "(500.00 MiB) reserved" in sim.cli("check", "spike", "--max-peak", 499, status=1).stdout
+    assert "peaked higher: at 500.00 MiB live" in sim.cli("report", "spike").stdout
+    compared = sim.cli_json("diff", "calm", "spike", "--tolerance", "1%", status=1)
+    assert compared["devices"][0]["peak_requested"]["change"] == 498 * MIB
+    assert any("are gone" in each["note"] for each in compared["notes"])
+    (row,) = sim.cli_json("merge", "spike", "spike.old")["attempts"][0]["ranks"]
+    assert row["peak_requested"] == 500 * MIB
+
+
+def test_tune_claims_no_gain_over_chunks_from_the_lost_events(sim):
+    sim.run(python("start(); free(alloc(500 * MIB)); [free(alloc(MIB)) for _ in range(3000)]"), FLAGS)
+    tuned = sim.cli_json("tune", "t.jsonl")
+    assert not tuned["helps"] and tuned["recorded"]["peak_reserved"] == MIB
+    assert any("empty pool" in note for note in tuned["notes"])
+
+
 def test_200_kills_at_random_moments_leave_200_readable_traces(sim):
     for number in range(200):
         name = f"t.{number}.json" + "l" * (number % 2)

@@ -137,3 +137,18 @@ def test_under_mpirun(sim):
     assert [([row["rank"] for row in each["ranks"]], each["world_size"]) for each in attempts] == [
         ([0, 1, 2, 3], 4)
     ] * 2
+
+
+def test_one_rank_is_compared_with_itself_among_many(sim):
+    launch(sim, 0), launch(sim, 2)
+    for sides in ([".", "trace.2.jsonl"], ["trace.2.jsonl", "."]):
+        (device,) = sim.cli_json("diff", *sides, "--rank", 2, "--tolerance", "0%")["devices"]
+        assert device["rank"] == 2 and device["peak_requested"]["change"] == 0
+    (device,) = sim.cli_json("diff", *sim.traces())["devices"]
+    assert device["peak_requested"]["change"] == 10 * MIB
+
+
+def test_an_attempt_can_be_chosen(sim):
+    launch(sim, 0), launch(sim, 0, "refused", TORCHELASTIC_RESTART_COUNT=1)
+    logs = [sim.cli("export", ".", "--format", "rmm", "--attempt", number).stdout for number in (0, 1)]
+    assert ["failure" in log for log in logs] == [False, True]

@@ -83,6 +83,34 @@ def test_a_leak_is_found_but_not_a_cache_that_fills_during_the_warm_up(sim):
     assert sim.cli_json("report", train(sim, "tidy", 4096, "tidy"))["devices"][0]["growing"] == []
 
 
+@pytest.mark.parametrize(
+    ("steps", "growth"), [("range(83, 100)", 17), ("[45, 85]", 2), ("[95]", 0), ("[30, 40]", 0)]
+)
+def test_a_leak_that_begins_late_or_grows_seldom(sim, steps, growth):
+    job = python(f"""
+        start()
+        for step in range(100):
+            if step in {steps}:
+                try_create(2 * MIB)
+            [free(alloc(512)) for _ in range(5)]
+    """)
+    sim.run(job, {"trace_file": "t", "trace_stacks": "python"})
+    growing = sim.cli_json("report", "t")["devices"][0]["growing"]
+    assert sum(each["growth"] for each in growing) == growth * 2 * MIB
+
+
+def test_every_verb_says_when_events_are_missing(sim):
+    sim.run(python("start(); free(alloc(1)); free(alloc(1))"), {"trace_file": "t"})
+    sim.write_records("gap", [each for each in records(sim.folder / "t") if each.get("op") != "free"])
+    for verb in ("report", "tune", "explain", "merge", "export"):
+        done = sim.cli(verb, "gap")
+        assert "events are missing" in done.stdout + done.stderr
+    for after in ("gap", sim.write_records("header", records(sim.folder / "t")[:1])):
+        assert (
+            "FAILED: events are missing" in sim.cli("diff", "t", after, "--tolerance", "9GB", status=1).stdout
+        )
+
+
 def test_a_reset_ends_its_blocks(sim):
     sim.run(
         python("start(); alloc(MIB); call('cuDevicePrimaryCtxReset_v2', 0); start(); alloc(2 * MIB)"),
@@ -139,6 +167,11 @@ def test_a_log_is_of_one_device(sim):
     assert (
         sim.cli("export", "t", "--format", "rmm", "--device", 1).stdout.splitlines()[1].split(",")[4] == "2"
     )
+
+
+def test_a_device_that_has_no_events_is_not_exported(sim):
+    sim.run(python("start(); alloc(1)"), {"trace_file": "t"})
+    assert "no events of device 5" in sim.cli("export", "t", "--device", 5, status=2).stderr
 
 
 def test_a_failed_verb_loses_no_file(sim):

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import MIB, ROOT, SIMGPU, TESTS, python, records
+from support import MIB, PROGRAMS, ROOT, SANITIZER, SIMGPU, TESTS, python, records
 
 SOURCES = TESTS / "programs/owners"
 TOOLKIT = (
@@ -92,6 +92,35 @@ def test_threads_share_their_stacks(sim):
     """)
     sim.run_checked(job, {"trace_stacks": "python"})
     assert len(sim.events("alloc")) == 1600 and len(sim.events("stack")) < 20
+
+
+@pytest.mark.parametrize("hazard", ["reload", "constructor", "small_stack", "fork"])
+def test_taking_a_stack_neither_crashes_nor_hangs(sim, hazard):
+    if SANITIZER and hazard in ("small_stack", "fork"):
+        pytest.skip("the sanitizer itself needs a larger stack, and its locks do not survive a fork")
+    for plugin in ("liblarge.so", "libsmall.so"):
+        shutil.copy(PROGRAMS / plugin, sim.folder)
+    sim.run([PROGRAMS / "hazards", hazard], PYTHON | {"trace_max_mb": 1})
+    if hazard == "reload":
+        folded = [record for record in records(sim.folder / "t.jsonl") if record.get("op") == "stack"]
+        assert all(len(stack["native"]) >= 3 for stack in folded)
+
+
+def test_a_thread_with_the_gil_does_not_wait_for_one_that_is_listing_libraries(sim):
+    job = python("""
+        import threading, time
+        with_gil, block = ctypes.PyDLL("libcuda.so.1"), c_uint64()
+        listing, done = threading.Event(), threading.Event()
+        visit = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: listing.set() or done.wait())
+        thread = threading.Thread(target=api.dl_iterate_phdr, args=(visit, None))
+        start(), alloc(512), api.alarm(60)
+        for step in range(200):
+            if step == 100:
+                thread.start(), listing.wait()
+            assert with_gil.cuMemAlloc_v2(byref(block), c_size_t(512)) == with_gil.cuMemFree_v2(block) == 0
+        done.set()
+    """)
+    sim.run(job, NATIVE)
 
 
 JOB = """\

@@ -101,3 +101,22 @@ def test_a_snapshot_sets_pytorch_beside_own_tensors(sim):
     script = sim.cli("tune", "wasteful").stdout + "echo $GROWPOOL_SERVE_STREAM_ORDERED"
     assert sim.run(["sh", "-ec", script], env=on_path, shim=False).stdout == "true\n"
     assert "would not help" in sim.cli("tune", "tight").stdout
+
+
+def test_many_ranks_get_one_set_of_lines(sim):
+    for name, job in (("a.jsonl", GROWING), ("b.jsonl", [DEMO])):
+        sim.run(job, {"trace_file": name})
+    largest = max(sim.cli_json("tune", ".")["traces"], key=lambda each: each["recorded"]["peak_reserved"])
+    assert [line for line in sim.cli("tune", ".").stdout.splitlines() if line[0] != "#"] == largest["lines"]
+
+
+def test_the_lines_outrank_the_flags_of_the_recording(sim):
+    given = {"GROWPOOL_AUTO_GROWTH_CHUNK_SIZE_IN_MB": 1000}
+    sim.run(GROWING, {"trace_file": "t"}, given)
+    tuned = sim.cli_json("tune", "t")
+    sim.run(
+        ["sh", "-ec", "\n".join([*tuned["lines"], 'exec "$@"']), "sh", *GROWING],
+        {"trace_file": "again"},
+        given,
+    )
+    assert sim.cli_json("report", "again")["devices"][0]["peak_reserved"] == tuned["best"]["peak_reserved"]

@@ -45,6 +45,19 @@ executable(
   dependencies: [harness, api_headers, dl],
   kwargs: driver_link,
 )
+executable(
+  'stress_test',
+  'stress/marks.c',
+  'stress/model.c',
+  'stress/stress.c',
+  link_with: shim,
+  dependencies: [api_headers, cuda_headers, threads, dl],
+  kwargs: driver_link,
+)
+
+executable('hazards', 'owners/hazards.c', export_dynamic: true, dependencies: [cuda_headers, threads, dl], kwargs: driver_link)
+shared_module('large', 'owners/frame.c', c_args: '-DFRAME_BYTES=(1 << 20)')
+shared_module('small', 'owners/frame.c', c_args: '-DFRAME_BYTES=256')
 
 layers = []
 foreach number : ['1', '2', '3']

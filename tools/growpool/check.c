@@ -66,7 +66,9 @@ static void report_live(void *context, const struct gp_audit_block *block)
 static uint64_t peak_of(const struct checking *checking, int device)
 {
     const struct gp_usage *usage = &checking->tallies[device].usage;
-    return checking->reader->has_chunks ? usage->reserved.peak : usage->requested.peak;
+    if (!checking->reader->has_chunks)
+        return usage->requested.peak;
+    return gp_max(usage->reserved.peak, checking->reader->earlier_peaks[device].reserved);
 }
 
 static bool follow_peak(struct checking *checking, const struct gp_event *event)
@@ -81,7 +83,7 @@ static bool follow_peak(struct checking *checking, const struct gp_event *event)
 
 static void compare_peaks(struct checking *checking)
 {
-    for (int device = 0; device < GP_MAX_DEVICES; device++) {
+    for (int device = 0; device < GP_MAX_DEVICES && checking->max_peak; device++) {
         uint64_t peak = peak_of(checking, device);
         if (peak <= checking->max_peak)
             continue;
@@ -89,7 +91,7 @@ static void compare_peaks(struct checking *checking)
             cli_format("device %d peaks at %" PRIu64 " bytes (%s) %s, over --max-peak %s", device,
                        peak, GP_HUMAN(peak), checking->reader->has_chunks ? "reserved" : "live",
                        GP_HUMAN(checking->max_peak));
-        report_finding(checking, checking->peak_lines[device], reason);
+        report_finding(checking, gp_max(checking->peak_lines[device], 1), reason);
         free(reason);
     }
 }
@@ -203,7 +205,7 @@ const struct cli_verb cli_check = {
     .summary = "verify a trace",
     .operands = CLI_TRACES,
     .options =
-        CLI_TAKES(CLI_LEAKS) | CLI_TAKES(CLI_MAX_PEAK) | CLI_TAKES(CLI_RANK) | CLI_TAKES(CLI_JSON),
+        CLI_TAKES(CLI_LEAKS) | CLI_TAKES(CLI_MAX_PEAK) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
     .details =
         "Verifies that no live blocks overlap, that each lies aligned in a chunk, that no free\n"
         "is double or unknown, that no chunk goes while in use, that the limit held and that\n"

@@ -31,6 +31,7 @@ enum cli_option {
     CLI_MAX_PEAK,
     CLI_TOLERANCE,
     CLI_RANK,
+    CLI_ATTEMPT,
     CLI_DEVICE,
     CLI_SIMULATE,
     CLI_SIM_DEVICES,
@@ -41,7 +42,8 @@ enum cli_option {
     CLI_OPTIONS,
 };
 
-#define CLI_TAKES(option) (1u << (option))
+#define CLI_TAKES(option)   (1u << (option))
+#define CLI_PROCESS_OPTIONS (CLI_TAKES(CLI_RANK) | CLI_TAKES(CLI_ATTEMPT))
 #define CLI_LAUNCH_OPTIONS                                                                         \
     (CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_TRACE) | CLI_TAKES(CLI_DUMP) | CLI_TAKES(CLI_SET) |      \
      CLI_TAKES(CLI_SIMULATE) | CLI_TAKES(CLI_SIM_DEVICES) | CLI_TAKES(CLI_SIM_MEMORY) |            \

@@ -15,7 +15,7 @@ enum side {
 };
 
 struct peaks {
-    uint64_t rank; /* GP_UNLIMITED if it has none, or is compared with no regard to it */
+    uint64_t rank; /* GP_UNLIMITED if it has none */
     int device;
     uint64_t requested[SIDES], reserved[SIDES];
 };
@@ -29,21 +29,27 @@ struct comparison {
     struct gp_owners owners;
     struct gp_map peaks, sites;
     enum side side;
-    bool lacks_chunks;
+    size_t sources[SIDES];
+    uint64_t first_rank;
+    bool has_ranks, lacks_chunks, lacks_events;
+    json_t *notes; /* NULL without --json */
     struct gp_limit tolerance;
 };
 
 static void add_device(struct comparison *comparison, const struct gp_device_profile *device,
-                       uint64_t rank, int index)
+                       struct gp_level earlier, uint64_t rank, int index)
 {
+    const struct gp_usage *usage = &device->tally.usage;
     struct peaks *peaks =
         cli_need(gp_map_obtain(&comparison->peaks, rank * GP_MAX_DEVICES + index, sizeof *peaks));
     enum side side = comparison->side;
 
     peaks->rank = rank;
     peaks->device = index;
-    peaks->requested[side] = gp_max(peaks->requested[side], device->tally.usage.requested.peak);
-    peaks->reserved[side] = gp_max(peaks->reserved[side], device->tally.usage.reserved.peak);
+    peaks->requested[side] =
+        gp_max(peaks->requested[side], gp_max(usage->requested.peak, earlier.requested));
+    peaks->reserved[side] =
+        gp_max(peaks->reserved[side], gp_max(usage->reserved.peak, earlier.reserved));
     for (size_t i = 0; i < device->sites.capacity; i++) {
         const struct gp_site *found = device->sites.slots[i].value;
         if (!found)
@@ -57,16 +63,43 @@ static void add_device(struct comparison *comparison, const struct gp_device_pro
     }
 }
 
+/* One trace is compared with one other whatever their ranks. */
+static uint64_t rank_to_match(struct comparison *comparison, const struct cli_source *source)
+{
+    uint64_t rank = cli_rank_of(&source->reader);
+
+    comparison->has_ranks |= source->company > 1;
+    if (comparison->sources[comparison->side]++ == 0 && comparison->side == BEFORE)
+        comparison->first_rank = rank;
+    return comparison->sources[BEFORE] == 1 && source->company == 1 ? comparison->first_rank : rank;
+}
+
+static void add_notes(struct comparison *comparison, const struct gp_reader *reader)
+{
+    json_t *result = comparison->notes ? json_pack("{s:[]}", "notes") : NULL, *note;
+    size_t i;
+
+    cli_note_extent(reader, result);
+    json_array_foreach (json_object_get(result, "notes"), i, note)
+        json_array_append_new(
+            comparison->notes,
+            json_pack("{s:o, s:O}", "trace", cli_json_string(reader->path), "note", note));
+    json_decref(result);
+    comparison->lacks_events |= reader->gap_line || reader->events == 0;
+}
+
 static int add_source(void *context, struct cli_source *source)
 {
     struct comparison *comparison = context;
-    uint64_t rank = source->company > 1 ? cli_rank_of(&source->reader) : GP_UNLIMITED;
+    uint64_t rank = rank_to_match(comparison, source);
     struct gp_profile profile;
 
     bool readable = cli_profile(&profile, &source->reader, &comparison->owners, 0);
     for (int i = 0; readable && i < GP_MAX_DEVICES; i++)
         if (profile.devices[i])
-            add_device(comparison, profile.devices[i], rank, i);
+            add_device(comparison, profile.devices[i], source->reader.earlier_peaks[i], rank, i);
+    if (readable)
+        add_notes(comparison, &source->reader);
     comparison->lacks_chunks |= !source->reader.has_chunks;
     gp_profile_destroy(&profile);
     cli_source_delete(source);
@@ -178,7 +211,8 @@ static json_t *comparison_json(const struct comparison *comparison, struct peaks
                                                  pair_json(sites[i]->at_peak), "at_end",
                                                  pair_json(sites[i]->at_end), "allocations",
                                                  pair_json(sites[i]->allocations)));
-    return json_pack("{s:b, s:o, s:o}", "ok", ok, "devices", devices, "sites", changed);
+    return json_pack("{s:b, s:o, s:o, s:O}", "ok", ok, "devices", devices, "sites", changed,
+                     "notes", comparison->notes);
 }
 
 static int conclude(const struct comparison *comparison, const struct cli_request *request)
@@ -187,18 +221,22 @@ static int conclude(const struct comparison *comparison, const struct cli_reques
     struct site **sites = cli_need(gp_map_sorted(&comparison->sites, most_changed_first)),
                 **end = sites;
     const char *tolerance = request->given[CLI_TOLERANCE];
-    bool ok = true;
+    bool ok = !tolerance || !comparison->lacks_events;
 
     while (*end && weight(*end) > 0)
         end++;
     *end = NULL;
-    for (size_t i = 0; peaks[i] && tolerance; i++)
-        ok &= !is_over(comparison, peaks[i]);
+    for (size_t i = 0; peaks[i]; i++) {
+        ok &= !tolerance || !is_over(comparison, peaks[i]);
+        peaks[i]->rank = comparison->has_ranks ? peaks[i]->rank : GP_UNLIMITED;
+    }
     if (request->given[CLI_JSON])
         cli_print_json(stdout, comparison_json(comparison, peaks, sites, ok));
     else
         print_comparison(comparison, peaks, sites);
-    if (tolerance && !request->given[CLI_JSON])
+    if (tolerance && !request->given[CLI_JSON] && comparison->lacks_events)
+        puts("FAILED: events are missing, so the peaks cannot be compared");
+    else if (tolerance && !request->given[CLI_JSON])
         cli_line("%s peak grew by more than %s", ok ? "ok: no" : "FAILED: a", tolerance);
     free(peaks);
     free(sites);
@@ -207,7 +245,7 @@ static int conclude(const struct comparison *comparison, const struct cli_reques
 
 static int diff(struct cli_request *request)
 {
-    struct comparison comparison = {0};
+    struct comparison comparison = {.notes = request->given[CLI_JSON] ? json_array() : NULL};
     const char *tolerance = request->given[CLI_TOLERANCE];
     int status = CLI_CLEAN;
 
@@ -224,6 +262,7 @@ static int diff(struct cli_request *request)
     if (status == CLI_CLEAN)
         status = conclude(&comparison, request);
     cli_say_missing_files(&comparison.owners);
+    json_decref(comparison.notes);
     gp_map_destroy_all(&comparison.peaks);
     gp_map_destroy_all(&comparison.sites);
     gp_owners_destroy(&comparison.owners);
@@ -235,7 +274,7 @@ const struct cli_verb cli_diff = {
     .summary = "compare two runs, by call site",
     .operands = CLI_TWO_TRACES,
     .rereads = true,
-    .options = CLI_TAKES(CLI_TOLERANCE) | CLI_TAKES(CLI_RANK) | CLI_TAKES(CLI_JSON),
+    .options = CLI_TAKES(CLI_TOLERANCE) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
     .details = "Compares the peaks of each rank and device, and what each call site had live at "
                "the peak and at\n"
                "the end. Without --tolerance it only reports.\n",

@@ -17,7 +17,7 @@ static int dump(struct cli_request *request)
     size_t count = cli_ask_jobs(&request->flags, (pid_t)pid, GP_ASK_DUMP, PATIENCE_MS, &replies);
     if (count == 0)
         cli_die("process %ld has not allocated under the shim, or has another user or status_dir; "
-                "`growpool top` lists those that have",
+                "`growpool top` lists those that have. The job is a child of `growpool run`",
                 pid);
     json_t *state = json_loads(gp_text_string(&replies->json), 0, NULL);
     if (!state)

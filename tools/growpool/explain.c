@@ -25,23 +25,44 @@ static const char *const remedies[] = {
     "allocator_strategy=passthrough reserve_mb=0",
 };
 
-static void add_higher_limit(struct cli_trials *trials, const struct gp_refusal *refusal)
+#define LIMIT_FLAG "gpu_memory_limit_mb"
+
+static void add_limit(struct cli_trials *trials, int device, uint64_t need)
 {
     struct gp_flags flags = trials->reader->flags;
     struct gp_text limits = {0};
-    bool paged = flags.stitched || flags.stream_ordered;
-    uint64_t need = refusal->scene.reserved +
-                    gp_round_up(refusal->event.size, paged ? flags.page : flags.alignment);
 
     need += flags.overhead == GP_UNLIMITED ? 0 : flags.overhead;
     need = gp_min(gp_round_up(need, GP_MIB), GP_SIZE_MAX);
-    struct gp_limit old = flags.limits[refusal->event.device];
+    struct gp_limit old = flags.limits[device];
     for (struct gp_limit *limit = flags.limits; limit < flags.limits + GP_MAX_DEVICES; limit++)
         if (limit->bytes == old.bytes && limit->percent == old.percent)
             *limit = (struct gp_limit){.bytes = need};
-    gp_value_print(&limits, &flags, gp_flag_named("gpu_memory_limit_mb"));
-    cli_trials_add(trials, "gpu_memory_limit_mb=%s", gp_text_string(&limits));
+    gp_value_print(&limits, &flags, gp_flag_named(LIMIT_FLAG));
+    cli_trials_add(trials, LIMIT_FLAG "=%s", gp_text_string(&limits));
     gp_text_destroy(&limits);
+}
+
+static uint64_t live_in(const struct gp_scene *scene)
+{
+    uint64_t live = 0;
+    for (int route = 0; route < GP_ROUTES; route++)
+        live += scene->live[route];
+    return live;
+}
+
+/* From one under which all free memory must be usable, to one under which none need be. */
+static void add_higher_limits(struct cli_trials *trials, const struct gp_refusal *refusal)
+{
+    const struct gp_flags *flags = &trials->reader->flags;
+    uint64_t unit = flags->stitched || flags->stream_ordered ? flags->page : flags->alignment;
+    uint64_t live = live_in(&refusal->scene), slack = gp_excess(refusal->scene.reserved, live);
+
+    for (int quarters = 0; quarters <= 4; quarters++) {
+        uint64_t need = live + slack * quarters / 4 + gp_round_up(refusal->event.size, unit);
+        if (need > refusal->scene.limit)
+            add_limit(trials, refusal->event.device, need);
+    }
 }
 
 static bool try_remedies(struct cli_trials *trials, const struct gp_refusal *refusal)
@@ -49,7 +70,7 @@ static bool try_remedies(struct cli_trials *trials, const struct gp_refusal *ref
     const struct gp_scene *scene = &refusal->scene;
     struct gp_replay_setup setup = {
         .capacity = trials->reader->has_pool ? 0 : scene->capacity,
-        .retry = {refusal->attempt_line, refusal->event.device,
+        .retry = {refusal->attempt_seq, refusal->event.device,
                   gp_excess(scene->reserved, scene->live[GP_MANAGED]) + scene->available,
                   refusal->peak_reserved},
     };
@@ -57,21 +78,26 @@ static bool try_remedies(struct cli_trials *trials, const struct gp_refusal *ref
     for (size_t i = 0; i < GP_COUNT(remedies); i++)
         cli_trials_add(trials, "%s", remedies[i]);
     if (refusal->event.reason == GP_OVER_LIMIT)
-        add_higher_limit(trials, refusal);
+        add_higher_limits(trials, refusal);
     return cli_trials_run(trials, setup);
 }
 
-/* A trial that changes nothing is the recording itself; one that only adds to the last says no
- * more. */
+/* It only adds to the earlier settings, or is a still higher limit. */
+static bool says_no_more(const char *settings, const char *earlier)
+{
+    return *earlier && (strstr(settings, earlier) || strstr(earlier, LIMIT_FLAG));
+}
+
+/* A trial that changes nothing is the recording itself. */
 static json_t *list_remedies(const struct cli_trials *trials)
 {
     json_t *found = json_array();
-    const char *last = NULL;
+    const char *last = "";
 
     for (size_t i = 0; i < trials->count; i++) {
         const struct cli_trial *trial = trials->all[i];
-        bool is_news = (*trial->settings || !trials->reader->has_pool) &&
-                       !(last && *last && strstr(trial->settings, last));
+        bool is_news =
+            (*trial->settings || !trials->reader->has_pool) && !says_no_more(trial->settings, last);
         if (trial->result->retry_served && is_news) {
             json_array_append_new(found, cli_trial_settings(trial));
             last = trial->settings;
@@ -145,12 +171,19 @@ static void print_request(const char *label, const struct gp_reader *reader,
     putchar('\n');
 }
 
+/* Whether the job went on after it cannot be known then. */
+static bool ends_at_refusal(const struct gp_reader *reader)
+{
+    return reader->is_dump && strcmp(gp_json_text(reader->header, "occasion"), "refusal") == 0;
+}
+
 static void print_refusal(const struct gp_reader *reader, const struct gp_refusal *refusal)
 {
     const struct gp_scene *scene = &refusal->scene;
 
-    puts(refusal->in_a_row ? "The last refusal, after which the job allocated nothing more:"
-                           : "The last refusal, which the job recovered from:");
+    puts(ends_at_refusal(reader) ? "The last refusal, at which this dump was written:"
+         : refusal->in_a_row     ? "The last refusal, after which the job allocated nothing more:"
+                                 : "The last refusal, which the job recovered from:");
     print_request("  request       ", reader, refusal);
     if (!refusal->event.scene) {
         printf("  live          %s\n", GP_HUMAN(scene->live[GP_PLAIN]));
@@ -176,12 +209,14 @@ static void report(const struct gp_refusals *refusals, const struct gp_refusal *
     if (!result && !last)
         cli_line("%s: no request was refused", reader->path);
     else if (!result)
-        cli_line("%s: %" PRIu64 " request(s) were refused; the job recovered from %" PRIu64,
-                 reader->path, refusals->count, recovered);
+        cli_line("%s: %" PRIu64 " request(s) were refused; the job %s from %" PRIu64, reader->path,
+                 refusals->count, ends_at_refusal(reader) ? "had so far recovered" : "recovered",
+                 recovered);
     for (size_t i = 0; last && i < GP_EARLIER_REFUSALS && refusals->earliest[i].line; i++) {
         const struct gp_refusal *each = &refusals->earliest[i],
                                 *final = &refusals->last[each->event.device];
-        if (each->line == last->line || (final->in_a_row && each->line >= final->run_line))
+        if (each->event.seq == last->event.seq ||
+            (final->in_a_row && each->event.seq >= final->run_seq))
             continue;
         json_array_append_new(earlier, request_json(each));
         if (!result)
@@ -200,6 +235,31 @@ static bool take(void *refusals, const struct gp_event *event)
     return gp_refusals_feed(refusals, event);
 }
 
+static void note_doubts(const struct gp_reader *reader, const struct gp_refusal *last,
+                        json_t *result)
+{
+    const struct gp_scene *scene = &last->scene;
+
+    if (ends_at_refusal(reader))
+        cli_note(reader, result,
+                 "it does not tell whether the job went on; the dump from its exit does");
+    if (!last->event.scene)
+        return;
+    if (!reader->has_chunks)
+        cli_note(
+            reader, result,
+            "the log has only requests, so its allocator is taken to have held all of --capacity. "
+            "Another process, or a cap on that allocator, would look the same");
+    if (last->event.reason == GP_OVER_LIMIT && reader->has_pool &&
+        last->event.size > scene->available + gp_excess(scene->reserved, live_in(scene)))
+        cli_note(
+            reader, result,
+            "a higher limit would not have been enough: the device had only %s free, and %s of "
+            "it was held by other processes and the context",
+            GP_HUMAN(scene->available),
+            GP_HUMAN(gp_excess(scene->capacity, scene->available + scene->reserved)));
+}
+
 /* False, having said why, if the input cannot be read again. */
 static bool advise(const struct cli_request *request, struct gp_reader *reader,
                    const struct gp_refusal *last, json_t *result)
@@ -216,7 +276,7 @@ static bool advise(const struct cli_request *request, struct gp_reader *reader,
             "a verdict needs the device's memory, which the log does not record; give --capacity");
     } else if (last->event.reason == GP_OVER_LIMIT && !reader->has_pool) {
         cli_note(reader, result, "the snapshot does not record that cap, so no flags were tried");
-    } else if (last->event.reason != GP_INJECTED && last->attempt_line &&
+    } else if (last->event.reason != GP_INJECTED && last->attempt_seq &&
                (readable = try_remedies(&trials, last))) {
         json_t *found = list_remedies(&trials);
         if (!result)
@@ -224,6 +284,7 @@ static bool advise(const struct cli_request *request, struct gp_reader *reader,
         json_object_set_new(result, "remedies", found);
     }
     cli_trials_destroy(&trials);
+    note_doubts(reader, last, result);
     return readable;
 }
 
@@ -260,7 +321,7 @@ const struct cli_verb cli_explain = {
     .summary = "say why a job ran out of memory",
     .operands = CLI_TRACES_OR_DUMPS,
     .rereads = true,
-    .options = CLI_TAKES(CLI_CAPACITY) | CLI_TAKES(CLI_RANK) | CLI_TAKES(CLI_JSON),
+    .options = CLI_TAKES(CLI_CAPACITY) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
     .details =
         "Tells the refusals that the job recovered from apart from the last one. For that one it "
         "gives\n"

@@ -179,12 +179,15 @@ static int export_source(void *context, struct cli_source *source)
     struct cli_exporting *exporting = context;
     enum format format = format_of(exporting->request);
 
-    if (format == RMM &&
-        (exporting->sources > 0 || (source->company > 1 && !exporting->request->given[CLI_RANK])))
-        cli_die("an RMM log is of one process; name one trace, or choose one with --rank");
+    if (format == RMM && (exporting->sources > 0 ||
+                          (source->company > 1 && !cli_chooses_process(exporting->request))))
+        cli_die("an RMM log is of one process; name one trace, or choose one with --rank and "
+                "--attempt");
     if (exporting->sources == 0)
         fputs(formats[format].opening, exporting->out);
     bool readable = formats[format].write(exporting, source);
+    cli_note_damage(&source->reader, NULL);
+    exporting->devices_seen |= source->reader.devices_seen;
     exporting->sources++;
     cli_source_delete(source);
     return readable ? CLI_CLEAN : CLI_TROUBLE;
@@ -197,9 +200,13 @@ static int export(struct cli_request *request)
                                       .device = cli_number(request, CLI_DEVICE, GP_UNLIMITED)};
 
     request->takes_merged_whole =
-        format_of(request) == JSON && !request->given[CLI_RANK] && !request->given[CLI_DEVICE];
+        format_of(request) == JSON && !cli_chooses_process(request) && !request->given[CLI_DEVICE];
+    cli_note_prefix = NULL;
     exporting.out = cli_open_out(request, CLI_OUT);
     int status = cli_each_source(request, request->operands, export_source, &exporting);
+    if (status == CLI_CLEAN && request->given[CLI_DEVICE] &&
+        (exporting.device >= GP_MAX_DEVICES || !(exporting.devices_seen >> exporting.device & 1)))
+        cli_die("--device: there are no events of device %" PRIu64, exporting.device);
     if (status == CLI_CLEAN) {
         fputs(closing, exporting.out);
         cli_close_out(request, CLI_OUT, exporting.out);
@@ -214,7 +221,7 @@ const struct cli_verb cli_export = {
     .summary = "write a trace for another viewer",
     .operands = CLI_TRACES,
     .rereads = true,
-    .options = CLI_TAKES(CLI_FORMAT) | CLI_TAKES(CLI_OUT) | CLI_TAKES(CLI_RANK) |
+    .options = CLI_TAKES(CLI_FORMAT) | CLI_TAKES(CLI_OUT) | CLI_PROCESS_OPTIONS |
                CLI_TAKES(CLI_DEVICE) | CLI_TAKES(CLI_JSON),
     .details = "chrome is for Perfetto: memory over time, and each block's life. folded is the "
                "stacks of what was\n"

@@ -8,7 +8,8 @@ struct cli_exporting {
     const struct cli_request *request;
     FILE *out;
     uint64_t device; /* GP_UNLIMITED for all */
-    size_t sources;  /* written so far */
+    uint64_t devices_seen;
+    size_t sources; /* written so far */
     struct gp_owners owners;
 };
 

@@ -1,4 +1,5 @@
 #include "ranks.h"
+#include "traces.h"
 
 #include "base/array.h"
 #include "base/span.h"
@@ -80,6 +81,8 @@ static bool advance(struct merging *merging, struct strand *strand)
 
     if (status == GP_INVALID)
         gp_say("%s", process->source->error.text);
+    if (status == GP_END)
+        cli_note_damage(&process->source->reader, NULL);
     if (status != GP_OK)
         return status == GP_END;
     process->last_ns =
@@ -141,6 +144,8 @@ static int conclude(const struct merging *merging, const struct cli_request *req
 static int merge(struct cli_request *request)
 {
     struct merging merging = {0};
+
+    cli_note_prefix = NULL;
     int status = cli_each_source(request, request->operands, enrol, &merging);
 
     if (status == CLI_CLEAN) {

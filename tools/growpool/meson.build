@@ -7,6 +7,8 @@ libdir_from_bindir = run_command(
   check: true,
 ).stdout().strip()
 
+plan_reader = declare_dependency(sources: 'plan.c', include_directories: '.')
+
 page = custom_target(
   input: ['page/page.html', 'page/page.css', 'page/page.js'],
   output: 'page_parts.c',
@@ -45,6 +47,7 @@ cli = executable(
   'report.c',
   'run.c',
   'running.c',
+  'search.c',
   'sources.c',
   'top.c',
   'traces.c',

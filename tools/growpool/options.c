@@ -27,6 +27,8 @@ static const struct {
     [CLI_TOLERANCE] = {"tolerance", "AMOUNT",
                        .help = "exit with 1 if a peak grew by more: 1%, or 64MB"},
     [CLI_RANK] = {"rank", "N", .help = "read only this rank's traces"},
+    [CLI_ATTEMPT] = {"attempt", "N",
+                     .help = "read only this attempt's, of a job that was restarted"},
     [CLI_DEVICE] = {"device", "N", .help = "write only this device's events"},
     [CLI_LOG] = {"log", "FILE", .help = "where to write a line for each step"},
     [CLI_LIMIT] = {"limit", "SIZE",

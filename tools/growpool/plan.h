@@ -1,7 +1,7 @@
 /* The probe's plan: a JSON array of steps, checked whole before any of it runs. */
 #pragma once
 
-#include "cli.h"
+#include "base/message.h"
 
 struct cli_step {
     enum cli_step_op {
@@ -16,7 +16,7 @@ struct cli_step {
         CLI_STEP_OPS,
     } op;
     uint64_t bytes, blocks; /* to allocate */
-    size_t target;          /* free: the step whose block it frees */
+    size_t target; /* free: the step whose block it frees; alloc: the one that frees it, or 0 */
 };
 
 struct cli_plan {
@@ -26,5 +26,5 @@ struct cli_plan {
 
 extern const char *const cli_step_names[CLI_STEP_OPS];
 
-/* `source` is JSON, or the name of a file. Exits if the plan is bad. The caller frees `steps`. */
-struct cli_plan cli_plan_read(const char *source);
+/* `source` is JSON, or the name of a file. The caller frees `steps`. */
+enum gp_status cli_plan_read(const char *source, struct cli_plan *plan, struct gp_error *error);

@@ -164,7 +164,10 @@ static int probe(struct cli_request *request)
         execv("/proc/self/exe", request->words);
         cli_die("cannot start the probe: %s", strerror(errno));
     }
-    struct cli_plan plan = cli_plan_read(request->given[CLI_PLAN]);
+    struct cli_plan plan;
+    struct gp_error error;
+    if (cli_plan_read(request->given[CLI_PLAN], &plan, &error) != GP_OK)
+        cli_die("--plan: %s", error.text);
     int status = probe_here(request, plan);
     free(plan.steps);
     return status;

@@ -38,7 +38,7 @@ void cli_say_missing_files(const struct gp_owners *owners)
 {
     fflush(stdout);
     if (owners->symbols.missing > 0)
-        gp_say("%zu of the job's files, such as %s, are not here or have changed, so their frames "
-               "are offsets, not names",
+        gp_say("frames are offsets, not names, in %zu file(s) that are not here or have changed, "
+               "such as %s",
                owners->symbols.missing, owners->symbols.first_missing);
 }

@@ -34,11 +34,19 @@ void cli_sort_processes(struct cli_process **processes, size_t count)
     qsort(processes, count, sizeof(struct cli_process *), by_launch_and_rank);
 }
 
+static struct gp_level peak_on(const struct cli_process *process, int device)
+{
+    const struct gp_usage *usage = &process->refusals.tallies[device].usage;
+    struct gp_level earlier = process->source->reader.earlier_peaks[device];
+    return (struct gp_level){gp_max(usage->requested.peak, earlier.requested),
+                             gp_max(usage->reserved.peak, earlier.reserved)};
+}
+
 static uint64_t peak_of(const struct cli_process *process)
 {
     uint64_t peak = 0;
     for (int i = 0; i < GP_MAX_DEVICES; i++)
-        peak += process->refusals.tallies[i].usage.requested.peak;
+        peak += peak_on(process, i).requested;
     return peak;
 }
 
@@ -58,20 +66,21 @@ static void add_rows(json_t *rows, const struct cli_process *process)
 
     for (int i = 0; i < GP_MAX_DEVICES; i++) {
         const struct gp_usage *usage = &process->refusals.tallies[i].usage;
-        if (process->events[i] == 0)
+        if (process->events[i] == 0 && (i > 0 || reader->devices_seen))
             continue;
         json_array_append_new(
-            rows, json_pack("{s:o, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:s, s:o}", "rank",
-                            cli_json_size(process->rank), "device", i, "host",
-                            cli_json_string(gp_json_text(reader->header, "host")), "pid",
-                            cli_json_size(gp_json_size(reader->header, "pid", GP_UNLIMITED)),
-                            "events", cli_json_size(process->events[i]), "peak_requested",
-                            cli_json_size(usage->requested.peak), "peak_reserved",
-                            cli_json_size(reader->has_chunks ? usage->reserved.peak : GP_UNLIMITED),
-                            "refusals",
-                            cli_json_size(reader->has_chunks ? usage->refusals : usage->failures),
-                            "last_ns", cli_json_size(process->last_ns), "end", ending_of(process),
-                            "trace", cli_json_string(reader->path)));
+            rows,
+            json_pack(
+                "{s:o, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:s, s:o}", "rank",
+                cli_json_size(process->rank), "device", i, "host",
+                cli_json_string(gp_json_text(reader->header, "host")), "pid",
+                cli_json_size(gp_json_size(reader->header, "pid", GP_UNLIMITED)), "events",
+                cli_json_size(process->events[i]), "peak_requested",
+                cli_json_size(peak_on(process, i).requested), "peak_reserved",
+                cli_json_size(reader->has_chunks ? peak_on(process, i).reserved : GP_UNLIMITED),
+                "refusals", cli_json_size(reader->has_chunks ? usage->refusals : usage->failures),
+                "last_ns", cli_json_size(process->last_ns), "end", ending_of(process), "trace",
+                cli_json_string(reader->path)));
     }
 }
 
@@ -111,7 +120,7 @@ static void find_imbalance(json_t *attempt, struct cli_process *const *processes
     for (size_t i = 0; i < count; i++)
         peaks[i] = peak_of(processes[i]);
     qsort(peaks, count, sizeof *peaks, ascending);
-    uint64_t median = peaks[(count - 1) / 2];
+    uint64_t median = (peaks[(count - 1) / 2] + peaks[count / 2]) / 2;
     for (size_t i = 0; i < count && median > 0; i++) {
         double ratio = (double)peak_of(processes[i]) / (double)median;
         if (ratio > 1 + IMBALANCE || ratio < 1 - IMBALANCE)
@@ -222,7 +231,7 @@ static void print_findings(const json_t *attempt)
                  who(name, failure), seconds);
 }
 
-#define ROW "%5s %6s  %-16.16s %8s %10s %11s %13s %7s  %s"
+#define ROW "%5s %6s  %-16.16s %8s %10s %11s %13s %7s  %s%s%s"
 
 void cli_print_attempts(const json_t *attempts)
 {
@@ -236,13 +245,16 @@ void cli_print_attempts(const json_t *attempts)
             cli_line("attempt %" PRIu64 "%s%.100s", gp_json_size(attempt, "attempt", 0),
                      *job ? " of job " : "", job);
         cli_line(ROW, "rank", "device", "host", "pid", "events", "peak live", "peak reserved",
-                 "refused", "end");
-        json_array_foreach (json_object_get(attempt, "ranks"), j, row)
+                 "refused", "end", "", "");
+        json_array_foreach (json_object_get(attempt, "ranks"), j, row) {
+            bool has_rank = !json_is_null(json_object_get(row, "rank"));
             cli_line(ROW, CLI_COUNT_CELL(row, "rank"), CLI_COUNT_CELL(row, "device"),
                      gp_json_text(row, "host"), CLI_COUNT_CELL(row, "pid"),
                      CLI_COUNT_CELL(row, "events"), CLI_SIZE_CELL(row, "peak_requested"),
                      CLI_SIZE_CELL(row, "peak_reserved"), CLI_COUNT_CELL(row, "refusals"),
-                     gp_json_text(row, "end"));
+                     gp_json_text(row, "end"), has_rank ? "" : "  ",
+                     has_rank ? "" : gp_json_text(row, "trace"));
+        }
         print_findings(attempt);
     }
 }

@@ -8,20 +8,11 @@
 struct replaying {
     struct gp_reader *reader;
     struct gp_replay *replay;
-    uint64_t next_seq;
-    uint64_t gap_line; /* the first event that does not follow the one before, or 0 */
 };
 
 static bool take(void *context, const struct gp_event *event)
 {
     struct replaying *replaying = context;
-    uint64_t expected = replaying->next_seq ? replaying->next_seq : replaying->reader->first_seq;
-    bool follows = expected ? event->seq == expected : event->seq <= 1;
-
-    if (!event->carried && !follows && !replaying->gap_line)
-        replaying->gap_line = replaying->reader->line;
-    if (!event->carried)
-        replaying->next_seq = event->seq + 1;
     return gp_replay_feed(replaying->replay, event, replaying->reader->line);
 }
 
@@ -152,11 +143,10 @@ static void report_damage(const struct gp_reader *reader, uint64_t line, const c
                  what);
 }
 
-static int report(const struct replaying *replaying, const struct gp_replay_result *outcome,
+static int report(const struct gp_reader *reader, const struct gp_replay_result *outcome,
                   bool exact, json_t *result)
 {
-    const struct gp_reader *reader = replaying->reader;
-    bool damaged = outcome->departure_line || replaying->gap_line, matched = exact && !damaged;
+    bool damaged = outcome->departure_line || reader->gap_line, matched = exact && !damaged;
 
     if (!result)
         cli_line("%s: %" PRIu64 " events%s", reader->path, reader->events,
@@ -170,14 +160,14 @@ static int report(const struct replaying *replaying, const struct gp_replay_resu
         cli_note(reader, result,
                  "%" PRIu64 " request(s) were refused when recorded, and are not tried again",
                  outcome->skipped_failures);
+    cli_note_fresh_start(reader, result);
     if (outcome->strays)
         cli_note(reader, result,
                  "%" PRIu64
                  " event(s) fit no live block and were left out, the first on line %" PRIu64,
                  outcome->strays, outcome->first_stray_line);
-    if (replaying->gap_line)
-        report_damage(reader, replaying->gap_line,
-                      "events are missing or out of order, so these figures may be wrong", result);
+    if (reader->gap_line)
+        report_damage(reader, reader->gap_line, "events are missing or out of order", result);
     if (outcome->departure_line)
         report_damage(reader, outcome->departure_line, outcome->departure.text, result);
     return outcome->failures || damaged ? CLI_FINDINGS : CLI_CLEAN;
@@ -216,7 +206,7 @@ static int replay_trace(const struct cli_trace *trace)
         const struct gp_replay_result *outcome = gp_replay_finish(replaying.replay);
         if (!outcome)
             cli_die("out of memory");
-        status = report(&replaying, outcome, setup.exact, result);
+        status = report(reader, outcome, setup.exact, result);
     }
     gp_replay_delete(replaying.replay);
     return status;
@@ -232,7 +222,7 @@ const struct cli_verb cli_replay = {
     .summary = "run a trace again, under its own flags or others",
     .operands = CLI_TRACES,
     .options = CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_CAPACITY) |
-               CLI_TAKES(CLI_RANK) | CLI_TAKES(CLI_JSON),
+               CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
     .details =
         "Runs the trace's requests through the shim's own pool, with no GPU, and prints the\n"
         "peaks and driver calls beside the recorded ones. If a request would fail, it names the\n"

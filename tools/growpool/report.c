@@ -203,6 +203,14 @@ static void add_notes(const struct gp_profile *profile, json_t *result)
         cli_note(
             reader, result,
             "it has no events, so these figures are of the moment when it was saved, and no peaks");
+    for (int i = 0; i < GP_MAX_DEVICES; i++)
+        if (profile->devices[i] &&
+            reader->earlier_peaks[i].requested > profile->devices[i]->tally.usage.requested.peak)
+            cli_note(reader, result,
+                     "among the events that are gone, device %d peaked higher: at %s live and %s "
+                     "reserved",
+                     i, GP_HUMAN(reader->earlier_peaks[i].requested),
+                     GP_HUMAN(reader->earlier_peaks[i].reserved));
     if (*cache)
         cli_note(reader, result,
                  "%.20s's cache was on, so what looks live is its segments; `run --own-tensors` "
@@ -267,7 +275,7 @@ const struct cli_verb cli_report = {
     .summary = "show who holds the memory, and whether it leaks",
     .operands = CLI_TRACES,
     .rereads = true,
-    .options = CLI_TAKES(CLI_HTML) | CLI_TAKES(CLI_RANK) | CLI_TAKES(CLI_JSON),
+    .options = CLI_TAKES(CLI_HTML) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
     .details = "Gives each device's peaks, time in the driver and sizes; what was live at its "
                "peak, by library,\n"
                "call site, scope and route; and the call sites that keep growing after the first "

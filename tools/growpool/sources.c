@@ -54,8 +54,10 @@ void cli_source_delete(struct cli_source *source)
 static void offer(struct walk *walk, struct cli_source *source, size_t company)
 {
     uint64_t rank = cli_rank_of(&source->reader);
+    uint64_t attempt = gp_json_size(source->reader.header, "attempt", 0);
 
-    if (cli_number(walk->request, CLI_RANK, rank) != rank) {
+    if (cli_number(walk->request, CLI_RANK, rank) != rank ||
+        cli_number(walk->request, CLI_ATTEMPT, attempt) != attempt) {
         cli_source_delete(source);
         return;
     }
@@ -154,6 +156,17 @@ static void offer_each_process(struct walk *walk, struct cli_source *merged, uns
     free(parts);
 }
 
+/* A glob names a trace's earlier part too, just after the trace, which includes it. */
+static void strike_off(struct walk *walk, const char *earlier_part)
+{
+    for (size_t i = 0; i < walk->path_count; i++) {
+        if (walk->paths[i].name && strcmp(walk->paths[i].name, earlier_part) == 0) {
+            free(walk->paths[i].name);
+            walk->paths[i].name = NULL;
+        }
+    }
+}
+
 /* A folder may also hold dumps, and a trace that was merged from the others. */
 static void visit_path(struct walk *walk, struct path path)
 {
@@ -161,6 +174,8 @@ static void visit_path(struct walk *walk, struct path path)
     unsigned options = verb->rereads ? GP_REWINDS : 0;
     struct cli_source *source = cli_source_open(path.name, -1, options);
 
+    if (source && source->reader.in_earlier_part)
+        strike_off(walk, source->reader.earlier_path);
     if (!source) {
         note_status(walk, CLI_TROUBLE);
     } else if (source->reader.processes &&
@@ -222,13 +237,17 @@ int cli_each_source(const struct cli_request *request, char *const *operands,
             cli_must(GP_APPEND(walk.paths, walk.path_count,
                                (struct path){cli_format("%s", *operands), true}));
     }
-    for (size_t i = 0; i < walk.path_count; i++)
-        visit_path(&walk, walk.paths[i]);
+    for (size_t i = 0; i < walk.path_count; i++) {
+        struct path path = walk.paths[i];
+        walk.paths[i].name = NULL;
+        if (path.name)
+            visit_path(&walk, path);
+    }
     free(walk.paths);
     if (walk.visited == 0 && walk.status == CLI_CLEAN)
         cli_die("%s",
-                request->given[CLI_RANK]
-                    ? "no trace is of that rank"
+                cli_chooses_process(request)
+                    ? "no trace is of that rank and attempt"
                     : "there are no traces there, only dumps or merged ones; name one to read it");
     return walk.status;
 }

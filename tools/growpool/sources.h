@@ -28,3 +28,8 @@ static inline uint64_t cli_rank_of(const struct gp_reader *reader)
 {
     return gp_json_size(reader->header, "rank", GP_UNLIMITED);
 }
+
+static inline bool cli_chooses_process(const struct cli_request *request)
+{
+    return request->given[CLI_RANK] || request->given[CLI_ATTEMPT];
+}

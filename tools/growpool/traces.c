@@ -80,8 +80,18 @@ void cli_note(const struct gp_reader *reader, json_t *result, const char *format
 
     if (result)
         json_array_append_new(json_object_get(result, "notes"), cli_json_string(note));
-    else
+    else if (cli_note_prefix)
         cli_line("%s%s: note: %s", cli_note_prefix, reader->path, note);
+    else
+        gp_say("%s: %s", reader->path, note);
+}
+
+void cli_note_fresh_start(const struct gp_reader *reader, json_t *result)
+{
+    if (reader->first_seq > 1)
+        cli_note(reader, result,
+                 "a replay starts from an empty pool, without the chunks that the lost events left "
+                 "behind; so the whole job may hold more than any replay of this does");
 }
 
 struct survey {
@@ -92,7 +102,19 @@ struct survey {
     bool several;
 };
 
-static void note_extent(const struct gp_reader *reader, json_t *result)
+void cli_note_damage(const struct gp_reader *reader, json_t *result)
+{
+    if (reader->gap_line)
+        cli_note(reader, result,
+                 "from line %" PRIu64
+                 " on, events are missing or out of order, so any figure may be wrong",
+                 reader->gap_line);
+    if (reader->torn_line)
+        cli_note(reader, result, "the last record, on line %" PRIu64 ", is cut short and left out",
+                 reader->torn_line);
+}
+
+void cli_note_extent(const struct gp_reader *reader, json_t *result)
 {
     if (reader->line_base)
         cli_note(reader, result,
@@ -107,9 +129,7 @@ static void note_extent(const struct gp_reader *reader, json_t *result)
         cli_note(reader, result,
                  "%" PRIu64 " block(s) were live before the recording began, and are counted",
                  reader->carried_blocks);
-    if (reader->torn_line)
-        cli_note(reader, result, "the last record, on line %" PRIu64 ", is cut short and left out",
-                 reader->torn_line);
+    cli_note_damage(reader, result);
     if (strcmp(reader->format, GP_TRACE_FORMAT) != 0)
         return;
     if (!reader->clean_end)
@@ -134,7 +154,7 @@ static int examine(void *context, struct cli_source *source)
     int status = survey->handle(
         &(struct cli_trace){survey->request, reader, result, source->company, survey->context});
     if (status != CLI_TROUBLE) {
-        note_extent(reader, result);
+        cli_note_extent(reader, result);
         json_object_set_new(result, "events", json_integer((json_int_t)reader->events));
         json_object_set_new(result, "ok", json_boolean(status == CLI_CLEAN));
         json_array_append(survey->results, result);

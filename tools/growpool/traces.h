@@ -29,8 +29,13 @@ bool cli_stream_again(struct gp_reader *reader,
 /* Takes the bar off the terminal, before other output. */
 void cli_clear_progress(void);
 
-/* What a printed note starts with. */
+/* What a printed note starts with; NULL sends it to stderr, for a verb whose output is a file. */
 extern const char *cli_note_prefix;
 /* A remark that is no finding: printed, or added to the result's "notes". */
 void cli_note(const struct gp_reader *reader, json_t *result, const char *format, ...)
     GP_PRINTF(3, 4);
+/* Once it has been read: what it lacks by accident; that and what it lacks by design. */
+void cli_note_damage(const struct gp_reader *reader, json_t *result);
+void cli_note_extent(const struct gp_reader *reader, json_t *result);
+/* For figures from a replay, if the trace's start is gone. */
+void cli_note_fresh_start(const struct gp_reader *reader, json_t *result);

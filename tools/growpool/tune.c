@@ -1,5 +1,5 @@
 /* All that it prints is a shell script: the settings, and the rest as comments. */
-#include "trials.h"
+#include "search.h"
 
 #include "analysis/tally.h"
 #include "flags/value.h"
@@ -7,34 +7,22 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Peaks within this share of the least are as good as it, and the driver calls decide among them.
- */
-#define NEAR 0.005
 /* A smaller saving is not worth what --own-tensors gives up. */
 #define WORTHWHILE 0.02
 
-enum goal {
-    LEAST_MEMORY,
-    FEWEST_CALLS,
-};
-
-/* What each trial starts from, so that it does not depend on the recorded flags. */
-#define PLAIN                                                                                      \
-    "allocator_strategy=auto_growth use_auto_growth_v2=false "                                     \
-    "use_cuda_malloc_async_allocator=false "                                                       \
-    "use_virtual_memory_auto_growth=false auto_growth_chunk_size_in_mb=0 small_pool_size_in_mb=0 " \
-    "small_pool_pre_alloc_in_mb=0 large_pool_pre_alloc_in_mb=0 free_idle_chunk=false "             \
-    "free_when_no_cache_hit=false "
-
-struct cost {
-    uint64_t peak, calls; /* over all devices */
+/* A job has one environment, so of several traces, the one that holds the most decides. */
+struct decision {
+    char *trace;
+    uint64_t peak;
+    json_t *lines;
 };
 
 struct tuning {
     const struct cli_trace *trace;
     struct gp_tally tallies[GP_MAX_DEVICES];
     uint64_t floor, largest_floor; /* peak live: summed over the devices, and the largest */
-    uint64_t first_stream;
+    uint64_t first_stream, capacity, refusals;
+    enum cli_goal goal;
     bool is_snapshot, has_events, has_streams, has_driver_pools;
     struct gp_flags chosen;
     struct cli_trials trials;
@@ -49,105 +37,9 @@ static bool survey(void *context, const struct gp_event *event)
         tuning->has_streams |= event->stream != tuning->first_stream;
         tuning->has_events = true;
     }
+    tuning->refusals += gp_reader_is_refusal(tuning->trace->reader, event);
     tuning->has_driver_pools |= event->op == GP_OP_DRIVER_POOLS;
     return gp_tally_feed(&tuning->tallies[event->device], &tuning->trace->reader->flags, event);
-}
-
-static void add_usage(struct cost *cost, const struct gp_usage *usage)
-{
-    cost->peak += usage->reserved.peak;
-    cost->calls += usage->chunks_obtained + usage->chunks_released + usage->pages_aliased;
-}
-
-static struct cost cost_of(const struct cli_trial *trial, bool as_recorded)
-{
-    struct cost cost = {0};
-    for (int i = 0; i < GP_MAX_DEVICES; i++)
-        add_usage(&cost, as_recorded ? &trial->result->devices[i].recorded
-                                     : &trial->result->devices[i].replayed);
-    return cost;
-}
-
-static bool may_choose(const struct cli_trial *trial, bool may_stitch)
-{
-    return trial->result->failures == 0 && (may_stitch || !trial->flags.stitched);
-}
-
-/* NULL if none fits. Of equals the first wins, and the very first changes nothing. */
-static const struct cli_trial *best_for(const struct cli_trials *trials, enum goal goal,
-                                        bool may_stitch)
-{
-    const struct cli_trial *best = NULL;
-    uint64_t most = GP_UNLIMITED;
-
-    for (size_t i = 0; i < trials->count && goal == LEAST_MEMORY; i++) {
-        uint64_t peak = cost_of(trials->all[i], false).peak;
-        if (may_choose(trials->all[i], may_stitch))
-            most = gp_min(most, i == 0 ? peak : peak + (uint64_t)((double)peak * NEAR));
-    }
-    for (size_t i = 0; i < trials->count; i++) {
-        struct cost cost = cost_of(trials->all[i], false),
-                    least = best ? cost_of(best, false) : cost;
-        bool is_better = !best || cost.calls < least.calls ||
-                         (cost.calls == least.calls && cost.peak < least.peak);
-        if (may_choose(trials->all[i], may_stitch) && cost.peak <= most && is_better)
-            best = trials->all[i];
-    }
-    return best;
-}
-
-static uint64_t in_mib(double bytes)
-{
-    return gp_round_up((uint64_t)(bytes < GP_SIZE_MAX ? bytes : GP_SIZE_MAX), GP_MIB) / GP_MIB;
-}
-
-static void add_broad_trials(struct tuning *tuning)
-{
-    static const int pages[] = {8, 2, 32, 128}, steps[] = {0, 2, 8, 32, 128, 512, 2048},
-                     thresholds[] = {1, 4, 16};
-    static const double floors[] = {0.25, 0.5, 1, 1.05, 1.15, 1.3, 1.6, 2};
-    struct cli_trials *trials = &tuning->trials;
-
-    cli_trials_add(trials, "%s", "");
-    for (size_t i = 0; i < GP_COUNT(pages); i++) {
-        if (tuning->is_snapshot || tuning->trace->reader->flags.stream_ordered)
-            cli_trials_add(trials, "stitch_page_mb=%d", pages[i]);
-        if (!tuning->is_snapshot)
-            cli_trials_add(trials, PLAIN "use_virtual_memory_auto_growth=true stitch_page_mb=%d",
-                           pages[i]);
-    }
-    for (size_t i = 0; i < GP_COUNT(steps) && !tuning->is_snapshot; i++) {
-        cli_trials_add(trials, PLAIN "auto_growth_chunk_size_in_mb=%d", steps[i]);
-        cli_trials_add(trials, PLAIN "auto_growth_chunk_size_in_mb=%d free_when_no_cache_hit=true",
-                       steps[i]);
-        for (size_t j = 0; j < GP_COUNT(thresholds) && i % 2 == 0; j++)
-            cli_trials_add(trials,
-                           PLAIN
-                           "small_pool_size_in_mb=%d small_pool_auto_growth_chunk_size_in_mb=%d "
-                           "large_pool_auto_growth_chunk_size_in_mb=%d",
-                           thresholds[j], 4 * thresholds[j], steps[i]);
-    }
-    for (size_t i = 0; i < GP_COUNT(floors) && !tuning->is_snapshot; i++)
-        cli_trials_add(trials, PLAIN "auto_growth_chunk_size_in_mb=%" PRIu64,
-                       in_mib(floors[i] * (double)tuning->largest_floor));
-}
-
-/* Varies the growth step of each winner so far. */
-static void add_close_trials(struct tuning *tuning)
-{
-    static const double factors[] = {0.5, 0.75, 0.88, 0.92, 0.96, 0.98, 1.5, 2};
-    struct cli_trials *trials = &tuning->trials;
-    const struct cli_trial *winners[] = {best_for(trials, LEAST_MEMORY, false),
-                                         best_for(trials, FEWEST_CALLS, false)};
-
-    for (size_t i = 0; i < GP_COUNT(winners); i++) {
-        const struct gp_flags *flags = winners[i] ? &winners[i]->flags : NULL;
-        uint64_t step = !flags ? 0 : flags->small_threshold ? flags->large_growth : flags->growth;
-        for (size_t j = 0; j < GP_COUNT(factors) && step; j++)
-            cli_trials_add(trials, "%s %sauto_growth_chunk_size_in_mb=%" PRIu64,
-                           winners[i]->settings, flags->small_threshold ? "large_pool_" : "",
-                           in_mib(factors[j] * (double)step));
-    }
 }
 
 static double change(uint64_t to, uint64_t from)
@@ -155,58 +47,77 @@ static double change(uint64_t to, uint64_t from)
     return from ? 100 * ((double)to / (double)from - 1) : 0;
 }
 
-static void print_row(const struct tuning *tuning, const char *label, struct cost cost,
+static void print_row(const struct tuning *tuning, const char *label, struct cli_cost cost,
                       const char *settings)
 {
     cli_line("#   %-22s %13s %+10.1f%% %13" PRIu64 "%s%s", label, GP_HUMAN(cost.peak),
              change(cost.peak, tuning->floor), cost.calls, *settings ? "  " : "", settings);
 }
 
-/* What the job had: as recorded, or if that is not known, under growpool's defaults. */
-static struct cost baseline(const struct tuning *tuning)
+/* Without its start, the recording has chunks that no replay would take, and is no fair rival. */
+static bool compares_with_recording(const struct gp_reader *reader)
 {
-    return cost_of(tuning->trials.all[0], tuning->trace->reader->has_chunks);
+    return reader->has_chunks && reader->first_seq <= 1;
+}
+
+static struct cli_cost baseline(const struct tuning *tuning)
+{
+    return cli_cost_of(tuning->trials.all[0], compares_with_recording(tuning->trace->reader));
 }
 
 static void print_table(const struct tuning *tuning, const struct cli_trial *best)
 {
     static const char *const labels[] = {"least memory", "fewest calls", "least, keeping IPC"};
-    const struct cli_trial *others[] = {best_for(&tuning->trials, LEAST_MEMORY, true),
-                                        best_for(&tuning->trials, FEWEST_CALLS, true),
-                                        best_for(&tuning->trials, LEAST_MEMORY, false)};
+    const struct cli_trial *others[] = {cli_best_trial(&tuning->trials, CLI_LEAST_MEMORY, true),
+                                        cli_best_trial(&tuning->trials, CLI_FEWEST_CALLS, true),
+                                        cli_best_trial(&tuning->trials, CLI_LEAST_MEMORY, false)};
     const struct gp_reader *reader = tuning->trace->reader;
 
     cli_line("# %s: %zu settings tried", reader->path, tuning->trials.count);
     printf("#   %-22s %13s %11s %13s\n#   %-22s %13s\n", "", "peak reserved", "over floor",
            "driver calls", "floor (peak live)", GP_HUMAN(tuning->floor));
     print_row(tuning,
-              tuning->is_snapshot  ? "PyTorch held"
-              : reader->has_chunks ? "recorded"
-                                   : "growpool's defaults",
+              tuning->is_snapshot               ? "PyTorch held"
+              : compares_with_recording(reader) ? "recorded"
+              : reader->has_chunks              ? "its flags, replayed"
+                                                : "growpool's defaults",
               baseline(tuning), "");
     if (best)
         print_row(tuning, tuning->is_snapshot ? "--own-tensors would" : "best",
-                  cost_of(best, false), "");
+                  cli_cost_of(best, false), "");
     for (size_t i = 0; i < GP_COUNT(others) && !tuning->is_snapshot; i++)
         if (others[i] && others[i] != best && (i < 2 || others[i] != others[0]))
-            print_row(tuning, labels[i], cost_of(others[i], false),
+            print_row(tuning, labels[i], cli_cost_of(others[i], false),
                       *others[i]->settings ? others[i]->settings : "no change");
 }
 
 static bool helps(const struct tuning *tuning, const struct cli_trial *best)
 {
+    struct cli_cost before = baseline(tuning), after = cli_cost_of(best, false);
+
     if (!tuning->is_snapshot)
         return *best->settings;
-    return (double)cost_of(best, false).peak < (1 - WORTHWHILE) * (double)baseline(tuning).peak;
+    for (int i = 0; i < GP_MAX_DEVICES && tuning->capacity; i++)
+        if (tuning->tallies[i].usage.reserved.peak > tuning->capacity)
+            return true;
+    return tuning->goal == CLI_FEWEST_CALLS
+               ? after.calls < before.calls
+               : (double)after.peak < (1 - WORTHWHILE) * (double)before.peak;
 }
 
-/* Paddle reads the FLAGS_ names too. */
+/* Paddle reads the FLAGS_ names too; and they give way to a GROWPOOL_ one that is set already. */
+static const char *variable_for(char variable[static GP_VARIABLE_MAX],
+                                const struct gp_reader *reader, const char *name)
+{
+    gp_flag_variable(variable, gp_flag_named(name), GP_FROM_OWN_VARIABLE);
+    if (json_is_true(json_object_get(reader->header, "paddle")) || getenv(variable) ||
+        gp_flags_origin(&reader->flags, name) != GP_FROM_DEFAULT)
+        return variable;
+    return gp_flag_variable(variable, gp_flag_named(name), GP_FROM_FLAGS_VARIABLE);
+}
+
 static json_t *shell_lines(const struct tuning *tuning, const struct cli_trial *best)
 {
-    const struct gp_reader *reader = tuning->trace->reader;
-    enum gp_origin origin = json_is_true(json_object_get(reader->header, "paddle"))
-                                ? GP_FROM_OWN_VARIABLE
-                                : GP_FROM_FLAGS_VARIABLE;
     json_t *lines = json_array(), *settings = cli_trial_settings(best), *value;
     char variable[GP_VARIABLE_MAX];
     const char *name;
@@ -215,22 +126,39 @@ static json_t *shell_lines(const struct tuning *tuning, const struct cli_trial *
         json_array_append_new(lines, json_string("eval \"$(growpool env --own-tensors)\""));
     json_object_foreach (settings, name, value)
         if (helps(tuning, best))
-            json_array_append_new(
-                lines, json_sprintf("export %s=%s",
-                                    gp_flag_variable(variable, gp_flag_named(name), origin),
-                                    json_string_value(value)));
+            json_array_append_new(lines,
+                                  json_sprintf("export %s=%s",
+                                               variable_for(variable, tuning->trace->reader, name),
+                                               json_string_value(value)));
     json_decref(settings);
     return lines;
 }
 
+static void print_lines(const char *prefix, const json_t *lines)
+{
+    for (size_t i = 0; i < json_array_size(lines); i++)
+        printf("%s%s\n", prefix, json_string_value(json_array_get(lines, i)));
+}
+
+static void propose(const struct tuning *tuning, json_t *lines)
+{
+    struct decision *decision = tuning->trace->context;
+
+    if (decision->trace && baseline(tuning).peak <= decision->peak)
+        return;
+    free(decision->trace);
+    json_decref(decision->lines);
+    *decision = (struct decision){cli_format("%s", tuning->trace->reader->path),
+                                  baseline(tuning).peak, json_incref(lines)};
+}
+
 static void print_advice(const struct tuning *tuning, const struct cli_trial *best)
 {
-    struct cost before = baseline(tuning), after = cost_of(best, false);
-    json_t *lines = shell_lines(tuning, best), *line;
-    size_t i;
+    struct cli_cost before = baseline(tuning), after = cli_cost_of(best, false);
+    json_t *lines = shell_lines(tuning, best);
 
     if (!helps(tuning, best))
-        puts(tuning->is_snapshot
+        puts(tuning->is_snapshot && tuning->goal == CLI_LEAST_MEMORY
                  ? "# PyTorch wastes little here, so growpool would not help with memory."
                  : "# No setting does better.");
     else
@@ -239,12 +167,13 @@ static void print_advice(const struct tuning *tuning, const struct cli_trial *be
                change(after.peak, before.peak),
                GP_HUMAN(gp_max(after.peak, before.peak) - gp_min(after.peak, before.peak)),
                after.peak > before.peak ? "more" : "less", before.calls, after.calls);
-    json_array_foreach (lines, i, line)
-        puts(json_string_value(line));
+    print_lines(tuning->trace->company > 1 ? "#   " : "", lines);
+    if (tuning->trace->company > 1)
+        propose(tuning, lines);
     json_decref(lines);
 }
 
-static json_t *cost_json(const struct tuning *tuning, struct cost cost)
+static json_t *cost_json(const struct tuning *tuning, struct cli_cost cost)
 {
     return json_pack("{s:o, s:o, s:f}", "peak_reserved", cli_json_size(cost.peak), "driver_calls",
                      cli_json_size(cost.calls), "over_floor",
@@ -258,9 +187,17 @@ static void fill_result(const struct tuning *tuning, const struct cli_trial *bes
         json_pack(
             "{s:o, s:o, s:o, s:o, s:b, s:o, s:o}", "tried", cli_json_size(tuning->trials.count),
             "floor", cli_json_size(tuning->floor), "recorded", cost_json(tuning, baseline(tuning)),
-            "best", best ? cost_json(tuning, cost_of(best, false)) : json_null(), "helps",
+            "best", best ? cost_json(tuning, cli_cost_of(best, false)) : json_null(), "helps",
             best && helps(tuning, best), "flags", best ? cli_trial_settings(best) : json_null(),
             "lines", best ? shell_lines(tuning, best) : json_array()));
+}
+
+static bool overrides_given(const struct gp_reader *reader, const struct cli_trial *best)
+{
+    for (size_t i = 0; i < gp_flag_count; i++)
+        if (reader->flags.origin[i] != GP_FROM_DEFAULT && best->flags.origin[i] == GP_FROM_OPTION)
+            return true;
+    return false;
 }
 
 static void add_notes(const struct tuning *tuning, const struct cli_trial *best)
@@ -271,6 +208,15 @@ static void add_notes(const struct tuning *tuning, const struct cli_trial *best)
 
     if (!best)
         cli_note(reader, result, "no setting serves every request within that capacity and limit");
+    if (best && overrides_given(reader, best))
+        cli_note(reader, result,
+                 "the job set some of these flags itself; take any --set for them off its command");
+    if (tuning->refusals)
+        cli_note(reader, result,
+                 "its %" PRIu64
+                 " refused request(s) are not tried again; `growpool explain` does that",
+                 tuning->refusals);
+    cli_note_fresh_start(reader, result);
     if (*cache)
         cli_note(reader, result,
                  "it has only the segments of %.20s's cache. What the tensors need, and so what "
@@ -292,21 +238,16 @@ static void add_notes(const struct tuning *tuning, const struct cli_trial *best)
 static int search(struct tuning *tuning)
 {
     const struct cli_trace *trace = tuning->trace;
-    struct gp_replay_setup setup = {.capacity = cli_size(trace->request, CLI_CAPACITY)};
-    enum goal goal = cli_choice(trace->request, CLI_FOR);
     struct gp_error error;
 
+    tuning->capacity = cli_size(trace->request, CLI_CAPACITY);
+    tuning->goal = cli_choice(trace->request, CLI_FOR);
     if (tuning->is_snapshot)
         gp_flags_assign(&tuning->chosen, "use_virtual_memory_auto_growth=true", &error);
-    add_broad_trials(tuning);
-    if (!cli_trials_run(&tuning->trials, setup))
-        return CLI_TROUBLE;
-    size_t tried = tuning->trials.count;
-    add_close_trials(tuning);
-    if (tuning->trials.count > tried && !cli_trials_run(&tuning->trials, setup))
+    if (!cli_search(&tuning->trials, tuning->capacity, tuning->largest_floor, tuning->is_snapshot))
         return CLI_TROUBLE;
 
-    const struct cli_trial *best = best_for(&tuning->trials, goal, true);
+    const struct cli_trial *best = cli_best_trial(&tuning->trials, tuning->goal, true);
     if (trace->result)
         fill_result(tuning, best, trace->result);
     else
@@ -361,9 +302,18 @@ static int tune_trace(const struct cli_trace *trace)
 
 static int tune(struct cli_request *request)
 {
+    struct decision decision = {0};
+
     cli_choice(request, CLI_FOR);
     cli_note_prefix = "# ";
-    return cli_each_trace(request, tune_trace, NULL);
+    int status = cli_each_trace(request, tune_trace, &decision);
+    if (decision.trace)
+        cli_line("# For the whole job, go by %s, which holds the most%s", decision.trace,
+                 json_array_size(decision.lines) ? ":" : ", and change nothing.");
+    print_lines("", decision.lines);
+    free(decision.trace);
+    json_decref(decision.lines);
+    return status;
 }
 
 const struct cli_verb cli_tune = {
@@ -372,7 +322,7 @@ const struct cli_verb cli_tune = {
     .operands = CLI_TRACES,
     .rereads = true,
     .options = CLI_TAKES(CLI_FOR) | CLI_TAKES(CLI_CAPACITY) | CLI_TAKES(CLI_SET) |
-               CLI_TAKES(CLI_RANK) | CLI_TAKES(CLI_JSON),
+               CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
     .details =
         "Replays the trace under many settings, and prints the best as lines for a shell, to add "
         "to those\n"

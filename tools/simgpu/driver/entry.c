@@ -79,6 +79,42 @@ unsigned long simgpu_calls(const char *symbol)
     return calls;
 }
 
+static _Thread_local struct {
+    unsigned countdown;
+    CUresult error;
+    const char *victim;
+} sabotage;
+
+const char *simgpu_fail(unsigned nth, CUresult error)
+{
+    const char *victim = sabotage.victim;
+    sabotage.countdown = nth;
+    sabotage.error = error;
+    sabotage.victim = NULL;
+    return victim;
+}
+
+/* What only gives back or restores cannot fail while its context is sound, and nobody could mend it
+ * if it did. */
+static bool may_fail(const char *symbol)
+{
+    static const char *const sure[] = {
+        "cuCtxPopCurrent_v2",
+        "cuDevicePrimaryCtxRelease_v2",
+        "cuEventDestroy_v2",
+        "cuMemAddressFree",
+        "cuMemFree_v2",
+        "cuMemPoolTrimTo",
+        "cuMemRelease",
+        "cuMemUnmap",
+        "cuThreadExchangeStreamCaptureMode",
+    };
+    for (size_t i = 0; i < sizeof sure / sizeof *sure; i++)
+        if (strcmp(symbol, sure[i]) == 0)
+            return false;
+    return true;
+}
+
 CUresult sim_enter(const char *symbol, unsigned needs)
 {
     sim_lock();
@@ -87,6 +123,10 @@ CUresult sim_enter(const char *symbol, unsigned needs)
 
     if (!initialized || forked)
         return CUDA_ERROR_NOT_INITIALIZED;
+    if (sabotage.countdown && may_fail(symbol) && --sabotage.countdown == 0) {
+        sabotage.victim = symbol;
+        return sabotage.error;
+    }
     if (needs & SIM_CONTEXT && !sim_current())
         return CUDA_ERROR_INVALID_CONTEXT;
     if (needs & SIM_CONTEXT && !sim_current()->alive)

@@ -1,0 +1,98 @@
+/* Traces, dumps, logs and snapshots: whatever the reader gives, every analysis must be able to
+ * take. */
+#include "fuzz.h"
+
+#include "analysis/address_map.h"
+#include "analysis/audit.h"
+#include "analysis/holders.h"
+#include "analysis/refusals.h"
+#include "analysis/replay.h"
+#include "trace/verdict.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+static void ignore(void *context, uint64_t line, const char *reason)
+{
+    (void)context, (void)line, (void)reason;
+}
+
+static void replay_and_audit(struct gp_reader *reader, struct gp_profile *profile,
+                             struct gp_refusals *refusals)
+{
+    struct gp_flags own = gp_replay_flags(&reader->flags, &reader->flags), stitched = own;
+    stitched.stitched = true;
+    struct gp_replay *replays[] = {
+        gp_replay_new(&(struct gp_replay_setup){&own, &reader->flags,
+                                                .exact = gp_reader_replays_exactly(reader)}),
+        gp_replay_new(&(struct gp_replay_setup){&stitched, &reader->flags, .capacity = GP_GIB}),
+    };
+    struct gp_audit *audit = gp_audit_new(reader, ignore, NULL);
+    struct gp_event event;
+
+    while (gp_reader_next(reader, &event) == GP_OK) {
+        must(gp_audit_feed(audit, &event) && gp_refusals_feed(refusals, &event) &&
+             gp_profile_survey(profile, &event));
+        for (size_t i = 0; i < GP_COUNT(replays); i++)
+            must(gp_replay_feed(replays[i], &event, reader->line));
+    }
+    for (size_t i = 0; i < GP_COUNT(replays); i++) {
+        must(gp_replay_finish(replays[i]) != NULL);
+        gp_replay_delete(replays[i]);
+    }
+    gp_audit_delete(audit);
+}
+
+static void study(struct gp_reader *reader, struct gp_profile *profile)
+{
+    struct gp_text record = {0};
+    struct gp_event event;
+
+    profile->most_samples = 4;
+    must(gp_reader_rewind(reader) == GP_OK);
+    while (gp_reader_next(reader, &event) == GP_OK) {
+        must(gp_profile_study(profile, &event));
+        gp_reader_transcribe(reader, &event, &record);
+    }
+    gp_text_destroy(&record);
+    for (int i = 0; i < GP_MAX_DEVICES; i++) {
+        if (!profile->devices[i])
+            continue;
+        struct gp_holders holders = gp_holders_of(profile->devices[i], GP_BY_ALL_FOUR);
+        struct gp_address_map map;
+        must(holders.sorted && gp_address_map_draw(&map, profile->devices[i], 2));
+        gp_address_map_destroy(&map);
+        gp_holders_destroy(&holders);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static struct gp_reader reader;
+    static struct gp_refusals refusals;
+    struct gp_owners owners = {0};
+    struct gp_profile profile;
+    struct gp_error error;
+
+    int fd = memfd_create("input", 0);
+    must(pwrite(fd, data, size, 0) == (ssize_t)size);
+    if (gp_reader_open(&reader, "-", fd, GP_REWINDS, &error) != GP_OK)
+        return 0;
+
+    refusals = (struct gp_refusals){.reader = &reader, .capacity = GP_GIB};
+    gp_profile_init(&profile, &reader, &owners);
+    if (reader.is_dump) {
+        gp_refusals_read_dump(&refusals, &reader);
+    } else {
+        replay_and_audit(&reader, &profile, &refusals);
+        study(&reader, &profile);
+    }
+    const struct gp_refusal *last = gp_refusals_last(&refusals);
+    must(!last || *gp_verdict_on(&last->event).arithmetic);
+
+    gp_refusals_destroy(&refusals);
+    gp_profile_destroy(&profile);
+    gp_owners_destroy(&owners);
+    gp_reader_close(&reader);
+    return 0;
+}

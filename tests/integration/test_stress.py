@@ -1,0 +1,45 @@
+"""The seeded model test of tests/programs/stress. --operations makes it long, and --seed varies it."""
+
+import json
+import subprocess
+
+import pytest
+from support import PROGRAMS, ROOT, SANITIZER, SHIM, STRATEGIES, TESTS
+
+ORDERED = {"free_mode": "ordered"}
+SETTINGS = STRATEGIES | {
+    f"{name}_ordered": STRATEGIES[name] | ORDERED
+    for name in ("default", "shared_chunks", "v2", "arenas", "passthrough")
+}
+SETTINGS |= {
+    f"{name}_limited": STRATEGIES[name] | {"gpu_memory_limit_mb": 72} for name in ("default", "own_tensors")
+}
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize("faults", [[], ["faults"]], ids=["sound", "faults"])
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_the_model_holds(sim, pytestconfig, setting, faults):
+    operations = pytestconfig.getoption("operations") // len(SETTINGS) // 2
+    job = [PROGRAMS / "stress_test", pytestconfig.getoption("seed"), operations, *faults]
+    # Ordered frees need a process with one context.
+    devices = 1 if SETTINGS[setting].get("free_mode") == "ordered" else 2
+    card = {"SIMGPU_DEVICES": devices, "SIMGPU_MEMORY_MB": 2048, "SIMGPU_CARD": None}
+    flags = SETTINGS[setting] | {"trace_max_mb": 32, "trace_buffer_kb": 64}
+
+    sim.patience += operations // 1000
+    counts = json.loads(sim.run_checked(job, flags, card).stdout)
+    print(setting, counts)
+    assert counts["served"] > operations / 8 and (counts["faults"] > 0) == bool(faults)
+    assert SANITIZER or counts["late_kib"] - counts["early_kib"] < 8192
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_real_kernels_keep_their_patterns(gpu, pytestconfig, setting):
+    sources = [TESTS / "programs/stress" / name for name in ("marks.cu", "model.c", "stress.c")]
+    links = [f"-I{ROOT}/include", f"-L{SHIM.parent}", "-lgrowpool", "-lcuda", "-ldl"]
+    subprocess.run(["nvcc", "-D_GNU_SOURCE", "-o", gpu.folder / "stress", *sources, *links], check=True)
+    gpu.run_checked(
+        ["./stress", pytestconfig.getoption("seed"), 200_000], SETTINGS[setting] | {"trace_buffer_kb": 64}
+    )

@@ -1,0 +1,38 @@
+/*
+ * usage: stress SEED OPERATIONS [faults]
+ * Sixteen threads pass blocks between their streams and devices, amid forks, captures and resets. A
+ * model of who owns what is held against each address, each block's contents and the shim's
+ * figures. With "faults", simgpu also fails the first, second, third... driver call behind each of
+ * the job's.
+ */
+#pragma once
+
+#include <cuda.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+struct block {
+    CUdeviceptr addr;
+    size_t size;
+    int device;
+    enum kind {
+        PLAIN,
+        STREAM_ORDERED,
+        PITCHED,
+        KINDS,
+    } kind;
+    unsigned char mark; /* what it is filled with; 0 if nothing yet */
+};
+
+_Noreturn void fail(const char *what, long value);
+
+/* model.c. Each fails the test if the block overlaps one that has an owner. */
+void model_add(struct block *block);
+void model_remove(struct block *block);
+uint64_t model_live(int device);
+
+/* marks.c, or on a GPU marks.cu. Both queue their work on the stream, whose context is current. */
+CUresult mark_block(const struct block *block, CUstream stream);
+CUresult verify_block(const struct block *block, CUstream stream);
+/* Once the current context is idle: how many blocks there did not have their marks. */
+unsigned spoiled_blocks(void);
