@@ -139,20 +139,33 @@ CUresult gp_claim_settle(struct gp_claim *claim, uint64_t id)
     return claim->result;
 }
 
-struct gp_parting gp_parting_of(uint64_t id, bool is_array)
+/* The newest there that no other thread is freeing. */
+static struct gp_direct *find_unclaimed(struct gp_ledger *ledger, uint64_t id, bool is_array)
 {
     static const enum gp_route routes[][4] = {{GP_STREAM_ORDERED, GP_PITCHED, GP_MANAGED},
                                               {GP_ARRAY}};
+    struct gp_direct *newest = NULL;
+
+    for (const enum gp_route *route = routes[is_array]; *route; route++) {
+        struct gp_direct *block = gp_direct_find(ledger, *route, id);
+        if (block && !block->is_parting && (!newest || block->serial > newest->serial))
+            newest = block;
+    }
+    return newest;
+}
+
+struct gp_parting gp_parting_of(uint64_t id, bool is_array)
+{
     struct gp_parting parting = {.id = id};
 
     for (CUdevice device = 0; id && device < GP_MAX_DEVICES && !parting.gpu; device++) {
         struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
         if (!gpu)
             continue;
-        for (const enum gp_route *route = routes[is_array]; *route; route++) {
-            const struct gp_direct *block = gp_direct_find(&gpu->ledger, *route, id);
-            if (block && block->serial > parting.serial)
-                parting = (struct gp_parting){gpu, *route, id, block->serial};
+        struct gp_direct *block = find_unclaimed(&gpu->ledger, id, is_array);
+        if (block) {
+            block->is_parting = true;
+            parting = (struct gp_parting){gpu, block->route, id, block->serial};
         }
         gp_gpu_unlock(gpu);
     }
@@ -161,13 +174,16 @@ struct gp_parting gp_parting_of(uint64_t id, bool is_array)
 
 CUresult gp_parting_end(struct gp_parting parting, struct gp_call call, CUresult result)
 {
-    if (!parting.gpu || result != CUDA_SUCCESS)
+    if (!parting.gpu)
         return result;
 
     gp_gpu_lock(parting.gpu);
     struct gp_direct *block = gp_direct_find(&parting.gpu->ledger, parting.route, parting.id);
-    if (block && block->serial == parting.serial)
-        drop(parting.gpu, block, call);
+    if (block && block->serial == parting.serial) {
+        block->is_parting = false;
+        if (result == CUDA_SUCCESS)
+            drop(parting.gpu, block, call);
+    }
     gp_gpu_unlock(parting.gpu);
     return result;
 }

@@ -39,7 +39,7 @@ CUresult gp_claim_settle(struct gp_claim *claim, uint64_t id);
 
 /*
  * The driver's free may wait, so it is made with no lock held, between these two. By then the block
- * may be gone, and its address another's.
+ * may be gone, and its address another's, on any device.
  */
 struct gp_parting {
     struct gp_gpu *gpu; /* NULL if the block is unknown */

@@ -45,7 +45,7 @@ struct gp_direct *gp_direct_add(struct gp_ledger *ledger, enum gp_route route, u
 {
     struct gp_direct *block = gp_slab_take(&ledger->direct_records);
 
-    *block = (struct gp_direct){id, size, ++ledger->usage.allocations, route, NULL};
+    *block = (struct gp_direct){id, size, ++ledger->usage.allocations, .route = route};
     gp_map_add(&ledger->direct[route].blocks, id, block);
     set_live(ledger, route, ledger->direct[route].live + size);
     GP_LEDGER_REPORT(ledger, .op = GP_OP_ALLOC, .direct = route, .addr = id, .size = size,

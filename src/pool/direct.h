@@ -12,7 +12,9 @@ struct gp_direct {
     uint64_t size;
     uint64_t serial;
     enum gp_route route;
-    void *owner; /* for the shim's use */
+    /* For the shim's use. */
+    bool is_parting;
+    void *owner;
 };
 
 /* Secures the records for one gp_direct_add(), which then cannot fail. */
