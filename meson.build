@@ -67,6 +67,8 @@ subdir('include')
 subdir('src')
 subdir('preload')
 subdir('tools')
+install_data('README.md', install_dir: get_option('datadir') / 'doc/growpool')
+install_subdir('docs', install_dir: get_option('datadir') / 'doc/growpool')
 if get_option('tests')
   subdir('tests')
 endif

@@ -40,9 +40,9 @@ static struct gp_driver_pool *enrol(CUmemoryPool handle, CUdevice device)
 
     gp_gpu_lock(gpu);
     struct gp_driver_pool *pool = record_of(handle);
-    EACH_POOL(spare, gpu)
-    if (!pool && !spare->handle && spare->held == 0)
-        pool = spare;
+    EACH_POOL (spare, gpu)
+        if (!pool && !spare->handle && spare->held == 0)
+            pool = spare;
     if (!pool && (pool = calloc(1, sizeof *pool))) {
         pool->gpu = gpu;
         pool->next = records;
@@ -58,8 +58,8 @@ static struct gp_driver_pool *enrol(CUmemoryPool handle, CUdevice device)
 static uint64_t held_on(const struct gp_gpu *gpu)
 {
     uint64_t held = 0;
-    EACH_POOL(pool, gpu)
-    held += pool->held;
+    EACH_POOL (pool, gpu)
+        held += pool->held;
     return held;
 }
 
@@ -123,8 +123,7 @@ static void survey(struct gp_gpu *gpu, bool trim)
     if (held_on(gpu) == 0)
         return;
     CUstreamCaptureMode mode = gp_driver_relax();
-    EACH_POOL(pool, gpu)
-    {
+    EACH_POOL (pool, gpu) {
         if (trim && pool->handle && pool->held > pool->live)
             gp_driver()->cuMemPoolTrimTo(pool->handle, 0);
         if (pool->held > 0)

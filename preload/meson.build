@@ -67,6 +67,7 @@ shim = shared_library(
   link_depends: shim_exports,
   dependencies: shim_dependencies,
   install: true,
+  install_rpath: get_option('bundled') ? '$ORIGIN/growpool' : '',
 )
 
 import('pkgconfig').generate(

@@ -41,5 +41,6 @@ def test_real_kernels_keep_their_patterns(gpu, pytestconfig, setting):
     links = [f"-I{ROOT}/include", f"-L{SHIM.parent}", "-lgrowpool", "-lcuda", "-ldl"]
     subprocess.run(["nvcc", "-D_GNU_SOURCE", "-o", gpu.folder / "stress", *sources, *links], check=True)
     gpu.run_checked(
-        ["./stress", pytestconfig.getoption("seed"), 200_000], SETTINGS[setting] | {"trace_buffer_kb": 64}
+        ["./stress", pytestconfig.getoption("seed"), pytestconfig.getoption("operations") // 2],
+        SETTINGS[setting] | {"trace_buffer_kb": 64},
     )

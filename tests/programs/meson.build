@@ -36,6 +36,7 @@ executable(
   dependencies: harness,
   kwargs: driver_link,
 )
+executable('client', 'client.c', link_with: shim, dependencies: [api_headers, cuda_headers], kwargs: driver_link)
 executable('api', 'api.c', link_with: shim, dependencies: [harness, api_headers], kwargs: driver_link)
 executable(
   'limit',

@@ -49,6 +49,13 @@ enum cli_option {
      CLI_TAKES(CLI_SIMULATE) | CLI_TAKES(CLI_SIM_DEVICES) | CLI_TAKES(CLI_SIM_MEMORY) |            \
      CLI_TAKES(CLI_OWN_TENSORS))
 
+struct cli_option_form {
+    const char *name, *argument, *help; /* `argument` is NULL if it takes none */
+    const char *flag;                   /* that it sets, if any */
+};
+
+extern const struct cli_option_form cli_options[CLI_OPTIONS];
+
 struct cli_request {
     const struct cli_verb *verb;
     const char *given[CLI_OPTIONS]; /* each option's last argument, "" if it takes none, or NULL */
@@ -80,10 +87,10 @@ struct cli_verb {
 extern const struct cli_verb cli_run, cli_env, cli_flags, cli_doctor, cli_probe, cli_check,
     cli_replay, cli_explain, cli_top, cli_dump, cli_report, cli_tune, cli_diff, cli_merge,
     cli_export;
+extern const struct cli_verb *const cli_verbs[]; /* ends with NULL */
 
 /* options.c. `words` starts at the program's name. Exits on bad usage, and after --help. */
 void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *request);
-void cli_print_help(const struct cli_verb *verb);
 /* Reads a size option, in which a bare number is MiB. 0 if it was not given; exits if it is bad. */
 uint64_t cli_size(const struct cli_request *request, enum cli_option option);
 /* Reads a whole number. `otherwise` if it was not given; exits if it is bad. */

@@ -1,3 +1,4 @@
+#include "help.h"
 #include "launch.h"
 
 #include "flags/value.h"
@@ -30,8 +31,7 @@ static void print_text(const struct gp_flags *flags)
         printf("    %s\n", flag->help);
         gp_text_destroy(&value);
     }
-    puts("\nSet one as GROWPOOL_NAME, in FLAGS_JSON, or as FLAGS_name; the first of these wins.\n"
-         "A size is in the unit of the flag's name, or has its own: 10GB, 1.5GiB. GB means GiB.");
+    fputs("\n" CLI_ABOUT_FLAGS, stdout);
 }
 
 static json_t *describe(const struct gp_flags *flags, const struct gp_flag *flag)

@@ -29,6 +29,9 @@ cli = executable(
   'export_chrome.c',
   'flags.c',
   'gpu.c',
+  'help.c',
+  'help_completion.c',
+  'help_manual.c',
   'install.c',
   'job.c',
   'launch.c',
@@ -56,4 +59,20 @@ cli = executable(
   c_args: '-DLIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),
   dependencies: [analysis, api_headers],
   install: true,
+  install_rpath: get_option('bundled') ? '$ORIGIN' / libdir_from_bindir / 'growpool' : '',
+)
+
+custom_target(
+  output: 'growpool.1',
+  command: [cli, 'help', '--man'],
+  capture: true,
+  install: true,
+  install_dir: get_option('mandir') / 'man1',
+)
+custom_target(
+  output: 'growpool.bash',
+  command: [cli, 'help', '--bash'],
+  capture: true,
+  install: true,
+  install_dir: get_option('datadir') / 'bash-completion/completions',
 )

@@ -1,5 +1,5 @@
 /* The one table of options, from which both parsing and help come. */
-#include "cli.h"
+#include "help.h"
 
 #include "flags/value.h"
 #include "trace/token.h"
@@ -10,10 +10,7 @@
 
 #define FIRST_CODE 256 /* getopt_long's, clear of any character */
 
-static const struct {
-    const char *name, *argument, *help;
-    const char *flag; /* that it sets, if any */
-} options[CLI_OPTIONS] = {
+const struct cli_option_form cli_options[CLI_OPTIONS] = {
     [CLI_PLAN] = {"plan", "JSON",
                   .help = "the steps, as a JSON array or the name of a file with one"},
     [CLI_OUT] = {"out", "FILE", .help = "where the result goes; also -o"},
@@ -52,38 +49,6 @@ static const struct {
     [CLI_JSON] = {"json", NULL, .help = "print JSON"},
 };
 
-void cli_print_help(const struct cli_verb *verb)
-{
-    static const char *const operands[] = {
-        [CLI_NOTHING] = "",
-        [CLI_PID] = " PID",
-        [CLI_TRACES] = " TRACE...",
-        [CLI_TRACES_OR_DUMPS] = " TRACE|DUMP...",
-        [CLI_TWO_TRACES] = " BEFORE AFTER",
-        [CLI_COMMAND] = " -- COMMAND...",
-        [CLI_ANY_COMMAND] = " [-- COMMAND...]",
-    };
-    bool has_sizes = false;
-
-    printf("usage: growpool %s [OPTION]...%s\n\n%s\noptions:\n", verb->name,
-           operands[verb->operands], verb->details);
-    for (int i = 0; i < CLI_OPTIONS; i++) {
-        if (!(verb->options & CLI_TAKES(i)))
-            continue;
-        const char *argument = options[i].argument ? options[i].argument : "";
-        int width = printf("  --%s %s", options[i].name, argument);
-        printf("%s%*s%s\n", width > 22 ? "\n" : "", width > 22 ? 23 : 23 - width, "",
-               options[i].help);
-        has_sizes |= strcmp(argument, "SIZE") == 0;
-    }
-    if (verb->operands >= CLI_TRACES && verb->operands <= CLI_TWO_TRACES)
-        puts("\nA trace is growpool's, a PyTorch memory snapshot or an RMM log, gzipped or not. It "
-             "may also\nbe a folder of them, or - for standard input.");
-    if (has_sizes)
-        puts("\nA SIZE is in MiB, or has a unit: 512, 10GB, 1.5GiB. GB means GiB.");
-    printf("\nexamples:\n%s", verb->examples);
-}
-
 uint64_t cli_size(const struct cli_request *request, enum cli_option option)
 {
     const char *text = request->given[option];
@@ -91,7 +56,7 @@ uint64_t cli_size(const struct cli_request *request, enum cli_option option)
     if (text && (!gp_parse_size(text, GP_MIB, &bytes) || bytes == 0))
         cli_die("--%s: bad value \"%s\"; expected a size above 0, in MiB (512) or with a unit "
                 "(10GB, 1.5 GiB; GB means GiB)",
-                options[option].name, text);
+                cli_options[option].name, text);
     return bytes;
 }
 
@@ -99,13 +64,13 @@ uint64_t cli_number(const struct cli_request *request, enum cli_option option, u
 {
     const char *text = request->given[option];
     if (text && !gp_token_decimal((struct gp_token){text, strlen(text)}, &otherwise))
-        cli_die("--%s: bad value \"%s\"; expected a whole number", options[option].name, text);
+        cli_die("--%s: bad value \"%s\"; expected a whole number", cli_options[option].name, text);
     return otherwise;
 }
 
 int cli_choice(const struct cli_request *request, enum cli_option option)
 {
-    const char *text = request->given[option], *choices = options[option].argument;
+    const char *text = request->given[option], *choices = cli_options[option].argument;
 
     for (int i = 0; text && *choices; i++) {
         struct gp_token choice = {choices, strcspn(choices, "|")};
@@ -114,8 +79,8 @@ int cli_choice(const struct cli_request *request, enum cli_option option)
         choices += choice.length + (choices[choice.length] == '|');
     }
     if (text)
-        cli_die("--%s: bad value \"%s\"; expected %s", options[option].name, text,
-                options[option].argument);
+        cli_die("--%s: bad value \"%s\"; expected %s", cli_options[option].name, text,
+                cli_options[option].argument);
     return 0;
 }
 
@@ -160,9 +125,9 @@ static void take(struct cli_request *request, enum cli_option option, const char
     request->given[option] = argument;
     if (option == CLI_SET) {
         status = gp_flags_assign(&request->flags, argument, &error);
-    } else if (options[option].flag) {
-        char *label = cli_format("--%s (%s)", options[option].name, options[option].flag);
-        status = gp_flags_set(&request->flags, gp_flag_named(options[option].flag), argument,
+    } else if (cli_options[option].flag) {
+        char *label = cli_format("--%s (%s)", cli_options[option].name, cli_options[option].flag);
+        status = gp_flags_set(&request->flags, gp_flag_named(cli_options[option].flag), argument,
                               GP_FROM_OPTION, label, &error);
         free(label);
     }
@@ -192,8 +157,8 @@ void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *re
     struct option known[CLI_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
     for (int i = 0, count = 1; i < CLI_OPTIONS; i++)
         if (verb->options & CLI_TAKES(i))
-            known[count++] =
-                (struct option){options[i].name, options[i].argument != NULL, NULL, FIRST_CODE + i};
+            known[count++] = (struct option){cli_options[i].name, cli_options[i].argument != NULL,
+                                             NULL, FIRST_CODE + i};
 
     char **argv = words + 1;
     int argc = 0;
