@@ -6,7 +6,7 @@ import shutil
 import sys
 
 import pytest
-from support import CLI, DEMO, ROOT, SANITIZER, SHIM, TESTS, python
+from support import CLI, ROOT, SANITIZER, SHIM, TESTS, python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These install or build, which .ci/run and test_install.py do; or need a machine of another kind.
@@ -23,6 +23,7 @@ for step in range(60):
 RANKS = 'for rank in 0 1; do env {0}=$rank {1}=2 SLURM_JOB_ID=7 {2} "${{@:3}}" || exit; done'
 STAND_INS = {
     "python": f'exec {sys.executable} "$@"',
+    "server": "exec python train.py",
     "torchrun": RANKS.format("RANK", "WORLD_SIZE", "python"),
     "srun": RANKS.format("SLURM_PROCID", "SLURM_NTASKS", ""),
 }
@@ -40,7 +41,7 @@ def user(sim):
         (sim.folder / "bin" / name).chmod(0o755)
     (sim.folder / "bin/growpool").symlink_to(CLI)
     (sim.folder / "lib/libgrowpool.so").symlink_to(SHIM)
-    (sim.folder / "server").symlink_to(DEMO)
+    (sim.folder / "server").symlink_to("bin/server")
     (sim.folder / "train.py").write_text(TRAIN)
     shutil.copy(TESTS / "data/oom_two_streams.pickle", sim.folder / "snapshot.pickle")
     return {"PATH": f"{sim.folder}/bin:{os.environ['PATH']}", "PREFIX": sim.folder, "SIMGPU_DEVICES": 2}

@@ -54,10 +54,13 @@ def test_every_op_that_the_shim_writes_fits_the_schema(sim, validator):
         ctypes.CDLL("./libc10_cuda.so"), alloc(700 * MIB), try_alloc(1000 * MIB), try_create(1000 * MIB)
         first, second, pool, block = c_void_p(), c_void_p(), c_void_p(), c_uint64()
         call("cuStreamCreate", byref(first), 1), call("cuStreamCreate", byref(second), 1)
-        call("cuLaunchHostFunc", first, api.usleep, c_void_p(300_000))
-        for stream in (first, second):
-            call("cuMemAllocAsync", byref(block), c_size_t(600 * MIB), stream), call("cuMemFreeAsync", block, stream)
-        call("cuCtxSynchronize"), call("cuDeviceGetMemPool", byref(pool), 0), call("cuMemPoolTrimTo", pool, c_size_t(0))
+        gate = ctypes.create_string_buffer(32)
+        api.sem_init(gate, 0, 0), call("cuLaunchHostFunc", first, api.sem_wait, gate)
+        for stream, mib in ((second, 1), (first, 600), (second, 600)):
+            call("cuMemAllocAsync", byref(block), c_size_t(mib * MIB), stream)
+            call("cuMemFreeAsync", block, stream)
+        api.sem_post(gate), call("cuCtxSynchronize")
+        call("cuDeviceGetMemPool", byref(pool), 0), call("cuMemPoolTrimTo", pool, c_size_t(0))
     """)
     sim.run(
         job, flags | {"serve_stream_ordered": 1, "use_auto_growth_v2": 1, "trace_stacks": "python"}, launch
@@ -66,6 +69,12 @@ def test_every_op_that_the_shim_writes_fits_the_schema(sim, validator):
         python("start(); alloc(1); call('cuMemAllocAsync', byref(c_uint64()), 1, None)"),
         flags | STRATEGIES["arenas"],
     )
+    job = python("""
+        start()
+        first, second, third = (alloc(8 * MIB) for _ in range(3))
+        free(first), free(third), free(alloc(16 * MIB)), api.growpool_release_idle(0, None)
+    """)
+    sim.run(job, flags | {"use_virtual_memory_auto_growth": 1})
 
     found = one_of_each_shape(sim.traces())
     for record in found + [json.loads(path.read_text()) for path in sim.folder.glob("dump.*")]:

@@ -179,6 +179,7 @@ const struct cli_verb cli_merge = {
                "exits with 1\n"
                "if ranks are missing or repeated.\n",
     .examples =
+        "  mkdir traces\n"
         "  growpool run --trace traces/%r.%p.jsonl -- torchrun --nproc-per-node 8 train.py\n"
         "  growpool merge traces --out job.jsonl\n",
     .run = merge,
