@@ -177,7 +177,8 @@ static void unback(struct gp_device *device, uint64_t addr, uint64_t size)
 static void release(struct gp_device *device, uint64_t addr, uint64_t size)
 {
     const struct gp_backend *backend = (struct gp_backend *)device;
-    /* What the driver's pool keeps is outside the ledger, so it may keep only what nothing bounds.
+    /*
+     * What the driver's pool keeps is outside the ledger, so it may keep only what nothing bounds.
      */
     bool bounded = backend->gpu->ledger.limit != GP_UNLIMITED || gp_shim_flags.free_idle_chunk ||
                    backend->pool->policy.max_idle != GP_UNLIMITED;

@@ -98,7 +98,8 @@ static bool stand_in_for_default_pool(struct gp_context *record)
             record->default_pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold)) ||
         gp_is_mishap(driver->cuDeviceGetCount(&devices)))
         return false;
-    /* The driver's default of 0 acts only at a synchronise. To act on it at each free would crawl.
+    /*
+     * The driver's default of 0 acts only at a synchronise. To act on it at each free would crawl.
      */
     record->release_threshold = threshold ? threshold : GP_UNLIMITED;
 

@@ -37,7 +37,8 @@ struct gp_context *gp_context_current(CUresult *result);
 struct gp_context *gp_context_of(CUcontext handle);
 /* The device's stream-ordered pool, opened by way of one of its contexts; NULL if it cannot be. */
 struct gp_context *gp_context_stream_ordered(CUdevice device, CUcontext way);
-/* The context with a chunk around `addr`, or NULL. `block` gets the live block that starts there.
+/*
+ * The context with a chunk around `addr`, or NULL. `block` gets the live block that starts there.
  */
 struct gp_context *gp_context_owning(uint64_t addr, struct gp_block **block);
 

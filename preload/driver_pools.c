@@ -155,7 +155,8 @@ static CUresult try_default(CUmemoryPool handle, CUdevice device, struct gp_driv
     return result;
 }
 
-/* It stays NULL for a pool that is on no device of ours: the host's, a managed or an imported one.
+/*
+ * It stays NULL for a pool that is on no device of ours: the host's, a managed or an imported one.
  */
 static CUresult find_pool(CUmemoryPool handle, CUstream stream, struct gp_driver_pool **pool)
 {

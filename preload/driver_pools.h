@@ -29,6 +29,7 @@ void gp_driver_pool_note_alloc(struct gp_driver_pool *pool, uint64_t size);
 void gp_driver_pool_note_free(struct gp_driver_pool *pool, uint64_t size, struct gp_call call);
 
 void gp_driver_pools_refresh(struct gp_gpu *gpu);
-/* Makes them give up what they keep, as the driver does when memory is short. True if that was any.
+/*
+ * Makes them give up what they keep, as the driver does when memory is short. True if that was any.
  */
 bool gp_driver_pools_trim(struct gp_gpu *gpu);

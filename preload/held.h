@@ -34,7 +34,8 @@ CUresult gp_held_add_elsewhere(struct gp_held *held, struct gp_block *block, str
  * `held->tickets` was when it began; else 0.
  */
 void gp_held_poll(struct gp_held *held, uint64_t waited_through);
-/* Releases all that waits in the pool's own context, onto `lane`: a barrier now stands behind it.
+/*
+ * Releases all that waits in the pool's own context, onto `lane`: a barrier now stands behind it.
  */
 void gp_held_release_all(struct gp_held *held, uint16_t lane);
 

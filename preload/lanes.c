@@ -180,8 +180,8 @@ static uint16_t vacant_lane(struct gp_lanes *lanes)
     if (lanes->end == GP_MAX_LANES || !gp_pool_open_lane(lanes->pool, lanes->end) ||
         !(lanes->lanes[lanes->end] = calloc(1, sizeof(struct gp_stream_lane))))
         return GP_CLEAN;
-    gp_pool_pass(lanes->pool, lanes->end,
-                 0); /* a new lane changes placement, so the trace names it */
+    /* A new lane changes placement, so the trace names it. */
+    gp_pool_pass(lanes->pool, lanes->end, 0);
     return lanes->end++;
 }
 

@@ -57,7 +57,8 @@ static void conclude(struct deathwatch watched, bool died)
     gp_gpu_unlock(watched.gpu);
 }
 
-/* cuCtxDetach destroys the context only with its last reference, and then it is no longer current.
+/*
+ * cuCtxDetach destroys the context only with its last reference, and then it is no longer current.
  */
 static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle, bool surely)
 {

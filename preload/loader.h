@@ -1,4 +1,5 @@
-/* The shim's dlsym: how programs that open the driver themselves, as runtimes do, reach our hooks.
+/*
+ * The shim's dlsym: how programs that open the driver themselves, as runtimes do, reach our hooks.
  */
 #pragma once
 

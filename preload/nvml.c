@@ -91,7 +91,8 @@ static CUdevice ordinal_of(void *handle, int count)
     return -1;
 }
 
-/* `reserved` is the part of NVML's total that CUDA's leaves out. True if the limit cut the total.
+/*
+ * `reserved` is the part of NVML's total that CUDA's leaves out. True if the limit cut the total.
  */
 static bool adjust(void *handle, unsigned long long *total, uint64_t reserved,
                    unsigned long long *free_bytes, unsigned long long *used)

@@ -50,8 +50,8 @@ static void narrow(CUpointer_attribute attribute, void *data, const struct gp_ex
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         *(CUmemoryPool *)data = extent->pool;
         break;
-    case CU_POINTER_ATTRIBUTE_CONTEXT: /* stream-ordered and virtual memory have none of their own
-                                        */
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        /* Stream-ordered and virtual memory have none of their own. */
         *(CUcontext *)data = extent->context;
         break;
     default:

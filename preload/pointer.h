@@ -17,7 +17,8 @@ static inline uint64_t gp_buffer_id(unsigned series, uint64_t serial)
     return (uint64_t)(series + 1) << 48 | serial;
 }
 
-/* The live block that the job asked `addr` of, or NULL; the rounding at its end is not the job's.
+/*
+ * The live block that the job asked `addr` of, or NULL; the rounding at its end is not the job's.
  */
 static inline struct gp_block *gp_block_holding(const struct gp_arena *arena, uint64_t addr)
 {

@@ -15,8 +15,8 @@ static bool poll(struct gp_queued *queued, uint64_t through)
         if (!marker->ticket || marker->ticket > through)
             continue;
         CUresult result = gp_driver()->cuEventQuery(marker->event);
-        if (result ==
-            CUDA_SUCCESS) /* a pool can be trimmed only of what a synchronise has seen freed */
+        /* A pool can be trimmed only of what a synchronise has seen freed. */
+        if (result == CUDA_SUCCESS)
             gp_driver()->cuEventSynchronize(marker->event);
         if (result == CUDA_ERROR_NOT_READY)
             pending = true;

@@ -21,6 +21,7 @@ static inline bool gp_inject_in(struct gp_pool *pool, uint64_t size, struct gp_c
 
 /* Nothing more can be done for the request. Unlocks the GPU, and returns the job's error. */
 CUresult gp_refuse(struct gp_gpu *gpu, uint64_t size, struct gp_call call, enum gp_status reason);
-/* Says why, for each device whose last request was refused. `dump` tells more, unless it is NULL.
+/*
+ * Says why, for each device whose last request was refused. `dump` tells more, unless it is NULL.
  */
 void gp_refusals_sum_up(const char *dump);

@@ -31,7 +31,8 @@ static inline bool gp_shim_active(void)
 bool gp_shim_start(void);
 /* A ledger's watcher, or NULL if there is no trace. */
 void (*gp_shim_watcher(void))(struct gp_event *event);
-/* The members that describe this process in a trace or a dump, and the time since they were made.
+/*
+ * The members that describe this process in a trace or a dump, and the time since they were made.
  */
 const char *gp_shim_process(void);
 uint64_t gp_shim_now_ns(void);

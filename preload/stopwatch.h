@@ -1,4 +1,5 @@
-/* The time that a thread spends in the driver. Its next event in the trace takes what has gathered.
+/*
+ * The time that a thread spends in the driver. Its next event in the trace takes what has gathered.
  */
 #pragma once
 

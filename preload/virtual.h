@@ -1,4 +1,5 @@
-/* A stitched pool's pages and views, on the driver's virtual memory. Callers hold the GPU's lock.
+/*
+ * A stitched pool's pages and views, on the driver's virtual memory. Callers hold the GPU's lock.
  */
 #pragma once
 

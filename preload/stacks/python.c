@@ -26,8 +26,8 @@
 /* The others, for x86-64, as offsetof() gives them with each version's headers. 0 is "has none". */
 static const struct layout {
     int minor;
-    uint8_t thread_id, cframe,
-        first_frame; /* in the thread's state; the last, in a cframe if any */
+    /* In the thread's state; the last, in a cframe if any. */
+    uint8_t thread_id, cframe, first_frame;
     uint8_t previous, code, position, owner;   /* in a frame */
     uint8_t code_size, first_line, file, name; /* of a code object; its instructions follow it */
     uint8_t ascii_text, other_text;            /* in a string */
@@ -44,8 +44,8 @@ struct interpreter {
     const char *(*this_thread)(void);
     int (*is_finalizing)(void), (*holds_gil)(void);
     int (*line_at)(const char *code, int offset);
-    int (*location_at)(const char *code, int offset, int *line, int *, int *,
-                       int *); /* from 3.11 */
+    /* From 3.11. */
+    int (*location_at)(const char *code, int offset, int *line, int *, int *, int *);
 };
 
 /* Each thread has a copy, so that reading it needs no lock. */
@@ -92,7 +92,8 @@ static void seek(void)
                     "stacks are native ones");
 }
 
-/* It is sought once, since that needs the loader's lock, whose holder may be waiting for a thread.
+/*
+ * It is sought once, since that needs the loader's lock, whose holder may be waiting for a thread.
  */
 static void copy_interpreter(void)
 {

@@ -9,7 +9,8 @@
 
 #define DRIVER_ALIGNMENT 512
 
-/* A block in a view is among `blocks` at its own address, and again in pieces at its pages' homes.
+/*
+ * A block in a view is among `blocks` at its own address, and again in pieces at its pages' homes.
  */
 struct device {
     struct gp_ranges blocks, chunks;
@@ -211,8 +212,8 @@ static bool audit_departure(struct gp_audit *audit, struct device *device, struc
         return false;
     }
     const struct gp_range *user = gp_ranges_overlapping(&device->blocks, range->addr, range->size);
-    if (user &&
-        audit->reader->has_pool) /* PyTorch unmaps part of a segment, which is told as all of it */
+    /* PyTorch unmaps part of a segment, which is told as all of it. */
+    if (user && audit->reader->has_pool)
         find(audit, "%s %#" PRIx64 " is released while in use by the block from line %" PRIu64,
              noun, range->addr, user->line);
     gp_ranges_drop(ranges, range);

@@ -14,7 +14,8 @@ struct gp_audit_block {
 
 typedef void gp_finding_handler(void *context, uint64_t line, const char *reason);
 
-/* `reader` supplies the flags and each event's line, and must outlive the audit. NULL: no memory.
+/*
+ * `reader` supplies the flags and each event's line, and must outlive the audit. NULL: no memory.
  */
 struct gp_audit *gp_audit_new(const struct gp_reader *reader, gp_finding_handler *handler,
                               void *context);

@@ -11,9 +11,9 @@
 #include "trace/standing.h"
 
 #define GP_SIZE_CLASSES 54 /* class N has the sizes up to 2^N */
-#define GP_WINDOWS                                                                                 \
-    10 /* equal shares of a device's allocations, of which the first are the warm-up */
-#define GP_WARMUP 2
+/* Equal shares of a device's allocations, of which the first are the warm-up. */
+#define GP_WINDOWS 10
+#define GP_WARMUP  2
 
 struct gp_holding {
     uint64_t addr, size;

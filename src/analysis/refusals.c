@@ -17,7 +17,8 @@ static struct gp_refusal *note(struct gp_refusals *refusals, const struct gp_eve
     return last;
 }
 
-/* All that a log of requests tells is what was live. Its allocator is taken to have had the rest.
+/*
+ * All that a log of requests tells is what was live. Its allocator is taken to have had the rest.
  */
 static void imagine_scene(struct gp_refusal *refusal, uint64_t live, uint64_t capacity)
 {

@@ -13,8 +13,8 @@ struct gp_refusal {
     uint64_t run_seq;       /* of the first of those in a row */
     uint64_t attempt_seq;   /* of its last alloc_failed */
     uint64_t peak_reserved; /* before it */
-    uint64_t
-        in_a_row; /* refusals on its device since the last allocation; 0 once it has recovered */
+    /* Refusals on its device since the last allocation; 0 once it has recovered. */
+    uint64_t in_a_row;
 };
 
 /* Zero it, and set `reader`; and `capacity`, if the user has given one for a log that lacks it. */

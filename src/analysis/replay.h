@@ -46,7 +46,8 @@ struct gp_replay_result {
     struct gp_error departure;
 };
 
-/* The flags to replay under: the recorded ones, silenced, with those that options set in `chosen`.
+/*
+ * The flags to replay under: the recorded ones, silenced, with those that options set in `chosen`.
  */
 struct gp_flags gp_replay_flags(const struct gp_flags *recorded, const struct gp_flags *chosen);
 /* Whether those place every block as the recorded ones did. */

@@ -129,7 +129,8 @@ static Dwarf_Word number_of(Dwarf_Die *scope, unsigned name)
     return value;
 }
 
-/* Adds a place for each call that was inlined there. `at` is left as the outermost one's call site.
+/*
+ * Adds a place for each call that was inlined there. `at` is left as the outermost one's call site.
  */
 static void add_inlined(const struct file *file, uint64_t offset, struct gp_places *places,
                         struct gp_place *at)

@@ -30,12 +30,14 @@ void *gp_map_get(const struct gp_map *map, uint64_t key);
 /* Returns the value that was removed, or NULL. */
 void *gp_map_remove(struct gp_map *map, uint64_t key);
 void gp_map_destroy(struct gp_map *map);
-/* Its values, as qsort() orders them, and then NULL; from malloc(). NULL if the host has no memory.
+/*
+ * Its values, as qsort() orders them, and then NULL; from malloc(). NULL if the host has no memory.
  */
 void **gp_map_sorted(const struct gp_map *map, int (*compare)(const void *, const void *));
 /* Also free()s each value. */
 void gp_map_destroy_all(struct gp_map *map);
-/* The value, or else a zeroed one of `size` from calloc(), added; NULL if the host has no memory.
+/*
+ * The value, or else a zeroed one of `size` from calloc(), added; NULL if the host has no memory.
  */
 void *gp_map_obtain(struct gp_map *map, uint64_t key, size_t size);
 

@@ -14,7 +14,8 @@
 #define GP_ASK_FIGURES 'f'
 #define GP_ASK_DUMP    'd'
 
-/* Opens this user's folder under `parent`. -1 with errno and `error`, if it is missing or unsafe.
+/*
+ * Opens this user's folder under `parent`. -1 with errno and `error`, if it is missing or unsafe.
  */
 int gp_meeting_open(const char *parent, bool create, struct gp_error *error);
 /* Returns a listening socket and its name in the folder, or -1 with errno. */

@@ -19,7 +19,8 @@ static const char *expand_variable(struct gp_text *out, const char *at)
     return close;
 }
 
-bool gp_pattern_expand(struct gp_text *out, const char *pattern)
+/* False, leaving `out` incomplete, if the pattern is not valid. */
+static bool expand(struct gp_text *out, const char *pattern)
 {
     char host[GP_HOST_MAX];
 
@@ -41,20 +42,20 @@ bool gp_pattern_expand(struct gp_text *out, const char *pattern)
 bool gp_pattern_is_valid(const char *pattern)
 {
     struct gp_text scratch = {0};
-    bool valid = gp_pattern_expand(&scratch, pattern);
+    bool valid = expand(&scratch, pattern);
     gp_text_destroy(&scratch);
     return valid;
 }
 
 void gp_pattern_path(struct gp_text *out, const char *pattern)
 {
-    gp_pattern_expand(out, pattern);
+    expand(out, pattern);
     char *folder = *gp_text_string(out) == '/' ? NULL : getcwd(NULL, 0);
     if (!folder)
         return;
     out->length = 0;
     gp_text_put(out, folder);
     gp_text_put(out, folder[1] ? "/" : "");
-    gp_pattern_expand(out, pattern);
+    expand(out, pattern);
     free(folder);
 }

@@ -4,8 +4,5 @@
 #include "base/text.h"
 
 bool gp_pattern_is_valid(const char *pattern);
-/* False, leaving `out` incomplete, if the pattern is not valid. */
-bool gp_pattern_expand(struct gp_text *out, const char *pattern);
-
 /* Expands a valid pattern, as an absolute path: the job may change its directory later. */
 void gp_pattern_path(struct gp_text *out, const char *pattern);

@@ -120,7 +120,8 @@ static inline struct gp_chunk *gp_arena_chunk_around(const struct gp_arena *aren
     return (struct gp_chunk *)gp_spans_containing(arena->by_address, addr);
 }
 
-/* The block, in any state, that contains `addr`, or NULL. Walks the chunk unless it starts there.
+/*
+ * The block, in any state, that contains `addr`, or NULL. Walks the chunk unless it starts there.
  */
 struct gp_block *gp_arena_block_around(const struct gp_arena *arena, uint64_t addr);
 

@@ -11,7 +11,8 @@ struct gp_vacancy {
 
 /* Makes a block free, on a lane, and merges it with the neighbours that it may. */
 void gp_holes_add(struct gp_pool *pool, struct gp_block *block, uint16_t lane, uint64_t freed_at);
-/* Cuts `run` out of the free block that has it, which is `from` or lies after it. Needs 2 records.
+/*
+ * Cuts `run` out of the free block that has it, which is `from` or lies after it. Needs 2 records.
  */
 struct gp_block *gp_holes_cut(struct gp_pool *pool, struct gp_block *from, struct gp_run run,
                               enum gp_block_state state);

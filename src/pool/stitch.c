@@ -113,7 +113,8 @@ static enum gp_status grow(struct gp_pool *pool, uint64_t bytes)
 {
     struct gp_stitched *stitched = &pool->stitched;
 
-    /* Asking first spares a hopeless request, such as a probe for the largest workspace, the work.
+    /*
+     * Asking first spares a hopeless request, such as a probe for the largest workspace, the work.
      */
     if (bytes > gp_ledger_room(pool->ledger))
         return GP_OVER_LIMIT;

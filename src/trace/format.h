@@ -4,7 +4,8 @@
 #include "flags/flags.h"
 #include "trace/event.h"
 
-/* The members that describe this process. Events count their time from `origin_ns`, which is now.
+/*
+ * The members that describe this process. Events count their time from `origin_ns`, which is now.
  */
 void gp_format_process(struct gp_text *out, const struct gp_flags *flags, uint64_t origin_ns);
 /* Starts a header or a dump with those members, and leaves the object open. */

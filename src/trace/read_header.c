@@ -112,7 +112,8 @@ void gp_read_switch_part(struct gp_reader *reader)
     reader->in_earlier_part = !reader->in_earlier_part;
 }
 
-/* It lies beside the trace, perhaps gzipped since. Opening must not wait, as it would for a pipe.
+/*
+ * It lies beside the trace, perhaps gzipped since. Opening must not wait, as it would for a pipe.
  */
 static bool open_earlier_part(struct gp_reader *reader, const char *name)
 {

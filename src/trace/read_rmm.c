@@ -78,7 +78,8 @@ static enum gp_status find_header(struct gp_reader *reader)
                                "protocol 2 to 5) nor an RMM log (CSV with the columns " HEADER ")");
 }
 
-/* The time has no date. No figure depends on it, so one that cannot be read is taken as the last.
+/*
+ * The time has no date. No figure depends on it, so one that cannot be read is taken as the last.
  */
 static uint64_t time_since_start(struct gp_rmm *rmm, struct gp_token cell)
 {

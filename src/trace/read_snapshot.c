@@ -111,7 +111,8 @@ static void describe_stack(struct gp_text *out, struct gp_items frames)
     gp_text_put(out, "]");
 }
 
-/* Defines the stack if it is new. Frames are shared objects, so most are known by their addresses.
+/*
+ * Defines the stack if it is new. Frames are shared objects, so most are known by their addresses.
  */
 static uint32_t stack_of(struct conversion *conversion, struct gp_pickled list)
 {

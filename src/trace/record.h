@@ -30,7 +30,8 @@ struct gp_member {
 
 /* GP_END at the end; `record->json.length` is then that of an unfinished last record, or 0. */
 enum gp_status gp_record_next(struct gp_input *input, struct gp_record *record);
-/* Whether nothing but the end of an array follows. It consumes that, so ask only of a bad record.
+/*
+ * Whether nothing but the end of an array follows. It consumes that, so ask only of a bad record.
  */
 bool gp_record_is_last(struct gp_input *input);
 /* NULL after an error. The caller releases the result. */

@@ -1,4 +1,5 @@
-/* The modules and stacks that a trace has defined so far. They last as long as the store. Zero it.
+/*
+ * The modules and stacks that a trace has defined so far. They last as long as the store. Zero it.
  */
 #pragma once
 
@@ -30,7 +31,8 @@ struct gp_stacks {
     struct gp_names names;
 };
 
-/* Each takes a record of that op, and returns NULL or what is wrong with it. A repeat is ignored.
+/*
+ * Each takes a record of that op, and returns NULL or what is wrong with it. A repeat is ignored.
  */
 const char *gp_stacks_add_module(struct gp_stacks *stacks, const json_t *record);
 const char *gp_stacks_add_stack(struct gp_stacks *stacks, const json_t *record);

@@ -19,7 +19,8 @@ void gp_standing_destroy(struct gp_standing *standing)
     gp_standing_init(standing);
 }
 
-/* Of the `op` event about the same thing as `event`. Among one kind of thing, no two are the same.
+/*
+ * Of the `op` event about the same thing as `event`. Among one kind of thing, no two are the same.
  */
 static uint64_t key_of(enum gp_op op, const struct gp_event *event)
 {
@@ -114,7 +115,8 @@ static void drop_pool(struct gp_standing *standing, const struct gp_event *close
     }
 }
 
-/* A pool numbers its frees on lanes, and `passed` events go by that. Its pool_open keeps the count.
+/*
+ * A pool numbers its frees on lanes, and `passed` events go by that. Its pool_open keeps the count.
  */
 static void count_lane_free(const struct gp_standing *standing, const struct gp_event *event)
 {

@@ -165,7 +165,8 @@ static bool is_named(const struct stat *ours, struct gp_text *path)
            ours->st_ino == named.st_ino && ours->st_size == named.st_size;
 }
 
-/* Our files may have been moved away, and their names may be another's by now. 0, or the problem.
+/*
+ * Our files may have been moved away, and their names may be another's by now. 0, or the problem.
  */
 static int secure_names(struct gp_writer *writer)
 {
@@ -181,7 +182,8 @@ static int secure_names(struct gp_writer *writer)
     return problem;
 }
 
-/* The trace's name has a whole part at every moment, whenever the job is killed. 0, or the problem.
+/*
+ * The trace's name has a whole part at every moment, whenever the job is killed. 0, or the problem.
  */
 static int turn_over(struct gp_writer *writer)
 {
@@ -298,13 +300,4 @@ void gp_writer_end(struct gp_writer *writer)
         flush_with_end(writer);
     writer->ended = true;
     pthread_mutex_unlock(&writer->lock);
-}
-
-void gp_writer_destroy(struct gp_writer *writer)
-{
-    gp_writer_abandon(writer);
-    gp_standing_destroy(&writer->standing);
-    gp_text_destroy(&writer->pending);
-    gp_text_destroy(&writer->path);
-    gp_text_destroy(&writer->old_path);
 }

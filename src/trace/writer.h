@@ -41,4 +41,3 @@ void gp_writer_put(struct gp_writer *writer, struct gp_event *event);
 void gp_writer_end(struct gp_writer *writer);
 /* Lets go of the file and writes nothing more. Takes no lock, so a forked child can call it. */
 void gp_writer_abandon(struct gp_writer *writer);
-void gp_writer_destroy(struct gp_writer *writer);

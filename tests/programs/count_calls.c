@@ -1,4 +1,5 @@
-/* Preloaded ahead of the shim, this counts the process's calls of malloc and its kin, and of write.
+/*
+ * Preloaded ahead of the shim, this counts the process's calls of malloc and its kin, and of write.
  */
 #include <stdatomic.h>
 #include <stdlib.h>

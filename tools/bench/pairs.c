@@ -65,7 +65,8 @@ static void *work(void *is_timekeeper)
     return NULL;
 }
 
-/* Without this the driver's pool gives its memory back at each synchronise, and is unfairly slow.
+/*
+ * Without this the driver's pool gives its memory back at each synchronise, and is unfairly slow.
  */
 static void raise_release_threshold(void)
 {

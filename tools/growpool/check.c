@@ -206,10 +206,10 @@ const struct cli_verb cli_check = {
     .operands = CLI_TRACES,
     .options =
         CLI_TAKES(CLI_LEAKS) | CLI_TAKES(CLI_MAX_PEAK) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
-    .details =
-        "Verifies that no live blocks overlap, that each lies aligned in a chunk, that no free\n"
-        "is double or unknown, that no chunk goes while in use, that the limit held and that\n"
-        "no event is missing. Then it replays the trace and compares every address.\n",
+    .details = "Verifies that no live blocks overlap, that each lies aligned in a chunk, that no\n"
+               "free is double or unknown, that no chunk goes while in use, that the limit held\n"
+               "and that no event is missing. Then it replays the trace and compares every\n"
+               "address.\n",
     .examples = "  growpool check job.*.jsonl\n"
                 "  growpool check --leaks --max-peak 20GB traces/\n",
     .run = check,

@@ -95,7 +95,8 @@ void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *re
 uint64_t cli_size(const struct cli_request *request, enum cli_option option);
 /* Reads a whole number. `otherwise` if it was not given; exits if it is bad. */
 uint64_t cli_number(const struct cli_request *request, enum cli_option option, uint64_t otherwise);
-/* Which of the words in the option's argument it was given; the first, if none. Exits if it is bad.
+/*
+ * Which of the words in the option's argument it was given; the first, if none. Exits if it is bad.
  */
 int cli_choice(const struct cli_request *request, enum cli_option option);
 

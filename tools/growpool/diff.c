@@ -275,9 +275,8 @@ const struct cli_verb cli_diff = {
     .operands = CLI_TWO_TRACES,
     .rereads = true,
     .options = CLI_TAKES(CLI_TOLERANCE) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
-    .details = "Compares the peaks of each rank and device, and what each call site had live at "
-               "the peak and at\n"
-               "the end. Without --tolerance it only reports.\n",
+    .details = "Compares the peaks of each rank and device, and what each call site had live at\n"
+               "the peak and at the end. Without --tolerance it only reports.\n",
     .examples = "  growpool diff main.jsonl branch.jsonl --tolerance 1%\n",
     .run = diff,
 };

@@ -199,10 +199,10 @@ const struct cli_verb cli_doctor = {
     .summary = "tell whether this machine, and a program, can be intercepted",
     .operands = CLI_ANY_COMMAND,
     .options = CLI_LAUNCH_OPTIONS | CLI_TAKES(CLI_JSON),
-    .details =
-        "Reports the driver and its features, conflicting preloads, bad flags, and which layer\n"
-        "owns each flag that is set. Given a command, it runs it under the shim, with its output\n"
-        "on stderr, and reports whether its allocations were seen. Exits with 1 on a problem.\n",
+    .details = "Reports the driver and its features, conflicting preloads, bad flags, and which\n"
+               "layer owns each flag that is set. Given a command, it runs it under the shim,\n"
+               "with its output on stderr, and reports whether its allocations were seen. Exits\n"
+               "with 1 on a problem.\n",
     .examples = "  growpool doctor\n"
                 "  growpool doctor -- python -c 'import torch; torch.ones(1, device=\"cuda\")'\n",
     .run = doctor,

@@ -38,9 +38,8 @@ const struct cli_verb cli_dump = {
     .summary = "get a running job's chunks and blocks",
     .operands = CLI_PID,
     .options = CLI_TAKES(CLI_OUT) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_JSON),
-    .details = "Prints the process's state, which is always JSON. If it has a dump_file, it writes "
-               "that too.\n"
-               "The job is sent no signal, and goes on meanwhile.\n",
+    .details = "Prints the process's state, which is always JSON. If it has a dump_file, it\n"
+               "writes that too. The job is sent no signal, and goes on meanwhile.\n",
     .examples = "  growpool dump 4242 --out state.json\n",
     .run = dump,
 };

@@ -42,9 +42,8 @@ const struct cli_verb cli_env = {
     .name = "env",
     .summary = "print the environment that `run` would set",
     .options = CLI_LAUNCH_OPTIONS | CLI_TAKES(CLI_JSON),
-    .details =
-        "Prints `export` lines, with absolute paths. Prefer this to typing LD_PRELOAD: if that\n"
-        "is mistyped, the loader only warns, and the job runs with no limit.\n",
+    .details = "Prints `export` lines, with absolute paths. Prefer this to typing LD_PRELOAD: if\n"
+               "that is mistyped, the loader only warns, and the job runs with no limit.\n",
     .examples = "  eval \"$(growpool env --limit 10GB)\" && python train.py\n",
     .run = env,
 };

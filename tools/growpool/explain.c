@@ -322,12 +322,10 @@ const struct cli_verb cli_explain = {
     .operands = CLI_TRACES_OR_DUMPS,
     .rereads = true,
     .options = CLI_TAKES(CLI_CAPACITY) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
-    .details =
-        "Tells the refusals that the job recovered from apart from the last one. For that one it "
-        "gives\n"
-        "the request, what was live, and a verdict with its arithmetic. From a trace it then "
-        "finds, by\n"
-        "replay, flags that would have served it. It exits with 1 if the job did not recover.\n",
+    .details = "Tells the refusals that the job recovered from apart from the last one. For that\n"
+               "one it gives the request, what was live, and a verdict with its arithmetic. From\n"
+               "a trace it then finds, by replay, flags that would have served it. It exits with\n"
+               "1 if the job did not recover.\n",
     .examples = "  growpool run --limit 10GB --dump oom.json -- python train.py\n"
                 "  growpool explain oom.json\n",
     .run = explain,

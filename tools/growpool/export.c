@@ -223,11 +223,10 @@ const struct cli_verb cli_export = {
     .rereads = true,
     .options = CLI_TAKES(CLI_FORMAT) | CLI_TAKES(CLI_OUT) | CLI_PROCESS_OPTIONS |
                CLI_TAKES(CLI_DEVICE) | CLI_TAKES(CLI_JSON),
-    .details = "chrome is for Perfetto: memory over time, and each block's life. folded is the "
-               "stacks of what was\n"
-               "live at the peak, in bytes, for flame graph tools. rmm is the CSV log of NVIDIA's "
-               "RMM. json, which\n"
-               "--json also chooses, is one array of each process's header and then its events.\n",
+    .details = "chrome is for Perfetto: memory over time, and each block's life. folded is the\n"
+               "stacks of what was live at the peak, in bytes, for flame graph tools. rmm is the\n"
+               "CSV log of NVIDIA's RMM. json, which --json also chooses, is one array of each\n"
+               "process's header and then its events.\n",
     .examples =
         "  growpool export job.jsonl --format chrome --out perfetto.json\n"
         "  growpool export job.jsonl --format folded | flamegraph.pl --countname bytes >peak.svg\n",

@@ -7,7 +7,8 @@
 
 #include <limits.h>
 
-/* install.c: the absolute path of a part of growpool, found relative to this program; or it exits.
+/*
+ * install.c: the absolute path of a part of growpool, found relative to this program; or it exits.
  */
 const char *cli_shim_path(void);
 const char *cli_simgpu_folder(void);

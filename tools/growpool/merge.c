@@ -9,8 +9,8 @@
 
 /* A process, and the event that it is to give next. */
 struct strand {
-    struct gp_span
-        place; /* first; its size is that event's time, and its address the process's number */
+    /* First; its size is that event's time, and its address the process's number. */
+    struct gp_span place;
     struct cli_process *process;
     struct gp_event event;
 };
@@ -173,11 +173,9 @@ const struct cli_verb cli_merge = {
     .summary = "put many ranks' traces on one timeline",
     .operands = CLI_TRACES,
     .options = CLI_TAKES(CLI_OUT) | CLI_TAKES(CLI_JSON),
-    .details = "Prints a table by rank and device, for each attempt of the job, and points out "
-               "imbalance and the\n"
-               "rank that failed first. --out writes the timeline, which the other verbs read. It "
-               "exits with 1\n"
-               "if ranks are missing or repeated.\n",
+    .details = "Prints a table by rank and device, for each attempt of the job, and points out\n"
+               "imbalance and the rank that failed first. --out writes the timeline, which the\n"
+               "other verbs read. It exits with 1 if ranks are missing or repeated.\n",
     .examples =
         "  mkdir traces\n"
         "  growpool run --trace traces/%r.%p.jsonl -- torchrun --nproc-per-node 8 train.py\n"

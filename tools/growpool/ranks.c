@@ -134,7 +134,8 @@ static void find_imbalance(json_t *attempt, struct cli_process *const *processes
     free(peaks);
 }
 
-/* A refusal is a known cause, and outranks a trace that just stops: launchers kill the other ranks.
+/*
+ * A refusal is a known cause, and outranks a trace that just stops: launchers kill the other ranks.
  */
 static json_t *first_failure(struct cli_process *const *processes, size_t count)
 {

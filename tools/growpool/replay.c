@@ -223,10 +223,10 @@ const struct cli_verb cli_replay = {
     .operands = CLI_TRACES,
     .options = CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_CAPACITY) |
                CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
-    .details =
-        "Runs the trace's requests through the shim's own pool, with no GPU, and prints the\n"
-        "peaks and driver calls beside the recorded ones. If a request would fail, it names the\n"
-        "first and exits with 1. Flags come from the trace and the options, not the environment.\n",
+    .details = "Runs the trace's requests through the shim's own pool, with no GPU, and prints\n"
+               "the peaks and driver calls beside the recorded ones. If a request would fail, it\n"
+               "names the first and exits with 1. Flags come from the trace and the options, not\n"
+               "the environment.\n",
     .examples = "  growpool replay job.jsonl --set auto_growth_chunk_size_in_mb=64\n"
                 "  growpool replay rmm_log.csv.gz --capacity 24GB --json\n",
     .run = replay,

@@ -276,11 +276,9 @@ const struct cli_verb cli_report = {
     .operands = CLI_TRACES,
     .rereads = true,
     .options = CLI_TAKES(CLI_HTML) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
-    .details = "Gives each device's peaks, time in the driver and sizes; what was live at its "
-               "peak, by library,\n"
-               "call site, scope and route; and the call sites that keep growing after the first "
-               "fifth of\n"
-               "its allocations.\n",
+    .details = "Gives each device's peaks, time in the driver and sizes; what was live at its\n"
+               "peak, by library, call site, scope and route; and the call sites that keep\n"
+               "growing after the first fifth of its allocations.\n",
     .examples = "  growpool run --trace job.jsonl --set trace_stacks=python -- python train.py\n"
                 "  growpool report job.jsonl --html report.html\n"
                 "  growpool report snapshot.pickle\n",

@@ -46,9 +46,8 @@ const struct cli_verb cli_run = {
     .summary = "start a job under the shim",
     .operands = CLI_COMMAND,
     .options = CLI_LAUNCH_OPTIONS,
-    .details =
-        "Checks the flags, then runs the command with the shim preloaded. Signals are passed\n"
-        "on to it, and its exit status is passed back.\n",
+    .details = "Checks the flags, then runs the command with the shim preloaded. Signals are\n"
+               "passed on to it, and its exit status is passed back.\n",
     .examples = "  growpool run --limit 10GB -- python train.py\n"
                 "  growpool run --own-tensors -- python train.py\n"
                 "  growpool run --trace job.%r.jsonl -- torchrun --nproc-per-node 8 train.py\n"

@@ -2,7 +2,8 @@
 
 #include <inttypes.h>
 
-/* Peaks within this share of the least are as good as it, and the driver calls decide among them.
+/*
+ * Peaks within this share of the least are as good as it, and the driver calls decide among them.
  */
 #define NEAR 0.005
 

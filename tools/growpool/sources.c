@@ -30,7 +30,8 @@ static void note_status(struct walk *walk, int status)
     walk->status = status > walk->status ? status : walk->status;
 }
 
-struct cli_source *cli_source_open(char *name, int fd, unsigned options)
+/* Takes over `name`, and `fd` unless that is -1. NULL, having said why. */
+static struct cli_source *open_source(char *name, int fd, unsigned options)
 {
     struct cli_source *source = cli_need(malloc(sizeof *source));
 
@@ -144,8 +145,8 @@ static void offer_each_process(struct walk *walk, struct cli_source *merged, uns
             fseek(parts[i].file, 0, SEEK_SET) != 0)
             cli_die("cannot write a temporary file: %s", strerror(errno));
         struct cli_source *source =
-            status == GP_END ? cli_source_open(name_of(merged, &parts[i]),
-                                               dup(fileno(parts[i].file)), options | GP_EXTRACT)
+            status == GP_END ? open_source(name_of(merged, &parts[i]), dup(fileno(parts[i].file)),
+                                           options | GP_EXTRACT)
                              : NULL;
         fclose(parts[i].file);
         if (source)
@@ -172,7 +173,7 @@ static void visit_path(struct walk *walk, struct path path)
 {
     const struct cli_verb *verb = walk->request->verb;
     unsigned options = verb->rereads ? GP_REWINDS : 0;
-    struct cli_source *source = cli_source_open(path.name, -1, options);
+    struct cli_source *source = open_source(path.name, -1, options);
 
     if (source && source->reader.in_earlier_part)
         strike_off(walk, source->reader.earlier_path);

@@ -19,8 +19,6 @@ typedef int cli_source_visitor(void *context, struct cli_source *source);
 /* Returns the worst status. Exits if there is no trace at all. */
 int cli_each_source(const struct cli_request *request, char *const *operands,
                     cli_source_visitor *visit, void *context);
-/* Takes over `name`, and `fd` unless that is -1. NULL, having said why. */
-struct cli_source *cli_source_open(char *name, int fd, unsigned options);
 void cli_source_delete(struct cli_source *source);
 
 /* GP_UNLIMITED if it has none. */

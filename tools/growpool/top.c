@@ -93,11 +93,9 @@ const struct cli_verb cli_top = {
     .name = "top",
     .summary = "watch this user's running jobs",
     .options = CLI_TAKES(CLI_ONCE) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_JSON),
-    .details = "Shows each process on this host that has allocated under the shim, once a second "
-               "until it is\n"
-               "interrupted. PEAK is the most that it reserved, and FAILURES its refused requests. "
-               "It finds\n"
-               "the jobs whose status_dir is the same as its own.\n",
+    .details = "Shows each process on this host that has allocated under the shim, once a second\n"
+               "until it is interrupted. PEAK is the most that it reserved, and FAILURES its\n"
+               "refused requests. It finds the jobs whose status_dir is the same as its own.\n",
     .examples = "  growpool top\n"
                 "  growpool top --once --json | jq '.processes[].devices[].reserved'\n",
     .run = top,

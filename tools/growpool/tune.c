@@ -323,12 +323,10 @@ const struct cli_verb cli_tune = {
     .rereads = true,
     .options = CLI_TAKES(CLI_FOR) | CLI_TAKES(CLI_CAPACITY) | CLI_TAKES(CLI_SET) |
                CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
-    .details =
-        "Replays the trace under many settings, and prints the best as lines for a shell, to add "
-        "to those\n"
-        "that it was recorded with. A flag given by --set is not varied. For a PyTorch snapshot, "
-        "it sets\n"
-        "what PyTorch held beside what --own-tensors would. It exits with 1 if no setting fits.\n",
+    .details = "Replays the trace under many settings, and prints the best as lines for a shell,\n"
+               "to add to those that it was recorded with. A flag given by --set is not varied.\n"
+               "For a PyTorch snapshot, it sets what PyTorch held beside what --own-tensors\n"
+               "would. It exits with 1 if no setting fits.\n",
     .examples = "  growpool tune job.jsonl\n"
                 "  growpool tune job.jsonl --for calls --capacity 24GB\n"
                 "  growpool tune snapshot.pickle\n",

@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
-#pragma GCC diagnostic ignored "-Wmissing-prototypes" /* nvml.h comes only with the whole toolkit  \
-                                                       */
+/* nvml.h comes only with the whole toolkit. */
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
 
 /* As on a real card, NVML's total includes some that CUDA's does not. */
 #define RESERVED (480 * SIM_MIB)

@@ -24,7 +24,8 @@ CASE(ordered_free_neither_blocks_nor_waits_for_later_work)
     CHECK(holds(fresh, MIB, 2));
 }
 
-/* Each thread's blocks are written late, on its stream, and checked in stream order before a free.
+/*
+ * Each thread's blocks are written late, on its stream, and checked in stream order before a free.
  */
 static void *stream_own_blocks(void *argument)
 {

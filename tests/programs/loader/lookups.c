@@ -1,4 +1,5 @@
-/* Look-ups must answer under the shim as they do without. It links layers 1 and 2, but no driver.
+/*
+ * Look-ups must answer under the shim as they do without. It links layers 1 and 2, but no driver.
  */
 #include <dlfcn.h>
 #include <errno.h>

@@ -41,8 +41,8 @@ static CUresult queue(const struct block *block, CUstream stream, CUhostFn funct
     if (!copy)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *copy = *block;
-    return cuLaunchHostFunc(stream, function,
-                            copy); /* NOLINT(clang-analyzer-unix.Malloc): visit() frees it */
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): visit() frees it */
+    return cuLaunchHostFunc(stream, function, copy);
 }
 
 CUresult mark_block(const struct block *block, CUstream stream)

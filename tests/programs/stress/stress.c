@@ -80,7 +80,8 @@ static CUresult request(struct block *block, CUstream stream)
     return cuMemAllocPitch(&block->addr, &pitch, 512, block->size / 512, 4);
 }
 
-/* Ready for any thread to use, or NULL. Most go unmarked, which leaves the streams behind the host.
+/*
+ * Ready for any thread to use, or NULL. Most go unmarked, which leaves the streams behind the host.
  */
 static struct block *take(struct worker *worker)
 {

@@ -1,4 +1,5 @@
-/* Copies and fills. Their addresses are checked when they are queued, and their bytes move later.
+/*
+ * Copies and fills. Their addresses are checked when they are queued, and their bytes move later.
  */
 #include "sim.h"
 

@@ -257,8 +257,8 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
     else if (field == &pool->release_threshold)
         *field = *(cuuint64_t *)value;
     else if (field != &pool->used && field != &pool->reserved && *(cuuint64_t *)value == 0)
-        *field =
-            field == &pool->used_high ? pool->used : pool->reserved; /* a peak can only be reset */
+        /* A peak can only be reset. */
+        *field = field == &pool->used_high ? pool->used : pool->reserved;
     else
         return CUDA_ERROR_INVALID_VALUE;
     return CUDA_SUCCESS;

@@ -1,4 +1,5 @@
-/* Virtual memory. A mapping is a second view of pages in the window, so aliases share their bytes.
+/*
+ * Virtual memory. A mapping is a second view of pages in the window, so aliases share their bytes.
  */
 #include "sim.h"
 

@@ -1,4 +1,5 @@
-/* What nvcc's generated code calls: enough for a program to load, and be told why it cannot launch.
+/*
+ * What nvcc's generated code calls: enough for a program to load, and be told why it cannot launch.
  */
 #include "runtime.h"
 

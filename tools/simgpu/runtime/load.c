@@ -46,7 +46,8 @@ CUresult sim_load(void)
     return loaded;
 }
 
-CUresult sim_resolve(const char *name, void **function, int version, uint64_t flags, void *status)
+static CUresult look_up(const char *name, void **function, int version, uint64_t flags,
+                        void *status)
 {
     CUresult result = sim_load();
     return result == CUDA_SUCCESS ? resolve(name, function, version, flags, status) : result;
@@ -58,8 +59,7 @@ cudaError_t cudaGetDriverEntryPoint(const char *name, void **function, unsigned 
                                     enum cudaDriverEntryPointQueryResult *status)
 {
     bool modern = SIM_RUNTIME_VERSION >= 12000;
-    return sim_report(
-        sim_resolve(name, function, SIM_RUNTIME_VERSION, flags, modern ? status : NULL));
+    return sim_report(look_up(name, function, SIM_RUNTIME_VERSION, flags, modern ? status : NULL));
 }
 #endif
 
@@ -68,6 +68,6 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, 
                                              unsigned long long flags,
                                              enum cudaDriverEntryPointQueryResult *status)
 {
-    return sim_report(sim_resolve(name, function, (int)version, flags, status));
+    return sim_report(look_up(name, function, (int)version, flags, status));
 }
 #endif

@@ -95,7 +95,6 @@ extern struct sim_calls sim_legacy, sim_per_thread;
 CUresult sim_load(void);
 /* Also makes a context current. */
 CUresult sim_ready(void);
-CUresult sim_resolve(const char *name, void **function, int version, uint64_t flags, void *status);
 /* The runtime's codes are the driver's. This also sets the thread's last error. */
 cudaError_t sim_report(CUresult result);
 
