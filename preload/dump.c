@@ -66,10 +66,15 @@ static void complain(const char *path, int problem)
     GP_SAY_ONCE("cannot write the dump %s: %s; the job goes on", path, gp_file_problem(problem));
 }
 
+static struct gp_text *name_for(bool refusal)
+{
+    return &files[!refusal && first_has_refusal];
+}
+
 /* NULL if there is none to be had. */
 static const char *file_for(bool refusal)
 {
-    struct gp_text *file = &files[!refusal && first_has_refusal];
+    struct gp_text *file = name_for(refusal);
     if (file->length > 0 || name.length == 0)
         return file->length ? gp_text_string(file) : NULL;
 
@@ -92,11 +97,14 @@ static void dump(struct gp_text *out, const char *occasion, const struct gp_gpu 
     if (pthread_mutex_timedlock(&lock, &deadline) != 0)
         return;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
+    bool is_new = name_for(refuser)->length == 0;
     const char *file = file_for(refuser);
     put_state(out, occasion, refuser, file, true);
     int problem = file ? gp_file_replace(file, out) : 0;
     if (problem)
         complain(file, problem);
+    if (problem && is_new && gp_file_is_empty(file) && unlink(file) == 0)
+        name_for(refuser)->length = 0;
     first_has_refusal |= refuser && file && !problem;
     pthread_mutex_unlock(&lock);
     pthread_setcancelstate(cancellable, NULL);

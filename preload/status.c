@@ -95,7 +95,9 @@ void gp_status_open(void)
         gp_meeting_each(folder, NULL, NULL); /* which clears away what killed jobs left */
         listener = gp_meeting_listen(folder, name);
         problem = listener < 0 ? errno : start_thread();
-        gp_fail(&error, "%s: %s", gp_text_string(&parent), strerror(problem));
+        gp_fail(&error, "%s: %s",
+                listener < 0 ? gp_text_string(&parent) : "no thread can be started",
+                strerror(problem));
     }
     gp_text_destroy(&parent);
     if (!problem)
@@ -105,8 +107,8 @@ void gp_status_open(void)
     gp_status_abandon();
     /* A job that asked for nothing need not hear that /tmp is read-only. */
     if (problem == EPERM || gp_flags_origin(&gp_shim_flags, "status_dir") != GP_FROM_DEFAULT)
-        gp_say("`growpool top` will not show this job: %s; status_dir can name another place",
-               error.text);
+        gp_say("`growpool top` will not show this job: %s%s", error.text,
+               problem == EAGAIN ? "" : "; status_dir can name another place");
 }
 
 void gp_status_close(void)

@@ -26,7 +26,7 @@ static int open_device(const char *path)
     return -1;
 }
 
-static void number_name(struct gp_text *path, const char *name, unsigned number)
+void gp_file_number(struct gp_text *path, const char *name, unsigned number)
 {
     const char *slash = strrchr(name, '/');
     const char *base = slash ? slash + 1 : name;
@@ -54,6 +54,14 @@ static int objection_to(const char *path)
     return S_ISFIFO(about.st_mode) || standard_stream ? ESPIPE : 0;
 }
 
+/* Whatever the umask, its owner is to read it. */
+static int as_private(int fd)
+{
+    if (fd >= 0)
+        fchmod(fd, 0600);
+    return fd;
+}
+
 static int create_numbered(const char *name, struct gp_text *path)
 {
     int objection = objection_to(name);
@@ -62,10 +70,10 @@ static int create_numbered(const char *name, struct gp_text *path)
         return -1;
     }
     for (unsigned number = 0; number < MOST_TRIES; number++) {
-        number_name(path, name, number);
+        gp_file_number(path, name, number);
         int fd = open(gp_text_string(path), OPEN_FLAGS | O_CREAT | O_EXCL, 0600);
         if (fd >= 0 || errno != EEXIST)
-            return fd;
+            return as_private(fd);
     }
     return -1;
 }
@@ -81,7 +89,7 @@ int gp_file_set_aside(int fd)
 
 int gp_file_create(const char *name, struct gp_text *path)
 {
-    number_name(path, name, 0);
+    gp_file_number(path, name, 0);
     int fd = open_device(name);
     return gp_file_set_aside(fd < 0 ? create_numbered(name, path) : fd);
 }
@@ -110,17 +118,22 @@ int gp_file_write(int fd, uint64_t offset, const char *bytes, size_t count)
 int gp_file_draft(const char *path, char draft[static PATH_MAX])
 {
     if (snprintf(draft, PATH_MAX, "%s.XXXXXX", path) < PATH_MAX)
-        return gp_file_set_aside(mkostemp(draft, O_CLOEXEC));
+        return gp_file_set_aside(as_private(mkostemp(draft, O_CLOEXEC)));
     errno = ENAMETOOLONG;
     return -1;
 }
 
-int gp_file_scratch(void)
+const char *gp_file_scratch_folder(void)
 {
     const char *folder = getenv("TMPDIR");
+    return folder && *folder ? folder : "/tmp";
+}
+
+int gp_file_scratch(void)
+{
     char stem[PATH_MAX], path[PATH_MAX];
 
-    snprintf(stem, sizeof stem, "%s/growpool", folder && *folder ? folder : "/tmp");
+    snprintf(stem, sizeof stem, "%s/growpool", gp_file_scratch_folder());
     int fd = gp_file_draft(stem, path);
     if (fd >= 0)
         unlink(path);
@@ -149,6 +162,12 @@ int gp_file_replace(const char *path, const struct gp_text *contents)
     if (problem)
         unlink(draft);
     return problem;
+}
+
+bool gp_file_is_empty(const char *path)
+{
+    struct stat about;
+    return lstat(path, &about) == 0 && S_ISREG(about.st_mode) && about.st_size == 0;
 }
 
 const char *gp_file_problem(int problem)

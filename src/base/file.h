@@ -15,6 +15,11 @@ int gp_file_create(const char *name, struct gp_text *path);
 int gp_file_draft(const char *path, char draft[static PATH_MAX]);
 /* Creates one with no name, in TMPDIR. */
 int gp_file_scratch(void);
+const char *gp_file_scratch_folder(void);
+/* A device is not. */
+bool gp_file_is_empty(const char *path);
+/* The name that gp_file_create() tries after `number` others. */
+void gp_file_number(struct gp_text *path, const char *name, unsigned number);
 /* Writes all of `bytes` to a file that has `offset` of them already. 0, or the problem. */
 int gp_file_write(int fd, uint64_t offset, const char *bytes, size_t count);
 /* Gives a file of gp_file_create()'s new contents, which a reader sees whole or not at all. */

@@ -26,20 +26,38 @@ static int close_keeping_errno(int fd)
     return -1;
 }
 
+/* 0, or the problem. The umask must not lock its owner out. */
+static int make_folder(const char *path)
+{
+    if (mkdir(path, 0700) != 0)
+        return errno == EEXIST ? 0 : errno;
+    int fd = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    char by_descriptor[32];
+    if (fd < 0)
+        return errno;
+    snprintf(by_descriptor, sizeof by_descriptor, "/proc/self/fd/%d", fd);
+    chmod(by_descriptor, 0700);
+    close(fd);
+    return 0;
+}
+
 int gp_meeting_open(const char *parent, bool create, struct gp_error *error)
 {
     char path[PATH_MAX + 32];
     struct stat about;
 
     snprintf(path, sizeof path, "%s/growpool-%u", parent, geteuid());
-    if (create && mkdir(path, 0700) != 0 && errno == ENOENT && mkdir(parent, 0700) == 0)
-        mkdir(path, 0700);
+    int unmade = create ? make_folder(path) : 0;
+    if (unmade == ENOENT && !(unmade = make_folder(parent)))
+        unmade = make_folder(path);
     int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (folder >= 0 && fstat(folder, &about) == 0 && about.st_uid == geteuid() &&
         (about.st_mode & 077) == 0)
         return gp_file_set_aside(folder);
 
-    int problem = folder >= 0 || errno == ENOTDIR || errno == ELOOP ? EPERM : errno;
+    int problem = folder >= 0 || errno == ENOTDIR || errno == ELOOP ? EPERM
+                  : unmade                                          ? unmade
+                                                                    : errno;
     gp_fail(error, "%s: %s", path,
             problem == EPERM ? "it is not a folder of this user's alone" : strerror(problem));
     if (folder >= 0)
@@ -78,7 +96,8 @@ int gp_meeting_listen(int folder, char name[static NAME_MAX + 1])
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -1;
-    if (bind(fd, (struct sockaddr *)&address, sizeof address) != 0 || listen(fd, SOMAXCONN) != 0 ||
+    if (bind(fd, (struct sockaddr *)&address, sizeof address) != 0 ||
+        fchmodat(folder, draft, 0600, 0) != 0 || listen(fd, SOMAXCONN) != 0 ||
         renameat(folder, draft, folder, name) != 0)
         return close_keeping_errno(fd);
     return gp_file_set_aside(fd);

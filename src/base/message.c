@@ -37,15 +37,21 @@ enum gp_status gp_fail(struct gp_error *error, const char *format, ...)
     return GP_INVALID;
 }
 
-/* A message of ours must not be what kills a job whose stderr is a closed pipe. */
-static void write_without_sigpipe(const char *text, size_t length)
+/* A message of ours must not be what kills a job whose stderr is a closed pipe, or a full log. */
+static void write_without_signals(const char *text, size_t length)
 {
-    sigset_t pipe_only, before;
-    sigemptyset(&pipe_only);
-    sigaddset(&pipe_only, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_only, &before);
-    if (write(STDERR_FILENO, text, length) < 0 && errno == EPIPE && !sigismember(&before, SIGPIPE))
-        sigtimedwait(&pipe_only, NULL, &(struct timespec){0});
+    sigset_t both, before, raised;
+    sigemptyset(&both);
+    sigaddset(&both, SIGPIPE);
+    sigaddset(&both, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &both, &before);
+    if (write(STDERR_FILENO, text, length) < 0 && (errno == EPIPE || errno == EFBIG)) {
+        int number = errno == EPIPE ? SIGPIPE : SIGXFSZ;
+        sigemptyset(&raised);
+        sigaddset(&raised, number);
+        if (!sigismember(&before, number))
+            sigtimedwait(&raised, NULL, &(struct timespec){0});
+    }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
@@ -65,7 +71,7 @@ void gp_say(const char *format, ...)
     line[length++] = '\n';
     int cancellable;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
-    write_without_sigpipe(line, length);
+    write_without_signals(line, length);
     pthread_setcancelstate(cancellable, NULL);
     errno = saved_errno;
 }

@@ -80,8 +80,8 @@ enum gp_status gp_input_keep(struct gp_input *input)
         return gp_input_replace(input, copy);
     if (copy >= 0)
         close(copy);
-    return problem ? gp_fail(input->error, "%s: cannot keep a temporary copy: %s", input->path,
-                             strerror(problem))
+    return problem ? gp_fail(input->error, "%s: cannot keep a temporary copy in %s (TMPDIR): %s",
+                             input->path, gp_file_scratch_folder(), strerror(problem))
                    : GP_INVALID;
 }
 

@@ -322,8 +322,8 @@ enum gp_status gp_convert_snapshot(struct gp_input *input)
     enum gp_status status = gp_pickle_load(&pickle, input);
     conversion.steps_left = FREE_STEPS + STEPS_PER_OPCODE * pickle.opcodes;
     if (status == GP_OK && (conversion.fd = gp_file_scratch()) < 0)
-        status = gp_fail(input->error, "%s: cannot make a temporary file: %s", input->path,
-                         strerror(errno));
+        status = gp_fail(input->error, "%s: cannot make a temporary file in %s (TMPDIR): %s",
+                         input->path, gp_file_scratch_folder(), strerror(errno));
     if (status == GP_OK) {
         load(&conversion, pickle.root);
         convert(&conversion);

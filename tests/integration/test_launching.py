@@ -142,3 +142,10 @@ def test_run_warns_of_what_would_surprise(sim):
     assert "no limit and no trace" in sim.cli("run", "--limit", "1", DEMO, flags={"disable": 1}).stderr
     assert sim.cli("run", "--trace", "t", DEMO).stderr == ""
     assert "gets a number" in sim.cli("run", "--trace", "t", DEMO).stderr
+    assert "beside it: t.1" in sim.cli("report", "t").stderr
+    assert "new dump gets a number" in sim.cli("run", "--dump", "t", DEMO).stderr
+    assert "as things stand" in sim.cli("run", "--dump", "no/d", DEMO).stderr
+    assert (
+        sim.cli("doctor", "--dump", "no/d", "--trace", "no/t", status=1).stdout.count("cannot be written")
+        == 2
+    )

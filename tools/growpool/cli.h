@@ -106,6 +106,10 @@ int cli_choice(const struct cli_request *request, enum cli_option option);
  */
 FILE *cli_open_out(const struct cli_request *request, enum cli_option option);
 void cli_close_out(const struct cli_request *request, enum cli_option option, FILE *file);
+/* Exits if an output would replace this input. */
+void cli_spare_input(const struct cli_request *request, const char *path);
+/* From now on, a write past RLIMIT_FSIZE is an error, and does not end the process. */
+void cli_survive_file_limit(void);
 
 /* output.c */
 _Noreturn void cli_die(const char *format, ...) GP_PRINTF(1, 2);

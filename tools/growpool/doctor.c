@@ -114,6 +114,13 @@ static void examine_preloads(struct exam *exam)
     free(list);
 }
 
+static void examine_file(struct exam *exam, const char *flag, const char *pattern)
+{
+    const char *why = cli_why_unwritable(pattern);
+    if (why)
+        record(exam, "flags", false, "%s: %s cannot be written: %s", flag, pattern, why);
+}
+
 static void examine_owners(struct exam *exam, const struct gp_flags *flags,
                            const struct gp_witness *witness)
 {
@@ -181,6 +188,8 @@ static int doctor(struct cli_request *request)
     record(&exam, "flags", flags_ok, "%s", flags_ok ? "every value is valid" : error.text);
     if (request->flags.disable)
         record(&exam, "flags", false, "disable is set, so there is no pool, limit or trace");
+    examine_file(&exam, "trace_file", request->flags.trace_file);
+    examine_file(&exam, "dump_file", request->flags.dump_file);
     if (flags_ok && *request->operands)
         witness = examine_command(&exam, request->operands);
     examine_owners(&exam, &request->flags, witness);

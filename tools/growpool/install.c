@@ -17,8 +17,9 @@ static const char *find(char path[static PATH_MAX], const char *installed, const
         char *candidate = cli_format("%s/%s", folder, places[i]);
         bool found = realpath(candidate, path) && access(path, R_OK) == 0;
         free(candidate);
-        if (found && strpbrk(path, " :"))
-            cli_die("%s cannot be preloaded: LD_PRELOAD cannot hold a space or a colon; install "
+        if (found && strpbrk(path, " :;"))
+            cli_die("%s cannot be preloaded: the loader splits paths at a space, a colon or a "
+                    "semicolon; install "
                     "growpool under another path",
                     path);
         if (found)

@@ -3,8 +3,11 @@
 #include "flags/value.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define SIM_MOST_DEVICES 16
 
@@ -13,6 +16,20 @@ void cli_read_flags(struct cli_request *request)
     struct gp_error error;
     if (gp_flags_read_environment(&request->flags, GP_READ_ALL, &error) != GP_OK)
         cli_die("%s", error.text);
+}
+
+const char *cli_why_unwritable(const char *pattern)
+{
+    const char *slash = strrchr(pattern, '/');
+    char *folder = slash ? cli_format("%.*s/", (int)(slash - pattern), pattern) : cli_format(".");
+    struct stat about;
+
+    bool is_device = stat(pattern, &about) == 0 && S_ISCHR(about.st_mode);
+    int problem = !*pattern || is_device || strchr(folder, '%') || access(folder, W_OK | X_OK) == 0
+                      ? 0
+                      : errno;
+    free(folder);
+    return problem ? strerror(problem) : NULL;
 }
 
 /* The file name of the shim that is loaded in this very process, or NULL. */

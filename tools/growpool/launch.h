@@ -25,6 +25,8 @@ void cli_own_tensors_variables(struct cli_setter setter);
 /* launch.c */
 /* Adds the environment's flags to the request's. Exits if one is bad. */
 void cli_read_flags(struct cli_request *request);
+/* Why a trace or a dump of that name could not be created now; NULL if it could, or may. */
+const char *cli_why_unwritable(const char *pattern);
 /* Sets each variable that the request needs. Flags go by their GROWPOOL_ names. */
 void cli_each_variable(const struct cli_request *request, struct cli_setter setter);
 /* Sets them all in this process. */

@@ -52,6 +52,7 @@ static int dispatch(char **words)
 
 int main(int argc, char **argv)
 {
+    cli_survive_file_limit();
     int status = argc > 0 ? dispatch(argv) : CLI_TROUBLE;
     if (fflush(stdout) != 0 || ferror(stdout))
         cli_die("cannot write the output: %s", strerror(errno));

@@ -18,20 +18,32 @@ static int die_of(int number)
     return 128 + number;
 }
 
-static bool is_regular_file(const char *path)
+static void warn_of_name(const char *what, const char *path)
 {
     struct stat about;
-    return stat(path, &about) == 0 && S_ISREG(about.st_mode);
+    if (stat(path, &about) == 0 && S_ISREG(about.st_mode))
+        gp_say("%s exists, so the new %s gets a number in its name", path, what);
+}
+
+static void warn_of_surprises(const struct gp_flags *flags)
+{
+    /* The job itself would say so only when the dump is needed. */
+    const char *why = cli_why_unwritable(flags->dump_file);
+
+    if (flags->disable && (gp_flags_have_limit(flags) || flags->trace_file[0])) {
+        gp_say("disable is set, so there will be no limit and no trace");
+        return;
+    }
+    warn_of_name("trace", flags->trace_file);
+    warn_of_name("dump", flags->dump_file);
+    if (why)
+        gp_say("as things stand, the dump %s cannot be written: %s", flags->dump_file, why);
 }
 
 static int run(struct cli_request *request)
 {
     cli_read_flags(request);
-    if (request->flags.disable &&
-        (gp_flags_have_limit(&request->flags) || request->flags.trace_file[0]))
-        gp_say("disable is set, so there will be no limit and no trace");
-    else if (is_regular_file(request->flags.trace_file))
-        gp_say("%s exists, so the new trace gets a number in its name", request->flags.trace_file);
+    warn_of_surprises(&request->flags);
     cli_set_environment(request);
 
     struct cli_outcome outcome = cli_run_job(request->operands, false);

@@ -88,7 +88,8 @@ static FILE *scratch_file(void)
     int fd = gp_file_scratch();
     FILE *file = fd < 0 ? NULL : fdopen(fd, "w+");
     if (!file)
-        cli_die("cannot make a temporary file: %s", strerror(errno));
+        cli_die("cannot make a temporary file in %s (TMPDIR): %s", gp_file_scratch_folder(),
+                strerror(errno));
     return file;
 }
 
@@ -143,7 +144,8 @@ static void offer_each_process(struct walk *walk, struct cli_source *merged, uns
             continue;
         if (fflush(parts[i].file) != 0 || ferror(parts[i].file) ||
             fseek(parts[i].file, 0, SEEK_SET) != 0)
-            cli_die("cannot write a temporary file: %s", strerror(errno));
+            cli_die("cannot write a temporary file in %s (TMPDIR): %s", gp_file_scratch_folder(),
+                    strerror(errno));
         struct cli_source *source =
             status == GP_END ? open_source(name_of(merged, &parts[i]), dup(fileno(parts[i].file)),
                                            options | GP_EXTRACT)
@@ -168,6 +170,26 @@ static void strike_off(struct walk *walk, const char *earlier_part)
     }
 }
 
+/* A job that is run again does not replace its file, and the old one is easily read by mistake. */
+static void point_to_newer(const char *name)
+{
+    struct gp_text numbered = {0};
+    struct stat named, other;
+    unsigned last = 0;
+
+    for (;; last++) {
+        gp_file_number(&numbered, name, last + 1);
+        if (stat(gp_text_string(&numbered), &other) != 0)
+            break;
+    }
+    gp_file_number(&numbered, name, last);
+    if (stat(name, &named) == 0 && stat(gp_text_string(&numbered), &other) == 0 && last > 0 &&
+        other.st_mtime >= named.st_mtime)
+        gp_say("reading %s, though a later one lies beside it: %s", name,
+               gp_text_string(&numbered));
+    gp_text_destroy(&numbered);
+}
+
 /* A folder may also hold dumps, and a trace that was merged from the others. */
 static void visit_path(struct walk *walk, struct path path)
 {
@@ -175,20 +197,31 @@ static void visit_path(struct walk *walk, struct path path)
     unsigned options = verb->rereads ? GP_REWINDS : 0;
     struct cli_source *source = open_source(path.name, -1, options);
 
-    if (source && source->reader.in_earlier_part)
-        strike_off(walk, source->reader.earlier_path);
     if (!source) {
         note_status(walk, CLI_TROUBLE);
-    } else if (source->reader.processes &&
-               !(walk->request->takes_merged_whole && walk->path_count == 1)) {
-        if (path.is_named || walk->path_count == 1)
-            offer_each_process(walk, source, options);
+        return;
+    }
+    const struct gp_reader *reader = &source->reader;
+    bool is_alone = walk->path_count == 1;
+    bool is_useless = reader->is_dump && verb->operands != CLI_TRACES_OR_DUMPS;
+    if (is_useless && path.is_named) {
+        gp_say("%s is a dump, which has no events; `growpool explain` reads it", path.name);
+        note_status(walk, CLI_TROUBLE);
+    }
+    if (is_useless || (reader->processes && !path.is_named && !is_alone)) {
         cli_source_delete(source);
-    } else if (source->reader.is_dump && verb->operands != CLI_TRACES_OR_DUMPS) {
-        if (path.is_named) {
-            gp_say("%s is a dump, which has no events; `growpool explain` reads it", path.name);
-            note_status(walk, CLI_TROUBLE);
-        }
+        return;
+    }
+
+    cli_spare_input(walk->request, path.name);
+    if (reader->in_earlier_part) {
+        cli_spare_input(walk->request, reader->earlier_path);
+        strike_off(walk, reader->earlier_path);
+    }
+    if (is_alone && reader->has_pool)
+        point_to_newer(path.name);
+    if (reader->processes && !(walk->request->takes_merged_whole && is_alone)) {
+        offer_each_process(walk, source, options);
         cli_source_delete(source);
     } else {
         offer(walk, source, walk->path_count);

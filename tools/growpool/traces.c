@@ -134,7 +134,8 @@ void cli_note_extent(const struct gp_reader *reader, json_t *result)
         return;
     if (!reader->clean_end)
         cli_note(reader, result,
-                 "no clean end: the job is still running, was killed, or left by _exit or exec");
+                 "no clean end: the job is still running, was killed, left by _exit or exec, or "
+                 "could not write more; what came later is not known");
     if (result)
         json_object_set_new(result, "clean_end", json_boolean(reader->clean_end));
 }
