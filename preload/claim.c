@@ -48,11 +48,15 @@ static bool fits(const struct gp_claim *claim)
     /* Chunks on their way out still take memory. */
     if (gpu->leaving > 0 && claim->size + gpu->leaving > gp_ledger_room(&gpu->ledger))
         gp_gpu_await_departures(gpu);
-    return claim->route == GP_STREAM_ORDERED ? gp_driver_pool_admits(claim->owner, claim->size)
-                                             : claim->size <= gp_ledger_room(&gpu->ledger);
+    return claim->route == GP_STREAM_ORDERED
+               ? gp_driver_pool_admits(claim->owner, claim->size, claim->remedies > 1)
+               : claim->size <= gp_ledger_room(&gpu->ledger);
 }
 
-/* Tries the next thing that may help, the cheapest first. False when none is left. */
+/*
+ * Tries the next thing that may help, the cheapest first. False when none is left. A driver pool is
+ * asked again even if there was nothing to wait for, since its frees come due by themselves.
+ */
 static bool remedy(struct gp_claim *claim)
 {
     struct gp_gpu *gpu = claim->gpu;
@@ -63,7 +67,7 @@ static bool remedy(struct gp_claim *claim)
         return false;
     if (step == 0) {
         claim->deadline_ns = gp_now_ns() + gp_shim_flags.retry_ms * GP_NS_PER_MS;
-    } else if (step > 1 || !gp_reclaim(gpu, NULL)) {
+    } else if (step > 1 || !(gp_reclaim(gpu, NULL) || claim->route == GP_STREAM_ORDERED)) {
         if (gp_shim_flags.retry_ms <= 0 || !gp_gpu_await_free(gpu, claim->deadline_ns))
             return false;
     }

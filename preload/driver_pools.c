@@ -83,7 +83,7 @@ static void recharge(struct gp_driver_pool *pool)
         gp_direct_set_driver_pools(&pool->gpu->ledger, held_on(pool->gpu));
 }
 
-bool gp_driver_pool_admits(const struct gp_driver_pool *pool, uint64_t size)
+bool gp_driver_pool_admits(const struct gp_driver_pool *pool, uint64_t size, bool has_waited)
 {
     const struct gp_ledger *ledger = &pool->gpu->ledger;
     uint64_t room = gp_ledger_room(ledger);
@@ -93,11 +93,12 @@ bool gp_driver_pool_admits(const struct gp_driver_pool *pool, uint64_t size)
         return true;
     /*
      * Whether the pool can use what it keeps cannot be known beforehand. Only a small request is
-     * trusted to that, and only while no free is queued, which would be its stream's alone.
+     * trusted to that. A queued free is its stream's alone, so those are waited for first; but only
+     * once, since other threads keep queueing more.
      */
     return size <= GP_DRIVER_POOL_STEP && rounding < GP_DRIVER_POOL_STEP &&
            size + rounding <= room + (pool->held - pool->live) &&
-           !gp_queued_any(&pool->gpu->queued);
+           (has_waited || !gp_queued_any(&pool->gpu->queued));
 }
 
 void gp_driver_pool_note_alloc(struct gp_driver_pool *pool, uint64_t size)

@@ -24,7 +24,7 @@ CUresult gp_driver_pool_destroy(CUmemoryPool pool);
 void gp_driver_pool_note_trim(CUmemoryPool pool);
 
 /* Whether a request is sure to stay within the limit, but for the driver's rounding. */
-bool gp_driver_pool_admits(const struct gp_driver_pool *pool, uint64_t size);
+bool gp_driver_pool_admits(const struct gp_driver_pool *pool, uint64_t size, bool has_waited);
 void gp_driver_pool_note_alloc(struct gp_driver_pool *pool, uint64_t size);
 void gp_driver_pool_note_free(struct gp_driver_pool *pool, uint64_t size, struct gp_call call);
 

@@ -35,6 +35,7 @@ static uint64_t origin_ns;
 static pid_t started_in;
 static bool tracing, idle_undecided;
 static _Atomic enum gp_cache cache;
+static atomic_bool has_flusher;
 
 const char *gp_shim_process(void)
 {
@@ -153,6 +154,7 @@ static enum gp_shim_state start(void)
         idle_undecided = !frameworks.flusher;
     }
     cache = frameworks.cache;
+    has_flusher = frameworks.flusher;
     started_in = getpid();
     origin_ns = gp_now_ns();
     gp_format_process(&process, &gp_shim_flags, origin_ns);
@@ -220,16 +222,14 @@ uint64_t gp_shim_budget(int device, uint64_t capacity)
 
 bool gp_shim_look_again(void)
 {
-    static atomic_bool flusher_came;
-
     /* To look takes the loader's lock, so it ends when there is no more to learn. */
-    if (!cache || (idle_undecided && !flusher_came)) {
+    if (!has_flusher && (!cache || idle_undecided)) {
         struct gp_frameworks frameworks = gp_frameworks_find();
         cache = frameworks.cache;
-        if (idle_undecided && frameworks.flusher) {
+        if (idle_undecided && frameworks.flusher)
             warn_of_slack(frameworks.flusher);
-            flusher_came = true;
-        }
+        if (frameworks.flusher)
+            has_flusher = true;
     }
-    return flusher_came;
+    return idle_undecided && has_flusher;
 }

@@ -1,5 +1,6 @@
 """Real frameworks under a limit, watched from outside. With -s, each prints the driver's figure."""
 
+import select
 import sys
 import threading
 
@@ -38,14 +39,32 @@ class Watch(threading.Thread):
             self.peak = max(self.peak, self.sample() - self.base)
 
 
-def fill(gpu, name, limit):
-    framework, options, env = JOBS[name]
-    job = [sys.executable, TESTS / "gpu/fill.py", framework]
-    command = [CLI, "run", "--limit", limit, "--trace", "trace.%p.jsonl", *options, "--", *job]
-    return gpu.start(command, {"status_dir": gpu.folder}, env, shim=False)
+@pytest.fixture
+def watch():
+    watching = Watch()
+    yield watching
+    watching.done.set()
+
+
+@pytest.fixture
+def fill(gpu):
+    """A job that is left waiting would keep the card from the tests that follow."""
+    jobs = []
+
+    def start(name, limit):
+        framework, options, env = JOBS[name]
+        job = [sys.executable, TESTS / "gpu/fill.py", framework]
+        command = [CLI, "run", "--limit", limit, "--trace", "trace.%p.jsonl", *options, "--", *job]
+        jobs.append(gpu.start(command, {"status_dir": gpu.folder}, env, shim=False))
+        return jobs[-1]
+
+    yield start
+    for job in jobs:
+        job.terminate(), job.wait()
 
 
 def next_figure(job):
+    assert select.select([job.stdout], [], [], 120)[0], "the job hangs"
     line = job.stdout.readline()
     assert line, finish(job)
     return int(line)
@@ -56,8 +75,8 @@ def go_on(job):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_a_framework_is_refused_at_the_limit_and_goes_on(gpu, name):
-    watch, job = Watch(), fill(gpu, name, LIMIT)
+def test_a_framework_is_refused_at_the_limit_and_goes_on(gpu, watch, fill, name):
+    job = fill(name, LIMIT)
     assert next_figure(job) == LIMIT
     (process,) = gpu.cli_json("top", "--once", flags={"status_dir": gpu.folder})["processes"]
     context = watch.sample() - watch.base - process["devices"][0]["reserved"] // MIB
@@ -65,15 +84,14 @@ def test_a_framework_is_refused_at_the_limit_and_goes_on(gpu, name):
     go_on(job)
     got = next_figure(job)
     finish(job)
-    watch.done.set()
     print(f"\n{name}: got {got} MiB; the driver's peak was {watch.peak}, and the context {context}")
     assert (0.7 if name == "jax" else 0.95) * LIMIT <= got <= LIMIT  # JAX keeps to 75% by itself
     assert watch.peak <= LIMIT + context + 32 and context <= MOST_OVERHEAD  # 32: the driver's rounding
     gpu.cli("check", *gpu.traces())
 
 
-def test_two_jobs_at_half_fill_their_budgets_side_by_side(gpu):
-    jobs = [fill(gpu, "pytorch", "50%") for _ in range(2)]
+def test_two_jobs_at_half_fill_their_budgets_side_by_side(gpu, fill):
+    jobs = [fill("pytorch", "50%") for _ in range(2)]
     budgets = [next_figure(job) for job in jobs]
     for job in jobs:
         go_on(job)

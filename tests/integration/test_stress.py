@@ -34,13 +34,20 @@ def test_the_model_holds(sim, pytestconfig, setting, faults):
     assert SANITIZER or counts["late_kib"] - counts["early_kib"] < 8192
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("setting", SETTINGS)
-def test_real_kernels_keep_their_patterns(gpu, pytestconfig, setting):
+@pytest.fixture(scope="module")
+def with_kernels(tmp_path_factory):
+    program = tmp_path_factory.mktemp("stress") / "stress"
     sources = [TESTS / "programs/stress" / name for name in ("marks.cu", "model.c", "stress.c")]
     links = [f"-I{ROOT}/include", f"-L{SHIM.parent}", "-lgrowpool", "-lcuda", "-ldl"]
-    subprocess.run(["nvcc", "-D_GNU_SOURCE", "-o", gpu.folder / "stress", *sources, *links], check=True)
-    gpu.run_checked(
-        ["./stress", pytestconfig.getoption("seed"), pytestconfig.getoption("operations") // 2],
-        SETTINGS[setting] | {"trace_buffer_kb": 64},
-    )
+    subprocess.run(["nvcc", "-D_GNU_SOURCE", "-o", program, *sources, *links], check=True)
+    return program
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_real_kernels_keep_their_patterns(gpu, pytestconfig, with_kernels, setting):
+    operations = pytestconfig.getoption("operations") // len(SETTINGS)
+    job = [with_kernels, pytestconfig.getoption("seed"), operations]
+    gpu.patience += operations // 1000
+    counts = json.loads(gpu.run_checked(job, SETTINGS[setting] | {"trace_buffer_kb": 64}).stdout)
+    assert counts["served"] > operations / 8

@@ -148,6 +148,38 @@ CASE(two_threads_wait_for_the_same_free)
     OK(pthread_join(thread, NULL));
 }
 
+static void dawdle(void *unused)
+{
+    (void)unused;
+    sched_yield();
+}
+
+static void *cycle_small_blocks(void *unused)
+{
+    OK(cudaFree(NULL));
+    cudaStream_t stream = new_stream();
+    for (int turn = 0; turn < 300; turn++) {
+        void *block = NULL;
+        OK(cudaMallocAsync(&block, 64 * KIB, stream));
+        OK(cudaLaunchHostFunc(stream, dawdle, NULL));
+        OK(cudaFreeAsync(block, stream));
+    }
+    OK(cudaStreamSynchronize(stream));
+    return unused;
+}
+
+CASE(a_pool_that_holds_the_whole_limit_still_serves_what_fits)
+{
+    pthread_t thread;
+    void *block;
+
+    OK(cudaMallocAsync(&block, LIMIT - 3 * BLOCK / 4, NULL));
+    OK(pthread_create(&thread, NULL, cycle_small_blocks, NULL));
+    cycle_small_blocks(NULL);
+    OK(pthread_join(thread, NULL));
+    OK(cudaFree(block));
+}
+
 static void *release_idle(void *unused)
 {
     OK(growpool_release_idle(0, NULL));
@@ -222,9 +254,14 @@ CASE(host_memory_does_not_count)
     void *pinned;
 
     OK(cudaMallocHost(&pinned, LIMIT + BLOCK));
-    OK(cuMemCreate(&handle, LIMIT + BLOCK, &on_host, 0));
+    /* Some virtual machines have no NUMA node. */
+    bool has_node =
+        cuMemCreate(&handle, 2 * MIB, &on_host, 0) == CUDA_SUCCESS && !cuMemRelease(handle);
+    if (has_node)
+        OK(cuMemCreate(&handle, LIMIT + BLOCK, &on_host, 0));
     EQUAL(free_bytes(), LIMIT);
-    OK(cuMemRelease(handle));
+    if (has_node)
+        OK(cuMemRelease(handle));
     OK(cudaFreeHost(pinned));
 }
 

@@ -248,9 +248,12 @@ static void expect_all_back(int device)
 {
     bool (*ask_simgpu)(int, uint64_t *, uint64_t *) = dlsym(RTLD_DEFAULT, "simgpu_memory");
     uint64_t total = 0, free_bytes = 0;
+    CUmemoryPool pool;
 
     settle(device);
     reset(device, true);
+    MUST(cuDeviceGetDefaultMemPool(&pool, device));
+    MUST(cuMemPoolTrimTo(pool, 0));
     MUST(growpool_release_idle(device, NULL));
     if (ask_simgpu)
         ask_simgpu(device, &total, &free_bytes);
