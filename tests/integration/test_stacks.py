@@ -79,8 +79,11 @@ def test_without_the_jobs_files_a_library_and_an_offset_remain(sim, recorded, fa
     assert ("are not here" in sim.cli("report", "t.jsonl").stderr) == (fate != "stripped")
 
 
-@pytest.mark.threaded
-def test_threads_share_their_stacks(sim):
+# libunwind takes a lock as a thread ends, after TSan has let go of the thread, and that crashes TSan.
+@pytest.mark.parametrize("unwinder", ["libunwind", pytest.param("glibc", marks=pytest.mark.threaded)])
+def test_threads_share_their_stacks(sim, unwinder):
+    if unwinder == "glibc":
+        (sim.folder / "libunwind.so.8").touch()
     job = python("""
         import threading
         def work():
@@ -90,7 +93,8 @@ def test_threads_share_their_stacks(sim):
         threads = [threading.Thread(target=work) for _ in range(8)]
         [thread.start() for thread in threads], [thread.join() for thread in threads]
     """)
-    sim.run_checked(job, {"trace_stacks": "python"})
+    done = sim.run_checked(job, {"trace_stacks": "python"}, {"LD_LIBRARY_PATH": f"{SIMGPU}:{sim.folder}"})
+    assert done.stderr.count("slower unwinder") == (unwinder == "glibc")
     assert len(sim.events("alloc")) == 1600 and len(sim.events("stack")) < 20
 
 
