@@ -35,7 +35,7 @@ def jax_calls():
         return jax.numpy.ones(size, "uint8").block_until_ready()
 
     assert jax.devices()[0].memory_stats()["bytes_limit"] <= total_mib() * MIB
-    return new, (jax.errors.JaxRuntimeError, ValueError), total_mib() * MIB
+    return new, (jax.errors.JaxRuntimeError, ValueError), int(total_mib() * MIB)
 
 
 start()
