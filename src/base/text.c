@@ -26,22 +26,26 @@ static char *extend(struct gp_text *text, size_t count)
     return text->data + text->length;
 }
 
+#define TENS(tens)                                                                                 \
+    tens "0" tens "1" tens "2" tens "3" tens "4" tens "5" tens "6" tens "7" tens "8" tens "9"
+
 void gp_text_decimal(struct gp_text *text, uint64_t value)
 {
+    static const char pairs[] = TENS("0") TENS("1") TENS("2") TENS("3") TENS("4") TENS("5")
+        TENS("6") TENS("7") TENS("8") TENS("9");
+
     size_t digits = 1;
     for (uint64_t bound = 10; digits < 20 && value >= bound; bound *= 10)
         digits++;
     char *at = extend(text, digits);
     if (!at)
         return;
-    for (; value >= 100; value /= 100) {
-        unsigned pair = value % 100;
-        *--at = (char)('0' + pair % 10);
-        *--at = (char)('0' + pair / 10);
-    }
-    *--at = (char)('0' + value % 10);
+    for (; value >= 100; value /= 100)
+        memcpy(at -= 2, &pairs[value % 100 * 2], 2);
     if (value >= 10)
-        *--at = (char)('0' + value / 10);
+        memcpy(at - 2, &pairs[value * 2], 2);
+    else
+        at[-1] = (char)('0' + value);
 }
 
 void gp_text_hex(struct gp_text *text, uint64_t value)

@@ -110,7 +110,8 @@ static void put_scene(struct gp_text *out, const struct gp_scene *scene)
         gp_text_word(out, ",\"cache\":", gp_cache_names[scene->cache]);
 }
 
-void gp_format_event(struct gp_text *out, const struct gp_event *event)
+/* Flattened, each key is a copy of a known length, rather than three calls. */
+__attribute__((flatten)) void gp_format_event(struct gp_text *out, const struct gp_event *event)
 {
     const struct gp_op_form *form = &gp_op_forms[event->op];
 

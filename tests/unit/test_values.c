@@ -142,19 +142,26 @@ Test(values, every_default_parses_and_every_value_survives_printing)
     }
 }
 
+static void expect_as_printf(uint64_t value)
+{
+    struct gp_text text = {0};
+    char expected[64];
+
+    gp_text_decimal(&text, value);
+    gp_text_hex(&text, value);
+    snprintf(expected, sizeof expected, "%lu0x%lx", value, value);
+    cr_assert_str_eq(gp_text_string(&text), expected);
+    gp_text_destroy(&text);
+}
+
 Test(text, numbers_match_printf)
 {
+    for (uint64_t value = 0; value < 1000; value++)
+        expect_as_printf(value);
     for (uint64_t power = 1, i = 0; i < 20; i++, power *= 10) {
-        const uint64_t values[] = {power - 1, power, UINT64_MAX >> 3 * i};
-        for (size_t j = 0; j < GP_COUNT(values); j++) {
-            struct gp_text text = {0};
-            char expected[64];
-            gp_text_decimal(&text, values[j]);
-            gp_text_hex(&text, values[j]);
-            snprintf(expected, sizeof expected, "%lu0x%lx", values[j], values[j]);
-            cr_assert_str_eq(gp_text_string(&text), expected);
-            gp_text_destroy(&text);
-        }
+        expect_as_printf(power - 1);
+        expect_as_printf(power);
+        expect_as_printf(UINT64_MAX >> 3 * i);
     }
 }
 
