@@ -31,6 +31,7 @@ def test_the_model_holds(sim, pytestconfig, setting, faults):
     counts = json.loads(sim.run_checked(job, flags, card).stdout)
     print(setting, counts)
     assert counts["served"] > operations / 8 and (counts["faults"] > 0) == bool(faults)
+    # Where frees do not wait, simgpu's queues get long, and malloc keeps a few MiB of them.
     assert SANITIZER or counts["late_kib"] - counts["early_kib"] < 8192
 
 
