@@ -147,20 +147,15 @@ uint64_t gp_site_growth(const struct gp_site *site)
 static bool follow_sites(struct gp_profile *profile, struct gp_device_profile *device,
                          const struct gp_event *event)
 {
-    const struct gp_standing_event *each;
+    const struct gp_standing_event *ended = NULL;
     bool has_memory = true;
 
     if (event->op == GP_OP_ALLOC) {
         has_memory = move_site(profile, device, event, true);
         device->allocations_seen += !event->carried;
-    } else if (event->op == GP_OP_FREE) {
-        const struct gp_event *alloc = gp_standing_alloc_of(&profile->standing, event);
-        has_memory = !alloc || move_site(profile, device, alloc, false);
-    } else if (event->op == GP_OP_POOL_CLOSE) {
-        TAILQ_FOREACH (each, &profile->standing.events, link)
-            if (gp_standing_is_live(each) && gp_event_is_in_pool(&each->event, event))
-                has_memory &= move_site(profile, device, &each->event, false);
     }
+    while ((ended = gp_standing_ended_by(&profile->standing, event, ended)))
+        has_memory &= move_site(profile, device, &ended->event, false);
     return has_memory;
 }
 

@@ -174,9 +174,18 @@ bool gp_standing_feed(struct gp_standing *standing, const struct gp_event *event
     return true;
 }
 
-const struct gp_event *gp_standing_alloc_of(const struct gp_standing *standing,
-                                            const struct gp_event *event)
+const struct gp_standing_event *gp_standing_ended_by(const struct gp_standing *standing,
+                                                     const struct gp_event *event,
+                                                     const struct gp_standing_event *previous)
 {
-    const struct gp_standing_event *block = find(standing, GP_OP_ALLOC, event);
-    return block && !block->freed ? &block->event : NULL;
+    const struct gp_standing_event *each;
+
+    if (event->op == GP_OP_POOL_CLOSE) {
+        each = previous ? TAILQ_NEXT(previous, link) : TAILQ_FIRST(&standing->events);
+        while (each && !(gp_standing_is_live(each) && gp_event_is_in_pool(&each->event, event)))
+            each = TAILQ_NEXT(each, link);
+        return each;
+    }
+    each = event->op == GP_OP_FREE && !previous ? find(standing, GP_OP_ALLOC, event) : NULL;
+    return each && !each->freed ? each : NULL;
 }

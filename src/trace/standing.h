@@ -29,9 +29,13 @@ void gp_standing_init(struct gp_standing *standing);
 void gp_standing_destroy(struct gp_standing *standing);
 /* False if the host has no memory. */
 bool gp_standing_feed(struct gp_standing *standing, const struct gp_event *event);
-/* The alloc of the live block that a free names, or NULL. Ask before feeding the free. */
-const struct gp_event *gp_standing_alloc_of(const struct gp_standing *standing,
-                                            const struct gp_event *event);
+/*
+ * The live blocks that `event` ends: a free's one, or all of a pool that closes. Gives the one
+ * after `previous`, or with NULL the first; NULL at the end. Ask before feeding the event.
+ */
+const struct gp_standing_event *gp_standing_ended_by(const struct gp_standing *standing,
+                                                     const struct gp_event *event,
+                                                     const struct gp_standing_event *previous);
 
 static inline bool gp_standing_is_live(const struct gp_standing_event *each)
 {

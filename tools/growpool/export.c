@@ -97,7 +97,7 @@ static void put_row(const struct copying *copying, const struct gp_event *when, 
 static bool put_rows(void *context, const struct gp_event *event)
 {
     struct copying *copying = context;
-    const struct gp_standing_event *each;
+    const struct gp_standing_event *ended = NULL;
 
     if (!cli_exports(copying->exporting, event->device))
         return true;
@@ -106,9 +106,8 @@ static bool put_rows(void *context, const struct gp_event *event)
     if (gp_reader_is_refusal(copying->reader, event))
         put_row(copying, event, "allocate failure", event);
     if (event->op == GP_OP_POOL_CLOSE)
-        TAILQ_FOREACH (each, &copying->standing.events, link)
-            if (gp_standing_is_live(each) && gp_event_is_in_pool(&each->event, event))
-                put_row(copying, event, "free", &each->event);
+        while ((ended = gp_standing_ended_by(&copying->standing, event, ended)))
+            put_row(copying, event, "free", &ended->event);
     return gp_standing_feed(&copying->standing, event);
 }
 

@@ -57,16 +57,12 @@ static void draw_block(struct drawing *drawing, const struct gp_event *alloc, bo
 
 static void draw_blocks(struct drawing *drawing, const struct gp_event *event)
 {
-    const struct gp_event *alloc =
-        event->op == GP_OP_FREE ? gp_standing_alloc_of(&drawing->standing, event) : NULL;
-    const struct gp_standing_event *each;
+    const struct gp_standing_event *ended = NULL;
 
-    if (event->op == GP_OP_ALLOC || alloc)
-        draw_block(drawing, alloc ? alloc : event, !alloc);
-    if (event->op == GP_OP_POOL_CLOSE)
-        TAILQ_FOREACH (each, &drawing->standing.events, link)
-            if (gp_standing_is_live(each) && gp_event_is_in_pool(&each->event, event))
-                draw_block(drawing, &each->event, false);
+    if (event->op == GP_OP_ALLOC)
+        draw_block(drawing, event, true);
+    while ((ended = gp_standing_ended_by(&drawing->standing, event, ended)))
+        draw_block(drawing, &ended->event, false);
 }
 
 static bool draw(void *context, const struct gp_event *event)
