@@ -15,3 +15,10 @@ struct gp_tally {
 bool gp_tally_feed(struct gp_tally *tally, const struct gp_flags *recorded,
                    const struct gp_event *event);
 void gp_tally_destroy(struct gp_tally *tally);
+
+/* Over the whole run, given the peaks among the events that a trace no longer has. */
+static inline struct gp_level gp_tally_peaks(const struct gp_tally *tally, struct gp_level earlier)
+{
+    return (struct gp_level){gp_max(tally->usage.requested.peak, earlier.requested),
+                             gp_max(tally->usage.reserved.peak, earlier.reserved)};
+}

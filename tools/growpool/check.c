@@ -65,10 +65,10 @@ static void report_live(void *context, const struct gp_audit_block *block)
 /* What the device had to give; or if the input does not tell that, what was asked for. */
 static uint64_t peak_of(const struct checking *checking, int device)
 {
-    const struct gp_usage *usage = &checking->tallies[device].usage;
+    const struct gp_tally *tally = &checking->tallies[device];
     if (!checking->reader->has_chunks)
-        return usage->requested.peak;
-    return gp_max(usage->reserved.peak, checking->reader->earlier_peaks[device].reserved);
+        return tally->usage.requested.peak;
+    return gp_tally_peaks(tally, checking->reader->earlier_peaks[device]).reserved;
 }
 
 static bool follow_peak(struct checking *checking, const struct gp_event *event)

@@ -39,17 +39,15 @@ struct comparison {
 static void add_device(struct comparison *comparison, const struct gp_device_profile *device,
                        struct gp_level earlier, uint64_t rank, int index)
 {
-    const struct gp_usage *usage = &device->tally.usage;
+    struct gp_level peak = gp_tally_peaks(&device->tally, earlier);
     struct peaks *peaks =
         cli_need(gp_map_obtain(&comparison->peaks, rank * GP_MAX_DEVICES + index, sizeof *peaks));
     enum side side = comparison->side;
 
     peaks->rank = rank;
     peaks->device = index;
-    peaks->requested[side] =
-        gp_max(peaks->requested[side], gp_max(usage->requested.peak, earlier.requested));
-    peaks->reserved[side] =
-        gp_max(peaks->reserved[side], gp_max(usage->reserved.peak, earlier.reserved));
+    peaks->requested[side] = gp_max(peaks->requested[side], peak.requested);
+    peaks->reserved[side] = gp_max(peaks->reserved[side], peak.reserved);
     for (size_t i = 0; i < device->sites.capacity; i++) {
         const struct gp_site *found = device->sites.slots[i].value;
         if (!found)

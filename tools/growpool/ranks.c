@@ -36,10 +36,8 @@ void cli_sort_processes(struct cli_process **processes, size_t count)
 
 static struct gp_level peak_on(const struct cli_process *process, int device)
 {
-    const struct gp_usage *usage = &process->refusals.tallies[device].usage;
-    struct gp_level earlier = process->source->reader.earlier_peaks[device];
-    return (struct gp_level){gp_max(usage->requested.peak, earlier.requested),
-                             gp_max(usage->reserved.peak, earlier.reserved)};
+    return gp_tally_peaks(&process->refusals.tallies[device],
+                          process->source->reader.earlier_peaks[device]);
 }
 
 static uint64_t peak_of(const struct cli_process *process)
