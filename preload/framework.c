@@ -1,6 +1,7 @@
 #include "framework.h"
 
 #include "base/base.h"
+#include "fork_gate.h"
 
 #include <fnmatch.h>
 #include <link.h>
@@ -78,6 +79,8 @@ struct gp_frameworks gp_frameworks_find(void)
     static _Thread_local struct search search;
 
     search.begun = false;
+    gp_fork_gate_enter();
     dl_iterate_phdr(inspect, &search);
+    gp_fork_gate_leave();
     return search.found;
 }

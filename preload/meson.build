@@ -19,6 +19,7 @@ shim_sources = files(
   'driver_pools.c',
   'dump.c',
   'export.c',
+  'fork_gate.c',
   'framework.c',
   'free.c',
   'gpu.c',

@@ -167,8 +167,7 @@ static enum gp_shim_state start(void)
     tracing = gp_shim_flags.trace_file[0] &&
               gp_writer_open(&writer, &gp_shim_flags, process.data, origin_ns);
     gp_stopwatch_runs = tracing;
-    if (tracing && gp_shim_flags.stacks != GP_STACKS_OFF)
-        gp_stacks_begin();
+    gp_stacks_wanted = tracing && gp_shim_flags.stacks != GP_STACKS_OFF;
     if (!gp_shim_flags.trace_file[0] && gp_shim_flags.stacks != GP_STACKS_OFF)
         gp_say("trace_stacks does nothing without trace_file");
     gp_refusals_prepare();

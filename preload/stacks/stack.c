@@ -1,7 +1,7 @@
 #include "stack.h"
 
-#include "base/clock.h"
 #include "base/map.h"
+#include "fork_gate.h"
 #include "modules.h"
 #include "python.h"
 #include "shim.h"
@@ -22,28 +22,6 @@ _Thread_local struct gp_definition *gp_stack_noted;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct gp_map known; /* by a hash of the frames, which is too long to collide */
 static atomic_size_t bytes_known;
-
-/* Each capture holds it for reading. A child forked amid one would find the loader's lock taken. */
-static pthread_rwlock_t fork_gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-static _Thread_local bool has_shut_gate;
-
-static void before_fork(void)
-{
-    struct timespec deadline = gp_timespec(gp_clock_ns(CLOCK_REALTIME) + GP_NS_PER_S);
-    has_shut_gate = gp_shim_active() && pthread_rwlock_timedwrlock(&fork_gate, &deadline) == 0;
-}
-
-static void after_fork_in_parent(void)
-{
-    if (has_shut_gate)
-        pthread_rwlock_unlock(&fork_gate);
-}
-
-void gp_stacks_begin(void)
-{
-    pthread_atfork(before_fork, after_fork_in_parent, NULL);
-    gp_stacks_wanted = true;
-}
 
 /* A fiber's stack has bounds that we cannot know, and is taken to have room. */
 static bool has_room(void)
@@ -140,9 +118,9 @@ void gp_stack_capture(void)
     int saved_errno = errno, cancellable;
 
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
-    pthread_rwlock_rdlock(&fork_gate);
+    gp_fork_gate_enter();
     gp_stack_noted = has_room() ? capture(gp_shim_flags.stacks == GP_STACKS_PYTHON) : NULL;
-    pthread_rwlock_unlock(&fork_gate);
+    gp_fork_gate_leave();
     pthread_setcancelstate(cancellable, NULL);
     errno = saved_errno;
 }

@@ -11,7 +11,6 @@ extern bool gp_stacks_wanted;
 /* Of the thread's latest request, or NULL. */
 extern _Thread_local struct gp_definition *gp_stack_noted;
 
-void gp_stacks_begin(void);
 void gp_stack_capture(void);
 
 /* The shim is active. */

@@ -4,7 +4,7 @@ import shutil
 import signal
 
 import pytest
-from support import PROGRAMS, finish, python, records
+from support import PROGRAMS, SANITIZER, finish, python, records
 
 
 @pytest.mark.parametrize("buffer_kb", [0, 64])
@@ -12,6 +12,12 @@ def test_a_fork_in_the_middle_of_allocating_leaves_the_parent_whole(sim, buffer_
     sim.run_checked([PROGRAMS / "scenarios", "fork_while_allocating"], {"trace_buffer_kb": buffer_kb})
     assert len(sim.events("alloc")) == len(sim.events("free")) > 0
     assert sim.events()[-1]["op"] == "end"
+
+
+@pytest.mark.skipif(bool(SANITIZER), reason="the sanitizer's locks do not survive a fork")
+def test_a_child_forked_while_the_pool_grows_can_load_libraries(sim):
+    shutil.copy(PROGRAMS / "libsmall.so", sim.folder)
+    sim.run([PROGRAMS / "hazards", "fork"], {"max_idle_mb": 0})
 
 
 def test_each_child_that_allocates_gets_its_own_file(sim):

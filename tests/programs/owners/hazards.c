@@ -1,7 +1,8 @@
-/* usage: hazards CASE. Places where taking a stack could crash or hang a job. */
+/* usage: hazards CASE. Places where the shim's use of the stack or the loader could harm a job. */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -9,10 +10,12 @@
 
 static CUcontext context;
 
-static void must(long holds)
+#define must(holds) ((holds) ? (void)0 : fail(#holds))
+
+static _Noreturn void fail(const char *what)
 {
-    if (!holds)
-        _exit(EXIT_FAILURE);
+    dprintf(STDERR_FILENO, "hazards: not so: %s\n", what);
+    _exit(EXIT_FAILURE);
 }
 
 static void *allocate(void *unused)
@@ -38,6 +41,14 @@ static void allocate_on_a_thread(size_t stack_size)
     must(!pthread_create(&thread, &attributes, allocate, NULL) && !pthread_join(thread, NULL));
 }
 
+/* A thread's first allocation spends the longest in the loader. */
+static void *allocate_on_new_threads(void *unused)
+{
+    for (;;)
+        allocate_on_a_thread(1 << 20);
+    return unused;
+}
+
 static const char *job;
 
 /* The plugins call this as they are loaded. */
@@ -52,8 +63,7 @@ static void *use_plugin(void *path)
 {
     void *plugin = dlopen(path, RTLD_NOW);
     void (*call_back)(void *(*)(void *)) = plugin ? dlsym(plugin, "call_back") : NULL;
-    if (!call_back)
-        _exit(EXIT_FAILURE);
+    must(call_back);
     call_back(allocate);
     dlclose(plugin);
     return NULL;
@@ -64,15 +74,18 @@ static void load_in_children(void)
     pthread_t thread;
     int status;
 
-    for (int i = 0; i < 3; i++)
-        must(!pthread_create(&thread, NULL, allocate_for_ever, NULL));
+    must(!pthread_create(&thread, NULL, allocate_for_ever, NULL));
+    for (int i = 0; i < 2; i++)
+        must(!pthread_create(&thread, NULL, allocate_on_new_threads, NULL));
     for (int i = 0; i < 1000; i++) {
         pid_t child = fork();
         if (child == 0) {
             alarm(20);
             _exit(!dlopen("./libsmall.so", RTLD_NOW));
         }
-        must(waitpid(child, &status, 0) == child && status == 0);
+        must(waitpid(child, &status, 0) == child);
+        must(!WIFSIGNALED(status) || WTERMSIG(status) != SIGALRM);
+        must(status == 0);
     }
 }
 
