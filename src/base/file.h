@@ -4,6 +4,7 @@
 #include "base/text.h"
 
 #include <limits.h>
+#include <sys/stat.h>
 
 /*
  * Creates a file for this user alone, and returns its descriptor, or -1 with errno. A name in use
@@ -29,3 +30,8 @@ const char *gp_file_problem(int problem);
 
 /* Renumbers a descriptor that we keep, so that it is not one which the job counts on. */
 int gp_file_set_aside(int fd);
+
+static inline bool gp_file_is_same(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}

@@ -106,6 +106,14 @@ struct gp_scene {
     enum gp_cache cache;
 };
 
+static inline uint64_t gp_scene_live(const struct gp_scene *scene)
+{
+    uint64_t live = 0;
+    for (int route = 0; route < GP_ROUTES; route++)
+        live += scene->live[route];
+    return live;
+}
+
 /* A device's bytes: now, or at their peaks. */
 struct gp_level {
     uint64_t requested, reserved;

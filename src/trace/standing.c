@@ -47,15 +47,18 @@ static void weigh_in(struct gp_standing *standing, const struct gp_standing_even
 {
     struct gp_level *level = &standing->levels[each->event.device],
                     *peak = &standing->peaks[each->event.device];
+    struct gp_level weight = weight_of(each);
 
-    peak->requested = gp_max(peak->requested, level->requested += weight_of(each).requested);
-    peak->reserved = gp_max(peak->reserved, level->reserved += weight_of(each).reserved);
+    peak->requested = gp_max(peak->requested, level->requested += weight.requested);
+    peak->reserved = gp_max(peak->reserved, level->reserved += weight.reserved);
 }
 
 static void weigh_out(struct gp_standing *standing, const struct gp_standing_event *each)
 {
-    standing->levels[each->event.device].requested -= weight_of(each).requested;
-    standing->levels[each->event.device].reserved -= weight_of(each).reserved;
+    struct gp_level weight = weight_of(each);
+
+    standing->levels[each->event.device].requested -= weight.requested;
+    standing->levels[each->event.device].reserved -= weight.reserved;
 }
 
 static void drop(struct gp_standing *standing, struct gp_standing_event *each)

@@ -41,9 +41,7 @@ static struct sum sum_of(const struct gp_event *refusal)
     struct sum sum = {refusal->size, .held = gp_excess(scene->reserved, elsewhere),
                       .bound = by_limit ? scene->limit : scene->capacity, .by_limit = by_limit};
 
-    for (int route = 0; route < GP_ROUTES; route++)
-        sum.live += scene->live[route];
-    sum.live -= elsewhere;
+    sum.live = gp_scene_live(scene) - elsewhere;
     sum.unseen = by_limit ? 0 : gp_excess(scene->capacity, scene->available + sum.held);
     return sum;
 }

@@ -161,8 +161,8 @@ static int claim_name(struct gp_text *path, const char *suffix, struct gp_text *
 static bool is_named(const struct stat *ours, struct gp_text *path)
 {
     struct stat named;
-    return lstat(gp_text_string(path), &named) == 0 && ours->st_dev == named.st_dev &&
-           ours->st_ino == named.st_ino && ours->st_size == named.st_size;
+    return lstat(gp_text_string(path), &named) == 0 && gp_file_is_same(ours, &named) &&
+           ours->st_size == named.st_size;
 }
 
 /*

@@ -43,20 +43,13 @@ static void add_limit(struct cli_trials *trials, int device, uint64_t need)
     gp_text_destroy(&limits);
 }
 
-static uint64_t live_in(const struct gp_scene *scene)
-{
-    uint64_t live = 0;
-    for (int route = 0; route < GP_ROUTES; route++)
-        live += scene->live[route];
-    return live;
-}
-
 /* From one under which all free memory must be usable, to one under which none need be. */
 static void add_higher_limits(struct cli_trials *trials, const struct gp_refusal *refusal)
 {
     const struct gp_flags *flags = &trials->reader->flags;
     uint64_t unit = flags->stitched || flags->stream_ordered ? flags->page : flags->alignment;
-    uint64_t live = live_in(&refusal->scene), slack = gp_excess(refusal->scene.reserved, live);
+    uint64_t live = gp_scene_live(&refusal->scene),
+             slack = gp_excess(refusal->scene.reserved, live);
 
     for (int quarters = 0; quarters <= 4; quarters++) {
         uint64_t need = live + slack * quarters / 4 + gp_round_up(refusal->event.size, unit);
@@ -251,7 +244,7 @@ static void note_doubts(const struct gp_reader *reader, const struct gp_refusal 
             "the log has only requests, so its allocator is taken to have held all of --capacity. "
             "Another process, or a cap on that allocator, would look the same");
     if (last->event.reason == GP_OVER_LIMIT && reader->has_pool &&
-        last->event.size > scene->available + gp_excess(scene->reserved, live_in(scene)))
+        last->event.size > scene->available + gp_excess(scene->reserved, gp_scene_live(scene)))
         cli_note(
             reader, result,
             "a higher limit would not have been enough: the device had only %s free, and %s of "

@@ -19,8 +19,7 @@ static const char *find(char path[static PATH_MAX], const char *installed, const
         free(candidate);
         if (found && strpbrk(path, " :;"))
             cli_die("%s cannot be preloaded: the loader splits paths at a space, a colon or a "
-                    "semicolon; install "
-                    "growpool under another path",
+                    "semicolon; install growpool under another path",
                     path);
         if (found)
             return path;

@@ -44,11 +44,6 @@ void cli_survive_file_limit(void)
     catch_signal(SIGXFSZ, let_the_write_fail);
 }
 
-static bool is_same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 void cli_spare_input(const struct cli_request *request, const char *path)
 {
     const char *outputs[] = {request->given[CLI_OUT], request->given[CLI_HTML]};
@@ -58,7 +53,7 @@ void cli_spare_input(const struct cli_request *request, const char *path)
         !S_ISREG(input.st_mode))
         return;
     for (size_t i = 0; i < GP_COUNT(outputs); i++)
-        if (outputs[i] && stat(outputs[i], &output) == 0 && is_same_file(&input, &output))
+        if (outputs[i] && stat(outputs[i], &output) == 0 && gp_file_is_same(&input, &output))
             cli_die("%s is an input too; write to another file", outputs[i]);
 }
 

@@ -23,7 +23,6 @@ struct worker {
     unsigned seed, turn;
     int device;
     CUstream streams[STREAMS];
-    const char *victim;
 };
 
 static struct worker workers[THREADS];
@@ -59,11 +58,11 @@ static void arm(struct worker *worker)
 }
 
 /* Whether the call succeeded. It may have failed only for want of memory, or by our own doing. */
-static bool disarm(struct worker *worker, CUresult result, const char *call)
+static bool disarm(CUresult result, const char *call)
 {
-    worker->victim = make_fail ? make_fail(0, CUDA_SUCCESS) : NULL;
-    faults += worker->victim != NULL;
-    if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY && !worker->victim)
+    const char *victim = make_fail ? make_fail(0, CUDA_SUCCESS) : NULL;
+    faults += victim != NULL;
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY && !victim)
         fail(call, result);
     return result == CUDA_SUCCESS;
 }
@@ -94,7 +93,7 @@ static struct block *take(struct worker *worker)
     block->kind = draw(worker, 64) == 0 ? PITCHED : draw(worker, 4) == 0 ? STREAM_ORDERED : PLAIN;
 
     arm(worker);
-    if (!disarm(worker, request(block, stream), "an allocation")) {
+    if (!disarm(request(block, stream), "an allocation")) {
         refused++;
         free(block);
         return NULL;
@@ -124,7 +123,7 @@ static void give(struct worker *worker, struct block *block)
             MUST(verify_block(block, stream));
         model_remove(block);
         arm(worker);
-        if (disarm(worker, in_order ? cuMemFreeAsync(block->addr, stream) : cuMemFree(block->addr),
+        if (disarm(in_order ? cuMemFreeAsync(block->addr, stream) : cuMemFree(block->addr),
                    "a free"))
             break;
         model_add(block);

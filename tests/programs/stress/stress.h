@@ -19,7 +19,6 @@ struct block {
         PLAIN,
         STREAM_ORDERED,
         PITCHED,
-        KINDS,
     } kind;
     unsigned char mark; /* what it is filled with; 0 if nothing yet */
 };
