@@ -58,14 +58,25 @@ static void *symbol(const char *name)
     return gp_next_dlsym()(RTLD_DEFAULT, name);
 }
 
+/* 0 for a pre-release. Each call of Py_GetVersion() may rewrite the text that it gives. */
+static int minor_version(const char *(*get_version)(void))
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    int minor = 0, micro;
+    char after = 0;
+
+    pthread_mutex_lock(&lock);
+    sscanf(get_version(), "3.%d.%d%c", &minor, &micro, &after);
+    pthread_mutex_unlock(&lock);
+    return after == ' ' || after == '+' ? minor : 0;
+}
+
 static void seek(void)
 {
     const char *(*get_version)(void) = symbol("Py_GetVersion");
     /* Debugging and free-threaded builds lay their objects out otherwise. */
     bool is_unusual = symbol("_Py_NegativeRefcount") || symbol("_Py_ForgetReference") ||
                       symbol("_Py_MergeZeroLocalRefcount");
-    int minor = 0, micro;
-    char after = 0;
 
     python = (struct interpreter){
         .code_type = symbol("PyCode_Type"),
@@ -79,11 +90,10 @@ static void seek(void)
     dlerror();
     if (!get_version)
         return;
-    sscanf(get_version(), "3.%d.%d%c", &minor, &micro, &after);
+    int minor = minor_version(get_version);
     bool is_whole = python.code_type && python.string_type && python.this_thread &&
                     python.is_finalizing && python.line_at;
-    for (size_t i = 0;
-         i < GP_COUNT(layouts) && is_whole && !is_unusual && (after == ' ' || after == '+'); i++)
+    for (size_t i = 0; i < GP_COUNT(layouts) && is_whole && !is_unusual; i++)
         if (layouts[i].minor == minor &&
             *(const size_t *)(python.code_type + TYPE_BASIC_SIZE) == layouts[i].code_size)
             python.layout = &layouts[i];

@@ -86,8 +86,9 @@ def test_threads_share_their_stacks(sim, unwinder):
         (sim.folder / "libunwind.so.8").touch()
     job = python("""
         import threading
+        together = threading.Barrier(8)
         def work():
-            start()
+            start(), together.wait()
             for _ in range(200):
                 free(alloc(512))
         threads = [threading.Thread(target=work) for _ in range(8)]
