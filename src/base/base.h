@@ -30,6 +30,8 @@ enum gp_status {
 #define GP_COUNT(array)        (sizeof(array) / sizeof((array)[0]))
 #define GP_PRINTF(spec, first) __attribute__((format(printf, spec, first)))
 #define GP_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+/* Inlines all that a function calls: for the few that run at every allocation and free. */
+#define GP_HOT __attribute__((flatten))
 
 static inline uint64_t gp_min(uint64_t a, uint64_t b)
 {

@@ -35,9 +35,8 @@ static inline void insert(struct gp_span **root, struct gp_span *span, bool by_s
     struct gp_span *parent = NULL, **link = root;
     while (*link) {
         parent = *link;
-        bool after = by_size && span->size != parent->size ? span->size > parent->size
-                                                           : span->addr > parent->addr;
-        link = &parent->child[after];
+        bool higher = span->addr > parent->addr; /* breaks a tie of sizes, with no branch */
+        link = &parent->child[by_size ? span->size + higher > parent->size : higher];
     }
     *link = span;
     span->parent = parent;

@@ -92,7 +92,7 @@ void gp_arena_absorb_next(struct gp_arena *arena, struct gp_block *block)
     gp_slab_give(&arena->blocks, next);
 }
 
-struct gp_block *gp_arena_take(struct gp_arena *arena, struct gp_block *hole, uint64_t size)
+GP_HOT struct gp_block *gp_arena_take(struct gp_arena *arena, struct gp_block *hole, uint64_t size)
 {
     assert(hole->state == GP_BLOCK_FREE && size <= hole->span.size);
     struct gp_fit *fit = &arena->free[hole->chunk->size_class];
@@ -110,7 +110,7 @@ struct gp_block *gp_arena_take(struct gp_arena *arena, struct gp_block *hole, ui
     return block;
 }
 
-void gp_arena_put(struct gp_arena *arena, struct gp_block *block)
+GP_HOT void gp_arena_put(struct gp_arena *arena, struct gp_block *block)
 {
     assert(block->state != GP_BLOCK_FREE);
     struct gp_fit *fit = &arena->free[block->chunk->size_class];

@@ -59,7 +59,7 @@ static inline struct gp_span *first_above(const struct gp_fit *fit, unsigned bin
     return gp_spans_first(fit->bins[word * 64 + __builtin_ctzll(occupied)]);
 }
 
-struct gp_span *gp_fit_find(const struct gp_fit *fit, uint64_t size)
+GP_HOT struct gp_span *gp_fit_find(const struct gp_fit *fit, uint64_t size)
 {
     unsigned bin = bin_of(size);
     struct gp_span *span = gp_spans_smallest_fit(fit->bins[bin], size);
