@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include "base/digits.h"
+
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,47 +19,16 @@ bool gp_text_grow(struct gp_text *text, size_t more)
     return true;
 }
 
-/* Extends the text by `count` bytes, and returns the end of them to write backwards from. */
-static char *extend(struct gp_text *text, size_t count)
-{
-    if (GP_UNLIKELY(text->capacity - text->length <= count) && !gp_text_grow(text, count))
-        return NULL;
-    text->length += count;
-    return text->data + text->length;
-}
-
-#define TENS(tens)                                                                                 \
-    tens "0" tens "1" tens "2" tens "3" tens "4" tens "5" tens "6" tens "7" tens "8" tens "9"
-
 void gp_text_decimal(struct gp_text *text, uint64_t value)
 {
-    static const char pairs[] = TENS("0") TENS("1") TENS("2") TENS("3") TENS("4") TENS("5")
-        TENS("6") TENS("7") TENS("8") TENS("9");
-
-    size_t digits = 1;
-    for (uint64_t bound = 10; digits < 20 && value >= bound; bound *= 10)
-        digits++;
-    char *at = extend(text, digits);
-    if (!at)
-        return;
-    for (; value >= 100; value /= 100)
-        memcpy(at -= 2, &pairs[value % 100 * 2], 2);
-    if (value >= 10)
-        memcpy(at - 2, &pairs[value * 2], 2);
-    else
-        at[-1] = (char)('0' + value);
+    if (gp_text_reserve(text, GP_DIGITS_ROOM))
+        text->length = gp_put_decimal(text->data + text->length, value) - text->data;
 }
 
 void gp_text_hex(struct gp_text *text, uint64_t value)
 {
-    size_t digits = (67 - __builtin_clzll(value | 1)) / 4;
-    char *at = extend(text, digits + 2);
-    if (!at)
-        return;
-    for (; digits > 0; digits--, value >>= 4)
-        *--at = "0123456789abcdef"[value & 15];
-    *--at = 'x';
-    *--at = '0';
+    if (gp_text_reserve(text, GP_DIGITS_ROOM))
+        text->length = gp_put_hex(text->data + text->length, value) - text->data;
 }
 
 /* glibc answers with a static object for this locale, so there is nothing to fail or to free. */

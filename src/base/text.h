@@ -17,9 +17,15 @@ struct gp_text {
 
 bool gp_text_grow(struct gp_text *text, size_t more);
 
+/* Makes room for `count` more bytes, and a terminator. */
+static inline bool gp_text_reserve(struct gp_text *text, size_t count)
+{
+    return !GP_UNLIKELY(text->capacity - text->length <= count) || gp_text_grow(text, count);
+}
+
 static inline void gp_text_bytes(struct gp_text *text, const char *bytes, size_t count)
 {
-    if (GP_UNLIKELY(text->capacity - text->length <= count) && !gp_text_grow(text, count))
+    if (!gp_text_reserve(text, count))
         return;
     memcpy(text->data + text->length, bytes, count);
     text->length += count;

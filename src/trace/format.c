@@ -1,12 +1,15 @@
 #include "trace/format.h"
 
 #include "base/clock.h"
+#include "base/digits.h"
 #include "base/process.h"
 #include "flags/value.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+#define BOUNDED_ROOM 1024 /* 20 members, none above 40 bytes */
 
 static void put_command(struct gp_text *out)
 {
@@ -110,52 +113,78 @@ static void put_scene(struct gp_text *out, const struct gp_scene *scene)
         gp_text_word(out, ",\"cache\":", gp_cache_names[scene->cache]);
 }
 
-/* Flattened, each key is a copy of a known length, rather than three calls. */
-__attribute__((flatten)) void gp_format_event(struct gp_text *out, const struct gp_event *event)
+/* These three are text.h's, for where room has been made already. Each returns its end. */
+static char *put_number(char *at, const char *key, uint64_t value)
+{
+    return gp_put_decimal(__builtin_stpcpy(at, key), value);
+}
+
+static char *put_address(char *at, const char *key, uint64_t value)
+{
+    at = __builtin_stpcpy(__builtin_stpcpy(at, key), "\"");
+    return __builtin_stpcpy(gp_put_hex(at, value), "\"");
+}
+
+static char *put_word(char *at, const char *key, const char *word)
+{
+    at = __builtin_stpcpy(__builtin_stpcpy(at, key), "\"");
+    return __builtin_stpcpy(__builtin_stpcpy(at, word), "\"");
+}
+
+/* The members whose length is bounded; all together, by BOUNDED_ROOM. */
+static char *put_bounded(char *at, const struct gp_event *event)
 {
     const struct gp_op_form *form = &gp_op_forms[event->op];
 
-    gp_text_number(out, "{\"seq\":", event->seq);
-    gp_text_word(out, ",\"op\":", form->name);
+    at = put_number(at, "{\"seq\":", event->seq);
+    at = put_word(at, ",\"op\":", form->name);
     if (form->keys & GP_KEY_ADDR)
-        gp_text_address(out, ",\"addr\":", event->addr);
+        at = put_address(at, ",\"addr\":", event->addr);
     if (form->keys & GP_KEY_SIZE)
-        gp_text_number(out, ",\"size\":", event->size);
+        at = put_number(at, ",\"size\":", event->size);
     if (form->keys & GP_KEY_DEVICE)
-        gp_text_number(out, ",\"dev\":", event->device);
+        at = put_number(at, ",\"dev\":", event->device);
     if (event->direct)
-        gp_text_word(out, ",\"route\":", gp_route_names[event->direct]);
+        at = put_word(at, ",\"route\":", gp_route_names[event->direct]);
     else if (form->keys & GP_KEY_POOL)
-        gp_text_number(out, ",\"pool\":", event->pool);
+        at = put_number(at, ",\"pool\":", event->pool);
     if (form->keys & GP_KEY_DEVICE)
-        gp_text_number(out, ",\"thread\":", event->thread);
-    gp_text_number(out, ",\"time_ns\":", event->time_ns);
+        at = put_number(at, ",\"thread\":", event->thread);
+    at = put_number(at, ",\"time_ns\":", event->time_ns);
     if (form->keys & GP_KEY_CALL) {
-        gp_text_address(out, ",\"stream\":", event->stream);
-        gp_text_word(out, ",\"api\":", gp_api_names[event->api]);
+        at = put_address(at, ",\"stream\":", event->stream);
+        at = put_word(at, ",\"api\":", gp_api_names[event->api]);
     }
     if (form->keys & GP_KEY_REASON)
-        gp_text_word(out, ",\"reason\":", gp_reason_names[event->reason]);
+        at = put_word(at, ",\"reason\":", gp_reason_names[event->reason]);
     if (event->lane)
-        gp_text_number(out, ",\"lane\":", event->lane);
+        at = put_number(at, ",\"lane\":", event->lane);
     if (event->to_lane)
-        gp_text_number(out, ",\"to_lane\":", event->to_lane);
+        at = put_number(at, ",\"to_lane\":", event->to_lane);
     if (event->through)
-        gp_text_number(out, ",\"through\":", event->through);
+        at = put_number(at, ",\"through\":", event->through);
     if (event->of)
-        gp_text_address(out, ",\"of\":", event->of);
+        at = put_address(at, ",\"of\":", event->of);
     if (event->stream_ordered)
-        gp_text_put(out, ",\"stream_ordered\":true");
+        at = __builtin_stpcpy(at, ",\"stream_ordered\":true");
     if (event->held)
-        gp_text_put(out, ",\"held\":true");
+        at = __builtin_stpcpy(at, ",\"held\":true");
+    if (event->stack)
+        at = put_number(at, ",\"stack\":", event->stack);
+    if (event->driver_ns)
+        at = put_number(at, ",\"driver_ns\":", event->driver_ns);
+    if (event->wait_ns)
+        at = put_number(at, ",\"wait_ns\":", event->wait_ns);
+    return at;
+}
+
+GP_HOT void gp_format_event(struct gp_text *out, const struct gp_event *event)
+{
+    if (!gp_text_reserve(out, BOUNDED_ROOM))
+        return;
+    out->length = put_bounded(out->data + out->length, event) - out->data;
     if (event->scene)
         put_scene(out, event->scene);
-    if (event->stack)
-        gp_text_number(out, ",\"stack\":", event->stack);
-    if (event->driver_ns)
-        gp_text_number(out, ",\"driver_ns\":", event->driver_ns);
-    if (event->wait_ns)
-        gp_text_number(out, ",\"wait_ns\":", event->wait_ns);
     if (event->scope) {
         gp_text_put(out, ",\"scope\":");
         gp_text_quoted(out, event->scope);

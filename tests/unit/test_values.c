@@ -1,6 +1,7 @@
 /* Flag values as people type them, and text as we write it. */
 #include "rig.h"
 
+#include "base/map.h"
 #include "flags/value.h"
 
 #include <criterion/criterion.h>
@@ -156,8 +157,11 @@ static void expect_as_printf(uint64_t value)
 
 Test(text, numbers_match_printf)
 {
-    for (uint64_t value = 0; value < 1000; value++)
+    for (uint64_t value = 0; value < 10000; value++) {
         expect_as_printf(value);
+        expect_as_printf(value * 10000 + (9999 - value));
+        expect_as_printf(gp_hash(value) >> value % 64);
+    }
     for (uint64_t power = 1, i = 0; i < 20; i++, power *= 10) {
         expect_as_printf(power - 1);
         expect_as_printf(power);
