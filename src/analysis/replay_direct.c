@@ -38,7 +38,7 @@ static bool admit(struct gp_replay *replay, struct gp_replayed_device *device, e
 static void run_alloc(struct gp_replay *replay, struct gp_replayed_device *device)
 {
     const struct gp_event *event = &device->waiting;
-    uint64_t charge = event->direct == GP_STREAM_ORDERED ? 0 : event->size;
+    uint64_t charge = gp_event_charge(event);
 
     if (gp_direct_find(&device->ledger, event->direct, event->addr)) {
         gp_replay_note_stray(replay, device);

@@ -34,7 +34,7 @@ bool gp_tally_feed(struct gp_tally *tally, const struct gp_flags *recorded,
     struct gp_usage *usage = &tally->usage;
     struct share *share = share_of(tally, event);
     uint64_t rounded = event->direct ? event->size : gp_round_up(event->size, recorded->alignment);
-    uint64_t charge = event->direct > GP_STREAM_ORDERED ? event->size : 0;
+    uint64_t charge = gp_event_charge(event);
     if (!share)
         return false;
 

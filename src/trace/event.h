@@ -194,3 +194,12 @@ static inline enum gp_route gp_event_route(const struct gp_event *event)
 {
     return event->api == GP_API_MEM_ALLOC_ASYNC ? GP_STREAM_ORDERED : event->direct;
 }
+
+/*
+ * What the event's block adds to the reserved bytes. One in a pool, ours or the driver's, adds
+ * nothing: the pool's own memory is what counts.
+ */
+static inline uint64_t gp_event_charge(const struct gp_event *event)
+{
+    return event->direct > GP_STREAM_ORDERED ? event->size : 0;
+}

@@ -37,10 +37,11 @@ static struct gp_standing_event *find(const struct gp_standing *standing, enum g
 static struct gp_level weight_of(const struct gp_standing_event *each)
 {
     const struct gp_event *event = &each->event;
-    bool is_charged = event->op == GP_OP_CHUNK_ALLOC || event->op == GP_OP_DRIVER_POOLS ||
-                      (event->op == GP_OP_ALLOC && event->direct > GP_STREAM_ORDERED);
-    return (struct gp_level){gp_standing_is_live(each) ? event->size : 0,
-                             is_charged ? event->size : 0};
+
+    if (event->op == GP_OP_ALLOC)
+        return (struct gp_level){each->freed ? 0 : event->size, gp_event_charge(event)};
+    bool is_pooled = event->op == GP_OP_CHUNK_ALLOC || event->op == GP_OP_DRIVER_POOLS;
+    return (struct gp_level){0, is_pooled ? event->size : 0};
 }
 
 static void weigh_in(struct gp_standing *standing, const struct gp_standing_event *each)
@@ -128,7 +129,7 @@ static void count_lane_free(const struct gp_standing *standing, const struct gp_
         opening->event.through++;
 }
 
-bool gp_standing_feed(struct gp_standing *standing, const struct gp_event *event)
+GP_HOT bool gp_standing_feed(struct gp_standing *standing, const struct gp_event *event)
 {
     struct gp_standing_event *block;
 
