@@ -37,7 +37,8 @@ static void merge_with_next(struct gp_pool *pool, struct gp_block *block)
     gp_arena_absorb_next(&pool->arena, block);
 }
 
-GP_HOT void gp_holes_add(struct gp_pool *pool, struct gp_block *block, uint16_t lane, uint64_t freed_at)
+GP_HOT void gp_holes_add(struct gp_pool *pool, struct gp_block *block, uint16_t lane,
+                         uint64_t freed_at)
 {
     const struct gp_stitched *stitched = &pool->stitched;
 
@@ -67,7 +68,7 @@ static struct gp_block *split(struct gp_pool *pool, struct gp_block *hole, uint6
 }
 
 GP_HOT struct gp_block *gp_holes_cut(struct gp_pool *pool, struct gp_block *from, struct gp_run run,
-                              enum gp_block_state state)
+                                     enum gp_block_state state)
 {
     struct gp_block *block = from;
     while (run.addr >= gp_span_end(&block->span))
