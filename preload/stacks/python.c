@@ -58,13 +58,18 @@ static void *symbol(const char *name)
     return gp_next_dlsym()(RTLD_DEFAULT, name);
 }
 
-/* 0 for a pre-release. Each call of Py_GetVersion() may rewrite the text that it gives. */
+/* 0 for a pre-release. */
 static int minor_version(const char *(*get_version)(void))
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    const unsigned long *packed = symbol("Py_Version"); /* from 3.11; 3.12.1 is 0x030c01f0 */
     int minor = 0, micro;
     char after = 0;
 
+    if (packed)
+        return (*packed & 0xff0000f0) == 0x030000f0 ? (int)(*packed >> 16 & 0xff) : 0;
+    dlerror();
+    /* Each call of Py_GetVersion() may rewrite the text that it gives. */
     pthread_mutex_lock(&lock);
     sscanf(get_version(), "3.%d.%d%c", &minor, &micro, &after);
     pthread_mutex_unlock(&lock);
