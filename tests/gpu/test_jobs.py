@@ -6,7 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import CLI, MIB, TESTS, finish, python, records
+from support import CLI, MIB, TESTS, finish, python, records, told
 
 pytestmark = pytest.mark.gpu
 
@@ -51,6 +51,44 @@ def test_a_limited_job_is_checked_and_replayed(gpu):
     (device,) = gpu.cli_json("replay", *gpu.traces(), "--set", "auto_growth_chunk_size_in_mb=64")["devices"]
     assert device["recorded"]["peak_reserved"] >= json.loads(done.stdout)["reserved_mib"] * MIB
     assert device["driver_allocs"] < device["recorded"]["driver_allocs"]
+
+
+@pytest.mark.parametrize(("options", "verdict"), [([], "framework_cache"), (["--own-tensors"], "over_limit")])
+def test_a_job_that_dies_of_its_limit_is_dumped_and_explained(gpu, options, verdict):
+    job = python("""
+        import torch
+        kept = torch.ones(768 * MIB, dtype=torch.uint8, device="cuda")
+        pause(os.getpid())
+        kept[: 512 * MIB].clone()
+    """)
+    gpu.flags["status_dir"] = gpu.folder
+    files = ["--dump", "dump.json", "--trace", "trace.jsonl"]
+    process = gpu.start([CLI, "run", "--limit", "1GB", *files, *options, "--", *job], shim=False)
+    (device,) = json.loads(gpu.cli("dump", int(process.stdout.readline())).stdout)["devices"]
+    assert (device["requested"], device["last_refusal"]) == (768 * MIB, None)
+
+    said = finish(process, status=1).stderr
+    assert "OutOfMemoryError" in said
+    for name in ("dump.json", "trace.jsonl"):
+        last = gpu.cli_json("explain", name, status=1)["last_refusal"]
+        assert (last["verdict"], last["size"]) == (verdict, 512 * MIB)
+        assert last["arithmetic"] in said
+
+
+def test_pytorch_catches_an_injected_failure_and_goes_on(gpu):
+    job = python("""
+        import torch
+        kept = []
+        for turn in range(5):
+            try:
+                kept.append(torch.full([64 * MIB], turn, dtype=torch.uint8, device="cuda"))
+            except torch.OutOfMemoryError:
+                pass
+        tell(*(tensor[-1].item() for tensor in kept))
+    """)
+    assert told(gpu.run_checked(job, {"fail_nth": 3, "fail_count": 2})) == [[0, 1, 3, 4]]
+    last = gpu.cli_json("explain", *gpu.traces())["last_refusal"]
+    assert (last["verdict"], last["recovered"]) == ("injected", True)
 
 
 def sizes_seen(gpu):

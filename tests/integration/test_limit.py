@@ -186,12 +186,14 @@ REQUESTS = python("""
 """)
 
 
-def test_the_nth_request_can_be_made_to_fail_on_any_route(sim):
-    assert told(sim.run_checked(REQUESTS, {"fail_nth": 7, "fail_count": 2})) == [[7, 8]]
-    assert [event["reason"] for event in sim.events("refusal")] == ["injected"] * 2
+def test_the_nth_request_can_be_made_to_fail_on_any_route(machine):
+    assert told(machine.run_checked(REQUESTS, {"fail_nth": 7, "fail_count": 2})) == [[7, 8]]
+    assert [event["reason"] for event in machine.events("refusal")] == ["injected"] * 2
 
 
-def test_a_seed_repeats_its_failures(sim):
-    runs = [told(sim.run(REQUESTS, {"fail_probability": "25%", "fail_seed": seed}))[0] for seed in (1, 1, 2)]
+def test_a_seed_repeats_its_failures(machine):
+    runs = [
+        told(machine.run(REQUESTS, {"fail_probability": "25%", "fail_seed": seed}))[0] for seed in (1, 1, 2)
+    ]
     assert runs[0] == runs[1] != runs[2]
     assert all(60 < len(run) < 140 for run in runs)
