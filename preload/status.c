@@ -2,12 +2,12 @@
 
 #include "base/meeting.h"
 #include "base/pattern.h"
+#include "base/thread.h"
 #include "dump.h"
 #include "shim.h"
 
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -69,18 +69,6 @@ static void *serve(void *unused)
     return NULL;
 }
 
-static int start_thread(void)
-{
-    sigset_t all, before;
-    pthread_t thread;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int problem = pthread_create(&thread, NULL, serve, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return problem ? problem : pthread_detach(thread);
-}
-
 void gp_status_open(void)
 {
     struct gp_text parent = {0};
@@ -94,7 +82,7 @@ void gp_status_open(void)
     if (!problem) {
         gp_meeting_each(folder, NULL, NULL); /* which clears away what killed jobs left */
         listener = gp_meeting_listen(folder, name);
-        problem = listener < 0 ? errno : start_thread();
+        problem = listener < 0 ? errno : gp_thread_start(serve, NULL);
         gp_fail(&error, "%s: %s",
                 listener < 0 ? gp_text_string(&parent) : "no thread can be started",
                 strerror(problem));

@@ -14,6 +14,8 @@
 #define EVENT_ROOM 4096
 /* Kept free in each part, for the end and the frees that come after it. */
 #define END_ROOM 1024
+/* With a smaller buffer, to wake a courier costs about as much as to write. */
+#define COURIER_BUFFER (64 * GP_KIB)
 
 void gp_writer_abandon(struct gp_writer *writer)
 {
@@ -30,24 +32,34 @@ static void give_up(struct gp_writer *writer, int problem)
     gp_writer_abandon(writer);
 }
 
-static void flush(struct gp_writer *writer)
+static void write_pending(struct gp_writer *writer, bool by_courier)
 {
-    int saved_errno = errno;
+    int saved_errno = errno, cancellable;
     struct gp_text *pending = &writer->pending;
-    int cancellable;
+    uint64_t offset = writer->written;
 
-    /* A thread cancelled in write() would keep our locks for good. */
+    /* A thread cancelled in here would keep our locks for good. */
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
-    int problem = pending->failed
-                      ? ENOMEM
-                      : gp_file_write(writer->fd, writer->written, pending->data, pending->length);
+    int problem = gp_courier_wait(&writer->courier);
+    if (!problem && pending->failed)
+        problem = ENOMEM;
 
     writer->written += pending->length;
+    if (!problem && by_courier)
+        gp_courier_send(&writer->courier, writer->fd, offset, pending);
+    else if (!problem)
+        problem = gp_file_write(writer->fd, offset, pending->data, pending->length);
     pending->length = 0;
     if (problem)
         give_up(writer, problem);
     pthread_setcancelstate(cancellable, NULL);
     errno = saved_errno;
+}
+
+/* Afterwards all is in the file, and the courier is idle. */
+static void flush(struct gp_writer *writer)
+{
+    write_pending(writer, false);
 }
 
 static void append(struct gp_writer *writer, const struct gp_event *event)
@@ -254,6 +266,9 @@ bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, cons
     bool has_parts = flags->trace_max && fstat(writer->fd, &about) == 0 && S_ISREG(about.st_mode);
     writer->half = has_parts ? flags->trace_max / 2 : GP_UNLIMITED;
     writer->as_array = ends_with(gp_text_string(&writer->path), ".json");
+    /* A kill loses both the courier's batch and ours, so each has half of the buffer. */
+    if (writer->batch >= COURIER_BUFFER && gp_courier_start(&writer->courier, writer->batch / 2))
+        writer->batch = writer->batch / 2 - EVENT_ROOM;
     gp_text_grow(&writer->pending, writer->batch + EVENT_ROOM);
     begin_part(writer);
     return writer->fd >= 0;
@@ -276,10 +291,11 @@ static void put(struct gp_writer *writer, struct gp_event *event)
     if (writer->half != GP_UNLIMITED && !gp_standing_feed(&writer->standing, event))
         writer->pending.failed = true;
 
+    size_t gathered = writer->pending.length;
     if (writer->ended)
         flush_with_end(writer);
-    else if (writer->pending.length >= writer->batch || writer->pending.failed)
-        flush(writer);
+    else if (gathered >= writer->batch || writer->pending.failed)
+        write_pending(writer, writer->courier.started && gathered <= writer->batch + EVENT_ROOM);
 }
 
 void gp_writer_put(struct gp_writer *writer, struct gp_event *event)

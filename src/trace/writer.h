@@ -8,6 +8,7 @@
 #pragma once
 
 #include "flags/flags.h"
+#include "trace/courier.h"
 #include "trace/standing.h"
 
 #include <pthread.h>
@@ -23,6 +24,7 @@ struct gp_writer {
     uint64_t written;
     size_t batch; /* bytes to gather before a write */
     struct gp_text pending, path;
+    struct gp_courier courier;
 
     uint32_t part;             /* from 1 */
     uint64_t half, part_limit; /* GP_UNLIMITED if there is only ever one */

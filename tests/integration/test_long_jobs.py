@@ -6,7 +6,7 @@ import signal
 import time
 
 import pytest
-from support import MIB, PROGRAMS, STRATEGIES, finish, python, records
+from support import MIB, PROGRAMS, SHIM, STRATEGIES, finish, python, records
 
 MOST = 256 * 1024
 FLAGS = {"trace_max_mb": "256KB", "trace_file": "t.jsonl", "trace_stacks": "python"}
@@ -54,6 +54,15 @@ def test_every_verb_works_on_what_is_left(sim, strategy):
     sim.cli("merge", "t.jsonl", "-o", "merged"), sim.cli("export", "t.jsonl", "--json", "-o", "array")
     for copy in ("merged", "array"):
         assert sim.cli_json("check", copy)["events"] == checked["events"]
+
+
+@pytest.mark.threaded
+def test_a_part_is_whole_before_the_next_begins_however_slow_the_disk(sim):
+    preload = {"LD_PRELOAD": f"{PROGRAMS / 'libslow_disk.so'}:{SHIM}"}
+    sim.run(JOB, FLAGS | {"trace_max_mb": 1, "trace_buffer_kb": 128}, preload)
+    earlier, latest = records(sim.folder / "t.jsonl.old"), records(sim.folder / "t.jsonl")
+    assert earlier[-1]["seq"] + 1 == latest[0]["first_seq"]
+    assert sim.cli_json("check", "t.jsonl")["clean_end"]
 
 
 def test_the_earlier_part_is_read_if_it_is_there_and_is_this_traces(sim):
@@ -137,7 +146,7 @@ def test_200_kills_at_random_moments_leave_200_readable_traces(sim):
         flags = {
             "trace_file": name,
             "trace_max_mb": "32KB" if number % 4 < 3 else 0,
-            "trace_buffer_kb": number % 3,
+            "trace_buffer_kb": (0, 1, 64)[number % 3],
         }
         job = sim.start([PROGRAMS / "scenarios", "allocate_until_killed"], flags)
         job.stdout.readline()

@@ -4,7 +4,7 @@ import shutil
 import signal
 
 import pytest
-from support import PROGRAMS, SANITIZER, finish, python, records
+from support import PROGRAMS, SANITIZER, SHIM, finish, python, records
 
 
 @pytest.mark.parametrize("buffer_kb", [0, 64])
@@ -49,7 +49,10 @@ def test_each_child_that_allocates_gets_its_own_file(sim):
 
 def test_exit_with_live_blocks_and_late_frees_200_times(sim):
     for number in range(200):
-        flags = {"trace_file": f"trace.{number}.json" + "l" * (number % 2), "trace_buffer_kb": number % 3}
+        flags = {
+            "trace_file": f"trace.{number}.json" + "l" * (number % 2),
+            "trace_buffer_kb": (0, 1, 64)[number % 3],
+        }
         assert sim.run([PROGRAMS / "scenarios", "exit_with_a_thread"], flags).stderr == ""
     traces = sim.cli_json("check", sim.folder)["traces"]
     assert len(traces) == 200
@@ -57,18 +60,35 @@ def test_exit_with_live_blocks_and_late_frees_200_times(sim):
         assert {block["size"] for block in trace["live"]} - {4096} == {3000}
 
 
-@pytest.mark.parametrize("name", ["trace.jsonl", "trace.json"])
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_after_a_kill_every_call_that_returned_is_in_the_file(sim, name, number):
-    job = sim.start([PROGRAMS / "scenarios", "allocate_until_killed"], {"trace_file": name})
+def frees_before_a_kill(sim, number, flags, env=None):
+    job = sim.start([PROGRAMS / "scenarios", "allocate_until_killed"], flags, env)
     while job.stdout.readline() not in ("500\n", ""):
         pass
     job.send_signal(number)
     returned = int(("500 " + job.stdout.read()).split()[-1])
     finish(job, -number)
+    return returned
 
+
+@pytest.mark.parametrize("name", ["trace.jsonl", "trace.json"])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_after_a_kill_every_call_that_returned_is_in_the_file(sim, name, number):
+    returned = frees_before_a_kill(sim, number, {"trace_file": name})
     assert "no clean end" in sim.cli("check", name).stdout
     assert sim.cli_json("replay", name)["devices"][0]["frees"] >= returned
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize("buffer_kb", [16, 64])
+def test_a_kill_loses_no_more_than_the_buffer_however_slow_the_disk(sim, buffer_kb):
+    flags = {"trace_file": "t", "trace_buffer_kb": buffer_kb, "auto_growth_chunk_size_in_mb": 1}
+    preload = {"LD_PRELOAD": f"{PROGRAMS / 'libslow_disk.so'}:{SHIM}"}
+    returned = frees_before_a_kill(sim, signal.SIGKILL, flags, preload)
+
+    sim.cli("check", "t")
+    lost_pairs = returned - sim.cli_json("replay", "t")["devices"][0]["frees"]
+    shortest_line = min(len(line) for line in (sim.folder / "t").open() if '"api"' in line and "}" in line)
+    assert 0 < 2 * lost_pairs * shortest_line <= buffer_kb * 1024
 
 
 def test_preallocation_happens_only_on_devices_that_are_allocated_on(sim):

@@ -63,11 +63,13 @@ def test_a_trace_that_cannot_be_written_is_reported_once(sim, path, cause):
     assert done.stderr.count("\n") == 1 and cause in done.stderr
 
 
-def test_a_file_size_limit_ends_the_trace_and_not_the_job(sim):
+@pytest.mark.parametrize("buffer_kb", [0, 64])
+def test_a_file_size_limit_ends_the_trace_and_not_the_job(sim, buffer_kb):
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
-    done = sim.run([DEMO], {"trace_file": "t.jsonl"}, preexec_fn=limit)
+    job = python("start(); [free(alloc(1)) for _ in range(1000)]")
+    done = sim.run(job, {"trace_file": "t.jsonl", "trace_buffer_kb": buffer_kb}, preexec_fn=limit)
     assert done.stderr.count("File too large") == 1
     assert "no clean end" in sim.cli("check", "t.jsonl").stdout
 

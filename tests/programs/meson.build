@@ -88,4 +88,6 @@ shared_library(
   dependencies: shim_dependencies,
   override_options: ['optimization=0', 'b_lto=false'],
 )
-shared_library('count_calls', 'count_calls.c', override_options: ['b_sanitize=none', 'b_lto=false'])
+foreach name : ['count_calls', 'slow_disk']
+  shared_library(name, name + '.c', override_options: ['b_sanitize=none', 'b_lto=false'])
+endforeach

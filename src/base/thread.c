@@ -1,0 +1,16 @@
+#include "base/thread.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+int gp_thread_start(void *(*run)(void *), void *argument)
+{
+    sigset_t all, before;
+    pthread_t thread;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int problem = pthread_create(&thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return problem ? problem : pthread_detach(thread);
+}
