@@ -18,16 +18,19 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
+
+from turns import Pass, Runner, race
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
+JOBS = [sys.executable, str(ROOT / "tests/gpu/jobs.py")]
 ONE_STREAM = ["gpt2_train", "llama_lora_varlen", "llama_generate", "resnet_varsize", "moe_train"]
 ALL_JOBS = [*ONE_STREAM, "two_streams"]
 CAPS = [1.02, 1.05, 1.10, 1.20]
 SIZE = str(4 << 20)
 
-Results = dict[str, dict[str, float]]  # by job
+Results = dict[str, Pass]  # by job
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,22 @@ class Mode:
     env: dict[str, str] = field(default_factory=dict)
 
 
+Allocator = tuple[Mode, str | Path]  # and the first argument of pairs.c
+
 DEFAULT = Mode()
 EXPANDABLE = Mode(env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
 DRIVER_POOL = Mode(env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
 OWN_TENSORS = Mode(("--own-tensors",))
 ORDERED = Mode(("--set", "free_mode=ordered"), {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
 TRACED = Mode(("--trace", "trace.%p.jsonl"))
+
+# Two rivals at a time are what fits in 80 GB beside PyTorch's default allocator.
+HEATS = [
+    {"--own-tensors": OWN_TENSORS, "cache off, ordered": ORDERED},
+    {"preloaded, tracing": TRACED, "PyTorch default again": DEFAULT},
+    {"expandable": EXPANDABLE, "cudaMallocAsync": DRIVER_POOL},
+]
+BASELINE = "PyTorch default"
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -50,29 +63,53 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]
         print("|", " | ".join(row), "|", flush=True)
 
 
+def print_memory(races: dict[str, dict[str, Pass]]) -> None:
+    live = {job: results[BASELINE]["requested_mib"] for job, results in races.items()}
+    rows = [["live MiB", *(f"{mib:.0f}" for mib in live.values())]]
+    for name in ("--own-tensors", BASELINE, "expandable", "cudaMallocAsync"):
+        rows.append([name, *(f"{races[job][name]['reserved_mib'] / live[job]:.3f}" for job in live)])
+    print_table("peak reserved / peak live", list(live), rows)
+
+
+def print_step_times(title: str, races: dict[str, dict[str, Pass]]) -> None:
+    columns = [races[job] for job in ONE_STREAM]
+    rows = [[f"{BASELINE}, ms", *(f"{results[BASELINE]['step_ms']:.1f}" for results in columns), ""]]
+    for name in list(columns[0])[1:]:
+        ratios = [results[name]["ratio"] for results in columns]
+        rows.append([name, *(f"{ratio:.3f}" for ratio in [*ratios, geometric_mean(ratios)])])
+    print_table(title, [*ONE_STREAM, "geometric mean"], rows)
+
+
 def package_folder(name: str) -> Path | None:
     spec = importlib.util.find_spec(name)
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
 class Bench:
-    def __init__(self, build: Path, scratch: Path) -> None:
+    def __init__(self, build: Path, scratch: Path, rounds: int) -> None:
         self.build = build
         self.scratch = scratch
+        self.rounds = rounds
         self.baseline: Results = {}
 
-    def run(self, mode: Mode, *command: str | Path) -> str:
+    def launcher(self, mode: Mode) -> list[str]:
         cli = str(self.build / "tools/growpool/growpool")
-        launcher = [] if mode.options is None else [cli, "run", *mode.options]
+        return [] if mode.options is None else [cli, "run", *mode.options]
+
+    def run(self, mode: Mode, *command: str | Path) -> str:
         done = subprocess.run(
-            [*launcher, *command], cwd=self.scratch, env=os.environ | mode.env, capture_output=True, text=True
+            [*self.launcher(mode), *command],
+            cwd=self.scratch,
+            env=os.environ | mode.env,
+            capture_output=True,
+            text=True,
         )
         if done.returncode != 0:
             sys.exit(f"{command} failed:\n{done.stderr}")
         return done.stdout
 
     def jobs(self, mode: Mode, *words: str, may_fail: bool = False) -> Results:
-        lines = self.run(mode, sys.executable, ROOT / "tests/gpu/jobs.py", *words).splitlines()
+        lines = self.run(mode, *JOBS, *words).splitlines()
         results = [json.loads(line) for line in lines]
         for result in results:
             if "error" in result and not (may_fail and "memory" in result["error"].lower()):
@@ -82,9 +119,6 @@ class Bench:
     def default_results(self) -> Results:
         self.baseline = self.baseline or self.jobs(DEFAULT)
         return self.baseline
-
-    def pair(self, mode: Mode, kind: str | Path, pairs: int, threads: int = 1) -> float:
-        return float(self.run(mode, self.build / "tools/bench/pairs", kind, SIZE, str(pairs), str(threads)))
 
     def build_peer(self, source: str, package: str, includes: list[Path], libraries: list[Path]) -> Path:
         toolkit = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parent.parent
@@ -109,58 +143,68 @@ class Bench:
             built = workers.map(lambda recipe: self.build_peer(*recipe), recipes.values())
             return dict(zip(recipes, built, strict=True))
 
+    def best_pairs(self, allocators: dict[str, Allocator], threads: int, runs: int) -> dict[str, float]:
+        """A busy host only ever adds time, so each allocator's best run counts. They run in turn."""
+        best = dict.fromkeys(allocators, math.inf)
+        for _ in range(runs):
+            for name, (mode, kind) in allocators.items():
+                pairs = 500 if (mode, kind) == (DEFAULT, "plain") else 32000 // threads
+                us = self.run(mode, self.build / "tools/bench/pairs", kind, SIZE, str(pairs), str(threads))
+                best[name] = min(best[name], float(us))
+                for trace in self.scratch.glob("trace.*"):
+                    trace.unlink()
+        return best
+
     def calls(self) -> None:
-        bare = self.pair(DEFAULT, "plain", 500)
-        buffered = Mode(("--trace", "trace.jsonl", "--set", "trace_buffer_kb=256"))
         modes = {
+            "driver": DEFAULT,
             "growpool": Mode(()),
             "free_mode=ordered": Mode(ORDERED.options),
-            "traced, buffered": buffered,
+            "traced, buffered": Mode(("--trace", "trace.jsonl", "--set", "trace_buffer_kb=256")),
+            "traced": TRACED,
         }
-        times = {name: self.pair(mode, "plain", 30000) for name, mode in (modes | {"traced": TRACED}).items()}
-        rows = [[name, f"{us:.2f}", f"{bare / us:.0f}"] for name, us in ({"driver": bare} | times).items()]
+        times = self.best_pairs({name: (mode, "plain") for name, mode in modes.items()}, 1, self.rounds)
+        rows = [[name, f"{us:.2f}", f"{times['driver'] / us:.0f}"] for name, us in times.items()]
         print_table("cudaMalloc + cudaFree, 4 MiB", ["us", "times the driver's speed"], rows)
 
-        allocators: dict[str, tuple[Mode, str | Path]] = {
+        allocators: dict[str, Allocator] = {
             "growpool": (OWN_TENSORS, "async"),
             "driver": (DEFAULT, "async"),
             **{name: (DEFAULT, peer) for name, peer in self.peers().items()},
         }
-        rows = [
-            [name, *(f"{self.pair(*allocator, 40000 // threads, threads):.2f}" for threads in (1, 4, 16))]
-            for name, allocator in allocators.items()
-        ]
+        columns = [self.best_pairs(allocators, *plan) for plan in [(1, self.rounds), (4, 1), (16, 1)]]
+        rows = [[name, *(f"{column[name]:.2f}" for column in columns)] for name in allocators]
         print_table("us a stream-ordered pair, all threads together", ["1 thread", "4", "16"], rows)
 
-    def print_step_times(self, title: str, baseline: Results, others: dict[str, Results]) -> None:
-        rows = [["PyTorch default, ms", *(f"{baseline[job]['step_ms']:.1f}" for job in ONE_STREAM), ""]]
-        for name, results in others.items():
-            ratios = [results[job]["step_ms"] / baseline[job]["step_ms"] for job in ONE_STREAM]
-            rows.append([name, *(f"{ratio:.3f}" for ratio in [*ratios, geometric_mean(ratios)])])
-        print_table(title, [*ONE_STREAM, "geometric mean"], rows)
+    def race_job(self, heats: list[dict[str, Mode]], *words: str) -> dict[str, Pass]:
+        """By allocator: the peaks, and the step time as a `ratio` to the baseline's."""
+        modes = {BASELINE: DEFAULT} | {name: mode for heat in heats for name, mode in heat.items()}
+        runners = {
+            name: Runner(
+                [*self.launcher(mode), *JOBS, "--turns", *words], os.environ | mode.env, self.scratch
+            )
+            for name, mode in modes.items()
+        }
+        baseline, results = runners[BASELINE], {}
+        for heat in heats:
+            ratios = race(baseline, [runners[name] for name in heat], self.rounds)
+            for name, ratio in zip(heat, ratios, strict=True):
+                results[name] = runners[name].passes[-1] | {"ratio": ratio}
+                runners[name].stop()
+        baseline.stop()
+        step_ms = median(each["step_ms"] for each in baseline.passes[1:])
+        return {BASELINE: baseline.passes[-1] | {"step_ms": step_ms}} | results
 
     def steps(self) -> None:
-        baseline = self.default_results()
-        modes = {"--own-tensors": OWN_TENSORS, "expandable": EXPANDABLE, "cudaMallocAsync": DRIVER_POOL}
-        measured = {name: self.jobs(mode) for name, mode in modes.items()}
-
-        rows = [["live MiB", *(f"{baseline[job]['requested_mib']:.0f}" for job in ALL_JOBS)]]
-        for name, results in ({"PyTorch default": baseline} | measured).items():
-            ratios = [results[job]["reserved_mib"] / baseline[job]["requested_mib"] for job in ALL_JOBS]
-            rows.append([name, *(f"{ratio:.3f}" for ratio in ratios)])
-        print_table("peak reserved / peak live", ALL_JOBS, rows)
-
-        modes = {
-            "cache off, ordered": ORDERED,
-            "preloaded, tracing": TRACED,
-            "PyTorch default again": DEFAULT,
-        }
-        measured |= {name: self.jobs(mode, *ONE_STREAM) for name, mode in modes.items()}
-        self.print_step_times("step time / PyTorch default", baseline, measured)
+        races = {job: self.race_job(HEATS, job) for job in ALL_JOBS}
+        self.baseline = {job: results[BASELINE] for job, results in races.items()}
+        print_memory(races)
+        print_step_times("step time / PyTorch default", races)
 
     def fresh(self) -> None:
-        baseline, ours = (self.jobs(mode, "--fresh-shapes", *ONE_STREAM) for mode in (DEFAULT, OWN_TENSORS))
-        self.print_step_times("with shapes that never repeat", baseline, {"--own-tensors": ours})
+        heats = [{"--own-tensors": OWN_TENSORS}]
+        races = {job: self.race_job(heats, "--fresh-shapes", job) for job in ONE_STREAM}
+        print_step_times("with shapes that never repeat", races)
 
     def libraries_mib(self, job: str) -> int:
         """What cuBLAS and its kin take by cudaMalloc: our limit counts it, and PyTorch's cap does not."""
@@ -207,10 +251,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="`pool` needs no GPU")
+    parser.add_argument("--rounds", type=int, default=5, help="times that each allocator is measured")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.build.resolve(), Path(scratch))
+        bench = Bench(arguments.build.resolve(), Path(scratch), arguments.rounds)
         for part in arguments.only:
             getattr(bench, part)()
 
