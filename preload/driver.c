@@ -1,5 +1,6 @@
 #include "driver.h"
 
+#include "base/message.h"
 #include "base/pages.h"
 #include "loader.h"
 
@@ -141,4 +142,13 @@ CUstreamCaptureMode gp_driver_relax(void)
 void gp_driver_restore_mode(CUstreamCaptureMode mode)
 {
     gp_driver()->cuThreadExchangeStreamCaptureMode(&mode);
+}
+
+bool gp_driver_took_back(CUresult result, uint64_t size)
+{
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED)
+        GP_SAY_ONCE("the driver did not take back %s (CUDA error %d), so the job may hold more "
+                    "than is counted",
+                    GP_HUMAN(size), result);
+    return result == CUDA_SUCCESS;
 }

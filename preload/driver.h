@@ -96,3 +96,9 @@ void gp_driver_leave(bool pushed);
  */
 CUstreamCaptureMode gp_driver_relax(void);
 void gp_driver_restore_mode(CUstreamCaptureMode mode);
+
+/*
+ * Whether a call that gives memory back did; the user is told once if not. Do not repeat a free:
+ * the error may be of earlier work, and the address another's by now.
+ */
+bool gp_driver_took_back(CUresult result, uint64_t size);

@@ -93,10 +93,7 @@ static void send(struct gp_gpu *gpu, const struct gp_departure *departure)
     CUstreamCaptureMode mode = gp_driver_relax();
     uint64_t start = gp_stopwatch_start();
     for (; departure; departure = departure->next) {
-        CUresult result = gp_driver()->cuMemFree_v2(departure->addr);
-        if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED)
-            GP_SAY_ONCE("the driver did not take back a chunk of %s (CUDA error %d)",
-                        GP_HUMAN(departure->size), result);
+        gp_driver_took_back(gp_driver()->cuMemFree_v2(departure->addr), departure->size);
         if (departure->trim)
             gp_driver()->cuMemPoolTrimTo(departure->trim, 0);
         gpu->leaving -= departure->size;

@@ -96,8 +96,10 @@ CUresult gp_virtual_map(struct gp_virtual *memory, uint64_t size, const struct g
 CUresult gp_virtual_back(struct gp_virtual *memory, uint64_t addr)
 {
     CUmemGenericAllocationHandle *page = page_at(memory, addr);
-    CUresult result = gp_driver()->cuMemCreate(page, memory->page, &memory->properties, 0);
+    if (*page) /* one that could not be unmapped */
+        return CUDA_SUCCESS;
 
+    CUresult result = gp_driver()->cuMemCreate(page, memory->page, &memory->properties, 0);
     if (result == CUDA_SUCCESS) {
         result = map_runs(memory, addr, &(struct gp_run){addr, memory->page}, 1);
         if (result != CUDA_SUCCESS)
@@ -110,15 +112,16 @@ CUresult gp_virtual_back(struct gp_virtual *memory, uint64_t addr)
 
 void gp_virtual_unmap(uint64_t addr, uint64_t size)
 {
-    gp_driver()->cuMemUnmap(addr, size);
-    gp_driver()->cuMemAddressFree(addr, size);
+    if (gp_driver_took_back(gp_driver()->cuMemUnmap(addr, size), size))
+        gp_driver()->cuMemAddressFree(addr, size);
 }
 
 void gp_virtual_unback(struct gp_virtual *memory, uint64_t addr)
 {
     CUmemGenericAllocationHandle *page = page_at(memory, addr);
-    gp_driver()->cuMemUnmap(addr, memory->page);
-    gp_driver()->cuMemRelease(*page);
+    if (!gp_driver_took_back(gp_driver()->cuMemUnmap(addr, memory->page), memory->page))
+        return;
+    gp_driver_took_back(gp_driver()->cuMemRelease(*page), memory->page);
     *page = 0;
 }
 

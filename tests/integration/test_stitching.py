@@ -192,3 +192,22 @@ def test_own_tensors_refuses_a_conflict(sim, name, value):
         f"conflicts with {name}={value}"
         in sim.cli("run", "--own-tensors", "true", env={name: value}, status=2).stderr
     )
+
+
+def test_a_page_that_the_driver_will_not_take_back_does_not_stop_growth(sim):
+    job = python("""
+        driver.simgpu_fail.restype = ctypes.c_char_p
+        start()
+        victims = set()
+        for nth in range(1, 12):
+            block = alloc(2 * MIB)
+            fill(block, 2 * MIB, nth)
+            driver.simgpu_fail(nth, 999, True)
+            refused = driver.cuMemFree_v2(c_uint64(block))
+            victims.add(driver.simgpu_fail(0, 0, False))
+            if refused:
+                free(block)
+        assert {b"cuMemUnmap", b"cuMemRelease"} <= victims, victims
+    """)
+    done = sim.run_checked(job, STITCHED | {"max_idle_mb": 0})
+    assert done.stderr.count("did not take back 2.00 MiB") == 1

@@ -17,10 +17,10 @@ SETTINGS |= {
 
 
 @pytest.mark.threaded
-@pytest.mark.parametrize("faults", [[], ["faults"]], ids=["sound", "faults"])
+@pytest.mark.parametrize("faults", [[], ["faults"], ["leaks"]], ids=["sound", "faults", "leaks"])
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_the_model_holds(sim, pytestconfig, setting, faults):
-    operations = pytestconfig.getoption("operations") // len(SETTINGS) // 2
+    operations = pytestconfig.getoption("operations") // len(SETTINGS) // 3
     job = [PROGRAMS / "stress_test", pytestconfig.getoption("seed"), operations, *faults]
     # Ordered frees need a process with one context.
     devices = 1 if SETTINGS[setting].get("free_mode") == "ordered" else 2

@@ -30,7 +30,8 @@ static struct block *_Atomic slots[SLOTS];
 static CUcontext contexts[2];
 static int devices;
 static unsigned long operations_each;
-static const char *(*make_fail)(unsigned nth, CUresult error); /* NULL without faults */
+static const char *(*make_fail)(unsigned nth, CUresult, bool of_releases); /* NULL without faults */
+static bool leaks;
 static atomic_ulong served, refused, faults;
 
 void fail(const char *what, long value)
@@ -54,13 +55,13 @@ static void arm(struct worker *worker)
 {
     if (make_fail && draw(worker, 4) == 0)
         make_fail(1 + worker->turn++ % DEEPEST_CALL,
-                  draw(worker, 2) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN);
+                  draw(worker, 2) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN, leaks);
 }
 
 /* Whether the call succeeded. It may have failed only for want of memory, or by our own doing. */
 static bool disarm(CUresult result, const char *call)
 {
-    const char *victim = make_fail ? make_fail(0, CUDA_SUCCESS) : NULL;
+    const char *victim = make_fail ? make_fail(0, CUDA_SUCCESS, false) : NULL;
     faults += victim != NULL;
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY && !victim)
         fail(call, result);
@@ -254,7 +255,7 @@ static void expect_all_back(int device)
     MUST(cuDeviceGetDefaultMemPool(&pool, device));
     MUST(cuMemPoolTrimTo(pool, 0));
     MUST(growpool_release_idle(device, NULL));
-    if (ask_simgpu)
+    if (ask_simgpu && !leaks)
         ask_simgpu(device, &total, &free_bytes);
     if (stats_of(device).reserved != 0 || free_bytes != total)
         fail("bytes are still held", (long)(stats_of(device).reserved | (total - free_bytes)));
@@ -265,9 +266,10 @@ int main(int argc, char **argv)
     long early_kib = 0;
 
     if (argc < 3)
-        fail("usage: stress SEED OPERATIONS [faults]", argc);
+        fail("usage: stress SEED OPERATIONS [faults|leaks]", argc);
     operations_each = strtoul(argv[2], NULL, 10) / EPOCHS / THREADS;
     make_fail = argv[3] ? dlsym(RTLD_DEFAULT, "simgpu_fail") : NULL;
+    leaks = argv[3] && strcmp(argv[3], "leaks") == 0;
     MUST(cuInit(0));
     MUST(cuDeviceGetCount(&devices));
     devices = devices > 1 ? 2 : 1;

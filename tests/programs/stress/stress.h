@@ -1,9 +1,9 @@
 /*
- * usage: stress SEED OPERATIONS [faults]
+ * usage: stress SEED OPERATIONS [faults|leaks]
  * Sixteen threads pass blocks between their streams and devices, amid forks, captures and resets. A
  * model of who owns what is held against each address, each block's contents and the shim's
  * figures. With "faults", simgpu also fails the first, second, third... driver call behind each of
- * the job's.
+ * the job's. With "leaks" that includes calls that give memory back, which the driver then keeps.
  */
 #pragma once
 

@@ -82,37 +82,29 @@ unsigned long simgpu_calls(const char *symbol)
 static _Thread_local struct {
     unsigned countdown;
     CUresult error;
+    bool of_releases;
     const char *victim;
 } sabotage;
 
-const char *simgpu_fail(unsigned nth, CUresult error)
+const char *simgpu_fail(unsigned nth, CUresult error, bool of_releases)
 {
     const char *victim = sabotage.victim;
     sabotage.countdown = nth;
     sabotage.error = error;
+    sabotage.of_releases = of_releases;
     sabotage.victim = NULL;
     return victim;
 }
 
-/* What only gives back or restores cannot fail while its context is sound, and nobody could mend it
- * if it did. */
 static bool may_fail(const char *symbol)
 {
-    static const char *const sure[] = {
-        "cuCtxPopCurrent_v2",
-        "cuDevicePrimaryCtxRelease_v2",
-        "cuEventDestroy_v2",
-        "cuMemAddressFree",
-        "cuMemFree_v2",
-        "cuMemPoolTrimTo",
-        "cuMemRelease",
-        "cuMemUnmap",
-        "cuThreadExchangeStreamCaptureMode",
-    };
-    for (size_t i = 0; i < sizeof sure / sizeof *sure; i++)
-        if (strcmp(symbol, sure[i]) == 0)
-            return false;
-    return true;
+    /* Nobody could mend a failure to restore the thread's state. */
+    static const char restoring[] =
+        "cuCtxPopCurrent_v2 cuDevicePrimaryCtxRelease_v2 cuThreadExchangeStreamCaptureMode";
+    static const char releasing[] =
+        "cuEventDestroy_v2 cuMemAddressFree cuMemFree_v2 cuMemPoolTrimTo cuMemRelease cuMemUnmap";
+
+    return !strstr(restoring, symbol) && (sabotage.of_releases || !strstr(releasing, symbol));
 }
 
 CUresult sim_enter(const char *symbol, unsigned needs)

@@ -72,10 +72,10 @@ int sim_driver_version(void);
 /* For tests: how often the job, or the shim, has called this symbol. */
 unsigned long simgpu_calls(const char *symbol);
 /*
- * For tests: this thread's `nth` call from now fails, and does nothing; 0 is none. Returns the call
- * that the last order made fail, or NULL.
+ * For tests: this thread's `nth` call from now fails, and does nothing; 0 is none. Calls that give
+ * something back count only if asked. Returns the call that the last order made fail, or NULL.
  */
-const char *simgpu_fail(unsigned nth, CUresult error);
+const char *simgpu_fail(unsigned nth, CUresult error, bool of_releases);
 /* For the simulated NVML, which does not begin CUDA. False if there is no such device. */
 bool simgpu_memory(CUdevice device, uint64_t *total, uint64_t *free_bytes);
 
