@@ -18,7 +18,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 from turns import Pass, Runner, race
 
@@ -55,6 +55,7 @@ HEATS = [
     {"expandable": EXPANDABLE, "cudaMallocAsync": DRIVER_POOL},
 ]
 BASELINE = "PyTorch default"
+HOLDERS = {"--own-tensors": OWN_TENSORS, "expandable": EXPANDABLE, "cudaMallocAsync": DRIVER_POOL}
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -66,7 +67,7 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]
 def print_memory(races: dict[str, dict[str, Pass]]) -> None:
     live = {job: results[BASELINE]["requested_mib"] for job, results in races.items()}
     rows = [["live MiB", *(f"{mib:.0f}" for mib in live.values())]]
-    for name in ("--own-tensors", BASELINE, "expandable", "cudaMallocAsync"):
+    for name in (BASELINE, *HOLDERS):
         rows.append([name, *(f"{races[job][name]['reserved_mib'] / live[job]:.3f}" for job in live)])
     print_table("peak reserved / peak live", list(live), rows)
 
@@ -176,30 +177,30 @@ class Bench:
         rows = [[name, *(f"{column[name]:.2f}" for column in columns)] for name in allocators]
         print_table("us a stream-ordered pair, all threads together", ["1 thread", "4", "16"], rows)
 
-    def race_job(self, heats: list[dict[str, Mode]], *words: str) -> dict[str, Pass]:
-        """By allocator: the peaks, and the step time as a `ratio` to the baseline's."""
-        modes = {BASELINE: DEFAULT} | {name: mode for heat in heats for name, mode in heat.items()}
-        runners = {
+    def runners(self, modes: dict[str, Mode], *words: str) -> dict[str, Runner]:
+        return {
             name: Runner(
                 [*self.launcher(mode), *JOBS, "--turns", *words], os.environ | mode.env, self.scratch
             )
-            for name, mode in modes.items()
+            for name, mode in ({BASELINE: DEFAULT} | modes).items()
         }
-        baseline, results = runners[BASELINE], {}
-        for heat in heats:
-            ratios = race(baseline, [runners[name] for name in heat], self.rounds)
-            for name, ratio in zip(heat, ratios, strict=True):
-                results[name] = runners[name].passes[-1] | {"ratio": ratio}
-                runners[name].stop()
-        baseline.stop()
-        step_ms = median(each["step_ms"] for each in baseline.passes[1:])
-        return {BASELINE: baseline.passes[-1] | {"step_ms": step_ms}} | results
+
+    def race_job(self, heats: list[dict[str, Mode]], *words: str) -> dict[str, Pass]:
+        """Each heat has a baseline of its own, since the work may change as a model learns."""
+        results: dict[str, Pass] = {}
+        for runners in [self.runners(heat, *words) for heat in heats]:
+            results |= zip(runners, race(list(runners.values()), self.rounds), strict=True)
+        print(*words, {name: each["ratio"] for name, each in results.items()}, file=sys.stderr)
+        return results
 
     def steps(self) -> None:
-        races = {job: self.race_job(HEATS, job) for job in ALL_JOBS}
+        races = {job: self.race_job(HEATS, job) for job in ONE_STREAM}
         self.baseline = {job: results[BASELINE] for job, results in races.items()}
-        print_memory(races)
         print_step_times("step time / PyTorch default", races)
+
+        # With two streams the peaks depend on timing, so not even the warm-ups may overlap.
+        runners = self.runners(HOLDERS, "two_streams")
+        print_memory(races | {"two_streams": {name: race([each], 1)[0] for name, each in runners.items()}})
 
     def fresh(self) -> None:
         heats = [{"--own-tensors": OWN_TENSORS}]

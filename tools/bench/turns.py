@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
+from operator import truediv
 from pathlib import Path
 from statistics import median
 
@@ -29,42 +30,42 @@ class Runner:
         assert self.process.stdin
         print(file=self.process.stdin, flush=True)
 
-    def end_pass(self) -> float:
+    def end_pass(self) -> None:
         assert self.process.stdout
         line = self.process.stdout.readline()
         if not line or "error" in (result := json.loads(line)):
             sys.exit(f"{self.process.args!r} failed: {line}")
         self.passes.append(result)
-        return float(result["step_ms"])
 
     def pin(self) -> None:
         for thread in Path(f"/proc/{self.passes[-1]['pid']}/task").iterdir():
             with suppress(ProcessLookupError):
                 os.sched_setaffinity(int(thread.name), CORES)
 
-    def timed_pass(self) -> float:
-        self.begin_pass()
-        return self.end_pass()
+    def step_times(self) -> list[float]:
+        return [each["step_ms"] for each in self.passes[1:]]
 
     def stop(self) -> None:
         self.process.communicate()
 
 
-def warm_up(runners: list[Runner]) -> None:
-    cold = [runner for runner in runners if not runner.passes]
-    for runner in cold:
+def race(runners: list[Runner], rounds: int) -> list[Pass]:
+    """Runs them to their end. Gives each one's peaks after two passes, its median step time, and the
+    median `ratio` of that to the first runner's in the same round."""
+    for runner in runners:
         runner.begin_pass()
-    for runner in cold:
+    for runner in runners:
         runner.end_pass()
         runner.pin()
+    for turn in range(rounds):
+        first = turn % len(runners)
+        for runner in runners[first:] + runners[:first]:
+            runner.begin_pass()
+            runner.end_pass()
 
-
-def race(baseline: Runner, rivals: list[Runner], rounds: int) -> list[float]:
-    """Each rival's step time over the baseline's, as the median of the rounds."""
-    runners = [baseline, *rivals]
-    warm_up(runners)
-    times = []
-    for _ in range(rounds):
-        times.append({runner: runner.timed_pass() for runner in runners})
-        runners.append(runners.pop(0))
-    return [median(each[rival] / each[baseline] for each in times) for rival in rivals]
+    results = []
+    for runner in runners:
+        runner.stop()
+        ratios = map(truediv, runner.step_times(), runners[0].step_times())
+        results.append(runner.passes[1] | {"step_ms": median(runner.step_times()), "ratio": median(ratios)})
+    return results
