@@ -137,17 +137,23 @@ bool gp_python_holds_gil(void)
 
 /* Until the layout has proved right, the kernel does the reading, so that a wild pointer is no
  * crash. */
-static bool peek(const char *object, size_t offset, void *value, size_t size)
+__attribute__((cold, noinline)) static bool read_by_kernel(const char *from, void *to, size_t size)
+{
+    return write(probe[1], from, size) == (ssize_t)size &&
+           read(probe[0], to, size) == (ssize_t)size;
+}
+
+/* A frame takes eight of these, each of which should come down to a load. */
+static inline bool peek(const char *object, size_t offset, void *value, size_t size)
 {
     if (!object)
         return false;
     if (trusted)
         return memcpy(value, object + offset, size);
-    return write(probe[1], object + offset, size) == (ssize_t)size &&
-           read(probe[0], value, size) == (ssize_t)size;
+    return read_by_kernel(object + offset, value, size);
 }
 
-static const char *pointer_in(const char *object, size_t offset)
+static inline const char *pointer_in(const char *object, size_t offset)
 {
     const char *pointer = NULL;
     return peek(object, offset, &pointer, sizeof pointer) ? pointer : NULL;
