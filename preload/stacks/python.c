@@ -143,8 +143,7 @@ __attribute__((cold, noinline)) static bool read_by_kernel(const char *from, voi
            read(probe[0], to, size) == (ssize_t)size;
 }
 
-/* A frame takes eight of these, each of which should come down to a load. */
-static inline bool peek(const char *object, size_t offset, void *value, size_t size)
+static bool peek(const char *object, size_t offset, void *value, size_t size)
 {
     if (!object)
         return false;
@@ -153,7 +152,7 @@ static inline bool peek(const char *object, size_t offset, void *value, size_t s
     return read_by_kernel(object + offset, value, size);
 }
 
-static inline const char *pointer_in(const char *object, size_t offset)
+static const char *pointer_in(const char *object, size_t offset)
 {
     const char *pointer = NULL;
     return peek(object, offset, &pointer, sizeof pointer) ? pointer : NULL;
@@ -184,7 +183,7 @@ static bool read_frame(const char *raw, struct frame *frame)
 }
 
 /* Returns how many it has read, the innermost first; or -1 if they are not what they should be. */
-static int walk(struct frame frames[static MOST_FRAMES])
+GP_HOT static int walk(struct frame frames[static MOST_FRAMES])
 {
     const struct layout *layout = python.layout;
     const char *thread = python.is_finalizing() ? NULL : python.this_thread();
