@@ -16,6 +16,12 @@ SETTINGS |= {
 }
 
 
+def expect_flat(setting, counts):
+    """The same bounds hold the shim's host memory, however long the run."""
+    print(setting, counts)
+    assert 0 < counts["heap"] < 192 << 10 and 0 < counts["pages"] < 2 << 20
+
+
 @pytest.mark.threaded
 @pytest.mark.parametrize("faults", [[], ["faults"], ["leaks"]], ids=["sound", "faults", "leaks"])
 @pytest.mark.parametrize("setting", SETTINGS)
@@ -29,16 +35,16 @@ def test_the_model_holds(sim, pytestconfig, setting, faults):
 
     sim.patience += operations // 1000
     counts = json.loads(sim.run_checked(job, flags, card).stdout)
-    print(setting, counts)
     assert counts["served"] > operations / 8 and (counts["faults"] > 0) == bool(faults)
-    # Where frees do not wait, simgpu's queues get long, and malloc keeps a few MiB of them.
-    assert SANITIZER or counts["late_kib"] - counts["early_kib"] < 8192
+    if not SANITIZER:
+        expect_flat(setting, counts)
 
 
 @pytest.fixture(scope="module")
 def with_kernels(tmp_path_factory):
     program = tmp_path_factory.mktemp("stress") / "stress"
-    sources = [TESTS / "programs/stress" / name for name in ("marks.cu", "model.c", "stress.c")]
+    names = "footprint.c", "marks.cu", "model.c", "stress.c"
+    sources = [TESTS / "programs/stress" / name for name in names]
     links = [f"-I{ROOT}/include", f"-L{SHIM.parent}", "-lgrowpool", "-lcuda", "-ldl"]
     subprocess.run(["nvcc", "-D_GNU_SOURCE", "-o", program, *sources, *links], check=True)
     return program
@@ -52,3 +58,4 @@ def test_real_kernels_keep_their_patterns(gpu, pytestconfig, with_kernels, setti
     gpu.patience += operations // 1000
     counts = json.loads(gpu.run_checked(job, SETTINGS[setting] | {"trace_buffer_kb": 64}).stdout)
     assert counts["served"] > operations / 8
+    expect_flat(setting, counts)

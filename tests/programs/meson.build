@@ -48,6 +48,7 @@ executable(
 )
 executable(
   'stress_test',
+  'stress/footprint.c',
   'stress/marks.c',
   'stress/model.c',
   'stress/stress.c',

@@ -223,15 +223,6 @@ static void reset(int device, bool frees_all)
     settle(device);
 }
 
-static long private_kib(void)
-{
-    char text[4096] = "";
-    FILE *status = fopen("/proc/self/status", "r");
-    MUST(!status || !fread(text, 1, sizeof text - 1, status) || fclose(status));
-    const char *line = strstr(text, "RssAnon:");
-    return line ? strtol(line + strlen("RssAnon:"), NULL, 10) : 0;
-}
-
 static void run_epoch(int epoch)
 {
     for (int i = 0; i < THREADS; i++)
@@ -263,8 +254,6 @@ static void expect_all_back(int device)
 
 int main(int argc, char **argv)
 {
-    long early_kib = 0;
-
     if (argc < 3)
         fail("usage: stress SEED OPERATIONS [faults|leaks]", argc);
     operations_each = strtoul(argv[2], NULL, 10) / EPOCHS / THREADS;
@@ -279,13 +268,12 @@ int main(int argc, char **argv)
         workers[i] = (struct worker){.seed = strtoul(argv[1], NULL, 10) * THREADS + i,
                                      .device = i % devices};
 
-    for (int epoch = 0; epoch < EPOCHS; epoch++) {
+    for (int epoch = 0; epoch < EPOCHS; epoch++)
         run_epoch(epoch);
-        early_kib = epoch == 3 ? private_kib() : early_kib;
-    }
-    printf("{\"served\":%lu,\"refused\":%lu,\"faults\":%lu,\"early_kib\":%ld,\"late_kib\":%ld}\n",
-           (unsigned long)served, (unsigned long)refused, (unsigned long)faults, early_kib,
-           private_kib());
+    struct footprint peak = peak_footprint();
+    printf("{\"served\":%lu,\"refused\":%lu,\"faults\":%lu,\"heap\":%ld,\"pages\":%ld}\n",
+           (unsigned long)served, (unsigned long)refused, (unsigned long)faults, peak.heap,
+           peak.pages);
     for (int device = 0; device < devices; device++)
         expect_all_back(device);
     return EXIT_SUCCESS;

@@ -30,6 +30,12 @@ void model_add(struct block *block);
 void model_remove(struct block *block);
 uint64_t model_live(int device);
 
+/* footprint.c. The most bytes that the shim had from malloc() and mmap(); 0 under a sanitizer. */
+struct footprint {
+    long heap, pages;
+};
+struct footprint peak_footprint(void);
+
 /* marks.c, or on a GPU marks.cu. Both queue their work on the stream, whose context is current. */
 CUresult mark_block(const struct block *block, CUstream stream);
 CUresult verify_block(const struct block *block, CUstream stream);
