@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Room for the event that crosses the batch size, so that the buffer never grows again. */
+/* Room for the event that crosses the batch size, so that no event makes the buffer grow. */
 #define EVENT_ROOM 4096
 /* Kept free in each part, for the end and the frees that come after it. */
 #define END_ROOM 1024

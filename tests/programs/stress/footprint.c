@@ -2,10 +2,12 @@
  * The shim's own host memory. The process's resident size will not do for that, since the driver
  * shares the heap, and simgpu keeps every event and stream that it ever made. So this stands in
  * front of malloc() and mmap(), and counts what the shim asks for. What libc asks for counts too,
- * since that may be on the shim's behalf.
+ * since that may be on the shim's behalf; but not the nodes of tsearch(), in which simgpu keeps
+ * its blocks, even those that it was made not to take back.
  */
 #include "stress.h"
 
+#include <dlfcn.h>
 #include <link.h>
 #include <malloc.h>
 #include <stdatomic.h>
@@ -36,7 +38,7 @@ void glibc_free(void *) __asm__("__libc_free");
 
 static struct code {
     uintptr_t start, size;
-} shim, libc;
+} shim, libc, trees;
 
 static int locate(struct dl_phdr_info *module, size_t size, void *unused)
 {
@@ -54,7 +56,12 @@ static int locate(struct dl_phdr_info *module, size_t size, void *unused)
 
 __attribute__((constructor)) static void start_counting(void)
 {
+    Dl_info found;
+    void *symbol = NULL;
+
     dl_iterate_phdr(locate, NULL);
+    if (dladdr1(dlsym(RTLD_DEFAULT, "tsearch"), &found, &symbol, RTLD_DL_SYMENT) && symbol)
+        trees = (struct code){(uintptr_t)found.dli_saddr, ((ElfW(Sym) *)symbol)->st_size};
 }
 
 static void add(struct gauge *gauge, long bytes)
@@ -76,7 +83,7 @@ static uint64_t *tag_of(void *block)
 
 static void *count(void *block, uintptr_t caller)
 {
-    if (block && (is_in(shim, caller) || is_in(libc, caller))) {
+    if (block && (is_in(shim, caller) || is_in(libc, caller)) && !is_in(trees, caller)) {
         *tag_of(block) = COUNTED;
         add(&heap, (long)malloc_usable_size(block));
     }
