@@ -66,7 +66,7 @@ __attribute__((constructor)) static void start_counting(void)
 
 static void add(struct gauge *gauge, long bytes)
 {
-    long now = gauge->now += bytes, peak = gauge->peak;
+    long now = atomic_fetch_add(&gauge->now, bytes) + bytes, peak = gauge->peak;
     while (now > peak && !atomic_compare_exchange_weak(&gauge->peak, &peak, now))
         continue;
 }
