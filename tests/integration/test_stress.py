@@ -16,10 +16,13 @@ SETTINGS |= {
 }
 
 
-def expect_flat(setting, counts):
-    """The same bounds hold the shim's host memory, however long the run."""
+def expect_flat(setting, counts, buffer_kb):
+    """
+    The same bounds hold the shim's host memory, however long the run. Pages hold the records of blocks and chunks,
+    whose peak depends on how far the streams fall behind, so their bound has room for one more doubling.
+    """
     print(setting, counts)
-    assert 0 < counts["heap"] < 192 << 10 and 0 < counts["pages"] < 2 << 20
+    assert 0 < counts["heap"] - (buffer_kb << 10) < 64 << 10 and 0 < counts["pages"] < 3 << 20
 
 
 @pytest.mark.threaded
@@ -31,13 +34,14 @@ def test_the_model_holds(sim, pytestconfig, setting, faults):
     # Ordered frees need a process with one context.
     devices = 1 if SETTINGS[setting].get("free_mode") == "ordered" else 2
     card = {"SIMGPU_DEVICES": devices, "SIMGPU_MEMORY_MB": 2048, "SIMGPU_CARD": None}
-    flags = SETTINGS[setting] | {"trace_max_mb": 32, "trace_buffer_kb": 64}
+    # A part begins by listing the live chunks. This buffer need not grow for that, even on a full card.
+    flags = SETTINGS[setting] | {"trace_max_mb": 32, "trace_buffer_kb": 512}
 
     sim.patience += operations // 1000
     counts = json.loads(sim.run_checked(job, flags, card).stdout)
     assert counts["served"] > operations / 8 and (counts["faults"] > 0) == bool(faults)
     if not SANITIZER:
-        expect_flat(setting, counts)
+        expect_flat(setting, counts, flags["trace_buffer_kb"])
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +60,7 @@ def test_real_kernels_keep_their_patterns(gpu, pytestconfig, with_kernels, setti
     operations = pytestconfig.getoption("operations") // len(SETTINGS)
     job = [with_kernels, pytestconfig.getoption("seed"), operations]
     gpu.patience += operations // 1000
-    counts = json.loads(gpu.run_checked(job, SETTINGS[setting] | {"trace_buffer_kb": 64}).stdout)
+    flags = SETTINGS[setting] | {"trace_buffer_kb": 64}
+    counts = json.loads(gpu.run_checked(job, flags).stdout)
     assert counts["served"] > operations / 8
-    expect_flat(setting, counts)
+    expect_flat(setting, counts, flags["trace_buffer_kb"])
