@@ -18,8 +18,8 @@ SETTINGS |= {
 
 def expect_flat(setting, counts, buffer_kb):
     """
-    The same bounds hold the shim's host memory, however long the run. Pages hold the records of blocks and chunks,
-    whose peak depends on how far the streams fall behind, so their bound has room for one more doubling.
+    The same bounds hold the shim's host memory, however long the run. Pages hold the records of blocks
+    and chunks, whose peak depends on how far the streams lag, so their bound has room for one more doubling.
     """
     print(setting, counts)
     assert 0 < counts["heap"] - (buffer_kb << 10) < 64 << 10 and 0 < counts["pages"] < 3 << 20
@@ -34,7 +34,7 @@ def test_the_model_holds(sim, pytestconfig, setting, faults):
     # Ordered frees need a process with one context.
     devices = 1 if SETTINGS[setting].get("free_mode") == "ordered" else 2
     card = {"SIMGPU_DEVICES": devices, "SIMGPU_MEMORY_MB": 2048, "SIMGPU_CARD": None}
-    # A part begins by listing the live chunks. This buffer need not grow for that, even on a full card.
+    # A part begins by listing the live chunks. This buffer is too large to grow for that.
     flags = SETTINGS[setting] | {"trace_max_mb": 32, "trace_buffer_kb": 512}
 
     sim.patience += operations // 1000
