@@ -92,7 +92,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *out, size_t size)
     /* What is bound to fail goes to the driver, which knows which of its errors comes first. */
     if (GP_UNLIKELY(!out || size == 0))
         return gp_driver()->cuMemAlloc_v2(out, size);
-    CUresult result = gp_capture_verdict();
+    CUresult result = gp_capture_check();
     if (result != CUDA_SUCCESS)
         return result;
 

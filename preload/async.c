@@ -158,7 +158,7 @@ static bool serve(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream str
 
     struct gp_block *block = NULL;
     enum gp_status status = GP_OK;
-    if ((*result = gp_capture_verdict()) == CUDA_SUCCESS) {
+    if ((*result = gp_capture_check()) == CUDA_SUCCESS) {
         status = allocate(record, size, call, &block);
         *result = gp_backend_result(&record->backend, status);
     }

@@ -14,7 +14,7 @@ extern atomic_uint gp_captures;
  * What the driver says of an allocation or a free on this thread, now. Freeing NULL does nothing
  * else, and if the answer is no, it invalidates the capture just as the job's own call would have.
  */
-static inline CUresult gp_capture_verdict(void)
+static inline CUresult gp_capture_check(void)
 {
     bool any = atomic_load_explicit(&gp_captures, memory_order_relaxed) > 0;
     return GP_UNLIKELY(any) ? gp_driver()->cuMemFree_v2(0) : CUDA_SUCCESS;

@@ -23,7 +23,7 @@ struct gp_claim gp_claim_on(CUdevice device, enum gp_route route, struct gp_call
     }
     CUresult result = gp_gpu_lock_set_up(device);
     claim.gpu = result == CUDA_SUCCESS ? &gp_gpus[device] : NULL;
-    claim.result = gp_is_mishap(result) ? result : CUDA_SUCCESS;
+    claim.result = gp_is_transient_error(result) ? result : CUDA_SUCCESS;
     return claim;
 }
 
@@ -32,7 +32,8 @@ struct gp_claim gp_claim_here(enum gp_route route, enum gp_api api, uint64_t siz
     CUcontext current = NULL;
     CUdevice device = -1;
     CUresult result = gp_driver()->cuCtxGetCurrent(&current);
-    if (gp_is_mishap(result) || gp_is_mishap(result = gp_driver_ask_device(current, &device)))
+    if (gp_is_transient_error(result) ||
+        gp_is_transient_error(result = gp_driver_ask_device(current, &device)))
         return (struct gp_claim){.result = result};
 
     CUcontext owner = device < 0 ? NULL : gp_driver_owner_of_memory(current, device);

@@ -92,11 +92,11 @@ static bool stand_in_for_default_pool(struct gp_context *record)
     cuuint64_t threshold = 0;
     int devices = 0;
 
-    if (gp_is_mishap(driver->cuDeviceGetDefaultMemPool(&record->default_pool, device)) ||
-        gp_is_mishap(driver->cuDeviceGetMemPool(&record->current_pool, device)) ||
-        gp_is_mishap(driver->cuMemPoolGetAttribute(
+    if (gp_is_transient_error(driver->cuDeviceGetDefaultMemPool(&record->default_pool, device)) ||
+        gp_is_transient_error(driver->cuDeviceGetMemPool(&record->current_pool, device)) ||
+        gp_is_transient_error(driver->cuMemPoolGetAttribute(
             record->default_pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold)) ||
-        gp_is_mishap(driver->cuDeviceGetCount(&devices)))
+        gp_is_transient_error(driver->cuDeviceGetCount(&devices)))
         return false;
     /*
      * The driver's default of 0 acts only at a synchronise. To act on it at each free would crawl.
@@ -106,7 +106,8 @@ static bool stand_in_for_default_pool(struct gp_context *record)
     for (CUdevice peer = 0; peer < devices && peer < GP_MAX_DEVICES; peer++) {
         CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = peer};
         CUmemAccess_flags access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
-        if (gp_is_mishap(driver->cuMemPoolGetAccess(&access, record->default_pool, &location)))
+        if (gp_is_transient_error(
+                driver->cuMemPoolGetAccess(&access, record->default_pool, &location)))
             return false;
         if (access != CU_MEM_ACCESS_FLAGS_PROT_NONE)
             gp_backend_share(&record->backend, peer);
@@ -243,7 +244,7 @@ struct gp_context *gp_context_current(CUresult *result)
     CUcontext current = NULL;
     CUresult asked = gp_driver()->cuCtxGetCurrent(&current);
 
-    *result = gp_is_mishap(asked) ? asked : CUDA_SUCCESS;
+    *result = gp_is_transient_error(asked) ? asked : CUDA_SUCCESS;
     if (asked != CUDA_SUCCESS || !current || !(gp_shim_active() || gp_shim_start()))
         return NULL;
     gp_stack_note();

@@ -70,7 +70,7 @@ static inline const struct gp_driver *gp_driver(void)
  * When a question of ours fails for a fault in the job's call, that call is forwarded, since the
  * driver knows which error comes first. After a mishap it might succeed, uncounted; so it fails.
  */
-static inline bool gp_is_mishap(CUresult result)
+static inline bool gp_is_transient_error(CUresult result)
 {
     return result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_UNKNOWN;
 }

@@ -176,9 +176,10 @@ static CUresult find_pool(CUmemoryPool handle, CUstream stream, struct gp_driver
         return result;
 
     result = try_default(handle, device, pool);
-    if (!*pool && !gp_is_mishap(result))
+    if (!*pool && !gp_is_transient_error(result))
         result = gp_driver()->cuDeviceGetCount(&count);
-    for (device = 0; device < count && device < GP_MAX_DEVICES && !*pool && !gp_is_mishap(result);
+    for (device = 0;
+         device < count && device < GP_MAX_DEVICES && !*pool && !gp_is_transient_error(result);
          device++)
         result = try_default(handle, device, pool);
     return result;
@@ -191,11 +192,11 @@ static CUresult find_payer(CUmemoryPool handle, CUstream stream, struct gp_drive
     CUresult result = gp_capture_ask(stream, &is_captured);
 
     if (!is_captured) {
-        if ((result = gp_capture_verdict()) != CUDA_SUCCESS)
+        if ((result = gp_capture_check()) != CUDA_SUCCESS)
             return result;
         result = find_pool(handle, stream, pool);
     }
-    return gp_is_mishap(result) ? result : CUDA_SUCCESS;
+    return gp_is_transient_error(result) ? result : CUDA_SUCCESS;
 }
 
 CUresult gp_driver_pool_alloc(CUdeviceptr *out, size_t size, CUmemoryPool handle, CUstream given,

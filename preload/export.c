@@ -8,14 +8,14 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct gp_listing *directory;
-static struct gp_segment_name directory_name;
+static struct gp_shm_name directory_name;
 static uint32_t slots_used = 1, first_vacant; /* slot 0 stands for none */
 static uint64_t serials;
 
 /* 0, having said why, if there is none. */
 static uint32_t take_slot(void)
 {
-    if (!directory && !(directory = gp_segment_create(GP_DIRECTORY_BYTES, &directory_name))) {
+    if (!directory && !(directory = gp_shm_create(GP_DIRECTORY_BYTES, &directory_name))) {
         GP_SAY_ONCE("cannot export a block that shares its chunk, for want of System V shared "
                     "memory (%s); GROWPOOL_ALLOCATOR_STRATEGY=passthrough keeps blocks whole",
                     strerror(errno));

@@ -79,7 +79,7 @@ static CUresult free_behind_barrier(struct gp_context *context, struct gp_block 
 CUresult cuMemFree_v2(CUdeviceptr addr)
 {
     const struct gp_call call = {.api = GP_API_MEM_FREE};
-    CUresult verdict = gp_capture_verdict();
+    CUresult verdict = gp_capture_check();
     if (verdict != CUDA_SUCCESS)
         return verdict;
 
@@ -124,7 +124,7 @@ static CUresult free_async(struct gp_context *context, struct gp_block *block, C
     CUstream stream = (CUstream)call.stream;
 
     /* As the driver does, refuse to make a graph free what no graph allocated. */
-    CUresult result = gp_capture_holds(stream) ? CUDA_ERROR_INVALID_VALUE : gp_capture_verdict();
+    CUresult result = gp_capture_holds(stream) ? CUDA_ERROR_INVALID_VALUE : gp_capture_check();
     if (result != CUDA_SUCCESS)
         return freed(context, result);
     if (!block)

@@ -23,7 +23,7 @@ static atomic_bool any_imported;
 
 static bool read_listing(const struct gp_ticket *ticket, struct gp_listing *copy)
 {
-    struct gp_listing *directory = gp_segment_attach(ticket->directory, GP_DIRECTORY_BYTES);
+    struct gp_listing *directory = gp_shm_attach(ticket->directory, GP_DIRECTORY_BYTES);
     if (!directory) {
         GP_SAY_ONCE("cannot open an IPC handle: its exporter has exited, or is another user's, or "
                     "is in another IPC namespace; for those two, run the exporter with "
@@ -39,7 +39,7 @@ static bool read_listing(const struct gp_ticket *ticket, struct gp_listing *copy
         /* The exporter may have freed the block, and used its slot again, while we copied. */
         valid = atomic_fetch_add(&listing->serial, 0) == ticket->serial;
     }
-    gp_segment_detach(directory);
+    gp_shm_detach(directory);
     return valid;
 }
 

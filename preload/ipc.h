@@ -2,11 +2,11 @@
  * CUDA IPC for pooled blocks. The driver's handle names a whole chunk, so it serves only a block
  * that fills one. For any other, the job gets a ticket: 64 bytes that the driver refuses to open,
  * and that lead an importer's shim to the chunk's handle and the block's place in it. Those are
- * kept in the exporter's directory, a shared segment (base/segment.h) that dies with it.
+ * kept in the exporter's directory, a shared segment (base/shm.h) that dies with it.
  */
 #pragma once
 
-#include "base/segment.h"
+#include "base/shm.h"
 #include "pointer.h"
 #include "pool/pool.h"
 
@@ -16,7 +16,7 @@
 
 struct gp_ticket {
     char magic[8];
-    struct gp_segment_name directory;
+    struct gp_shm_name directory;
     uint64_t serial;
     uint32_t slot;
     char zeros[28]; /* where the driver looks for its own object handles */

@@ -3,6 +3,7 @@
 #include "context.h"
 #include "driver.h"
 #include "driver_pools.h"
+#include "pool/stats.h"
 #include "shim.h"
 
 struct gp_memory_view gp_query(CUdevice device, struct gp_memory_view real)

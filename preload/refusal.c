@@ -1,8 +1,9 @@
 #include "refusal.h"
 
 #include "dump.h"
+#include "pool/stats.h"
 #include "shim.h"
-#include "trace/verdict.h"
+#include "trace/oom_cause.h"
 
 #include <unistd.h>
 
@@ -52,7 +53,7 @@ CUresult gp_refuse(struct gp_gpu *gpu, uint64_t size, struct gp_call call, enum 
 static void sum_up(const struct gp_ledger *ledger, const char *dump)
 {
     const struct gp_event *refusal = &ledger->refusal;
-    struct gp_verdict verdict = gp_verdict_on(refusal);
+    struct gp_oom_explanation verdict = gp_oom_explain(refusal);
 
     gp_say("process %d ends after device %d refused it %s (%s): %s", getpid(), ledger->device,
            GP_HUMAN(refusal->size), gp_api_names[refusal->api], verdict.headline);

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/pages.h"
-#include "base/witness.h"
+#include "base/run_counters.h"
 #include "driver.h"
 #include "dump.h"
 #include "framework.h"
@@ -139,7 +139,7 @@ static enum gp_shim_state start(void)
 {
     struct gp_frameworks frameworks = gp_frameworks_find();
 
-    gp_witness_sign(frameworks.flusher, frameworks.paddle_pool);
+    gp_run_counters_add(frameworks.flusher, frameworks.paddle_pool);
     read_flags(frameworks);
     if (gp_shim_flags.disable)
         return GP_SHIM_OFF;

@@ -1,7 +1,7 @@
 #include "status.h"
 
-#include "base/meeting.h"
 #include "base/pattern.h"
+#include "base/status_socket.h"
 #include "base/thread.h"
 #include "dump.h"
 #include "shim.h"
@@ -77,11 +77,11 @@ void gp_status_open(void)
     if (!gp_shim_flags.status_dir[0])
         return;
     gp_pattern_path(&parent, gp_shim_flags.status_dir);
-    folder = gp_meeting_open(gp_text_string(&parent), true, &error);
+    folder = gp_status_socket_open(gp_text_string(&parent), true, &error);
     int problem = folder < 0 ? errno : 0;
     if (!problem) {
-        gp_meeting_each(folder, NULL, NULL); /* which clears away what killed jobs left */
-        listener = gp_meeting_listen(folder, name);
+        gp_status_socket_each(folder, NULL, NULL); /* which clears away what killed jobs left */
+        listener = gp_status_socket_listen(folder, name);
         problem = listener < 0 ? errno : gp_thread_start(serve, NULL);
         gp_fail(&error, "%s: %s",
                 listener < 0 ? gp_text_string(&parent) : "no thread can be started",

@@ -7,7 +7,8 @@ static bool device_has(CUdevice_attribute attribute, CUdevice device)
 {
     int value = 0;
     /* After a mishap, the call that needs the feature will tell. */
-    return gp_is_mishap(gp_driver()->cuDeviceGetAttribute(&value, attribute, device)) || value;
+    return gp_is_transient_error(gp_driver()->cuDeviceGetAttribute(&value, attribute, device)) ||
+           value;
 }
 
 bool gp_virtual_is_supported(CUdevice device)

@@ -1,8 +1,8 @@
-#include "modules.h"
+#include "stacks/modules.h"
 
 #include "base/map.h"
 #include "base/text.h"
-#include "python.h"
+#include "stacks/python.h"
 
 #include <limits.h>
 #include <link.h>

@@ -1,4 +1,4 @@
-#include "python.h"
+#include "stacks/python.h"
 
 #include "base/map.h"
 #include "base/message.h"

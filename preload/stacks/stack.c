@@ -1,11 +1,11 @@
-#include "stack.h"
+#include "stacks/stack.h"
 
 #include "base/map.h"
 #include "fork_gate.h"
-#include "modules.h"
-#include "python.h"
 #include "shim.h"
-#include "unwind.h"
+#include "stacks/modules.h"
+#include "stacks/python.h"
+#include "stacks/unwind.h"
 
 #include <errno.h>
 #include <pthread.h>

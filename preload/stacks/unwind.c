@@ -3,12 +3,12 @@
  * never forgets one, and would read wild memory if other code came to that address; so it is used
  * only while the loader says that none has. Otherwise glibc's unwinder does the work.
  */
-#include "unwind.h"
+#include "stacks/unwind.h"
 
 #include "base/message.h"
 #include "loader.h"
-#include "modules.h"
-#include "python.h"
+#include "stacks/modules.h"
+#include "stacks/python.h"
 
 #include <dlfcn.h>
 #include <execinfo.h>

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "trace/reader.h"
+#include "read/reader.h"
 
 struct gp_audit_block {
     int device;

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "analysis/symbols.h"
-#include "trace/reader.h"
+#include "read/reader.h"
 
 #define GP_NO_STACK "(no stack)"
 

@@ -10,7 +10,7 @@ void gp_profile_init(struct gp_profile *profile, const struct gp_reader *reader,
                      struct gp_owners *owners)
 {
     *profile = (struct gp_profile){reader, .owners = owners};
-    gp_standing_init(&profile->standing);
+    gp_live_set_init(&profile->standing);
 }
 
 void gp_profile_destroy(struct gp_profile *profile)
@@ -28,7 +28,7 @@ void gp_profile_destroy(struct gp_profile *profile)
         free(device->samples);
         free(device);
     }
-    gp_standing_destroy(&profile->standing);
+    gp_live_set_destroy(&profile->standing);
 }
 
 static struct gp_device_profile *device_for(struct gp_profile *profile, int index)
@@ -147,14 +147,14 @@ uint64_t gp_site_growth(const struct gp_site *site)
 static bool follow_sites(struct gp_profile *profile, struct gp_device_profile *device,
                          const struct gp_event *event)
 {
-    const struct gp_standing_event *ended = NULL;
+    const struct gp_live_event *ended = NULL;
     bool has_memory = true;
 
     if (event->op == GP_OP_ALLOC) {
         has_memory = move_site(profile, device, event, true);
         device->allocations_seen += !event->carried;
     }
-    while ((ended = gp_standing_ended_by(&profile->standing, event, ended)))
+    while ((ended = gp_live_set_ended_by(&profile->standing, event, ended)))
         has_memory &= move_site(profile, device, &ended->event, false);
     return has_memory;
 }
@@ -179,14 +179,14 @@ static bool add_holding(struct gp_profile *profile, struct gp_device_profile *de
 static bool picture_peak(struct gp_profile *profile, int index)
 {
     struct gp_device_profile *device = profile->devices[index];
-    const struct gp_standing_event *each;
+    const struct gp_live_event *each;
     bool has_memory = true;
 
     TAILQ_FOREACH (each, &profile->standing.events, link) {
         const struct gp_event *event = &each->event;
         if (event->device != index || !has_memory)
             continue;
-        if (gp_standing_is_live(each))
+        if (gp_live_event_is_block(each))
             has_memory = add_holding(profile, device, event);
         else if (event->op == GP_OP_CHUNK_ALLOC)
             has_memory = GP_APPEND(device->chunks, device->chunk_count,
@@ -234,7 +234,7 @@ bool gp_profile_study(void *context, const struct gp_event *event)
         device->events_seen == device->events)
         return true;
     device->events_seen++;
-    return follow_sites(profile, device, event) && gp_standing_feed(&profile->standing, event) &&
+    return follow_sites(profile, device, event) && gp_live_set_feed(&profile->standing, event) &&
            (device->events_seen != device->peak_event || picture_peak(profile, event->device)) &&
            (!profile->most_samples || sample(profile, device, event));
 }

@@ -8,7 +8,7 @@
 #include "analysis/owners.h"
 #include "analysis/tally.h"
 #include "pool/device.h"
-#include "trace/standing.h"
+#include "trace/live_set.h"
 
 #define GP_SIZE_CLASSES 54 /* class N has the sizes up to 2^N */
 /* Equal shares of a device's allocations, of which the first are the warm-up. */
@@ -78,7 +78,7 @@ struct gp_profile {
     uint64_t first_ns, last_ns; /* of the events that were not carried */
     bool has_events, has_stacks;
     size_t most_samples; /* for each device; set it before the study, or leave it 0 */
-    struct gp_standing standing;
+    struct gp_live_set standing;
 };
 
 void gp_profile_init(struct gp_profile *profile, const struct gp_reader *reader,

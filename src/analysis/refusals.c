@@ -23,7 +23,7 @@ static struct gp_refusal *note(struct gp_refusals *refusals, const struct gp_eve
 static void imagine_scene(struct gp_refusal *refusal, uint64_t live, uint64_t capacity)
 {
     refusal->scene =
-        (struct gp_scene){capacity, GP_UNLIMITED, .reserved = capacity, .live[GP_PLAIN] = live};
+        (struct gp_oom_state){capacity, GP_UNLIMITED, .reserved = capacity, .live[GP_PLAIN] = live};
     refusal->event.scene = capacity ? &refusal->scene : NULL;
 }
 

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "analysis/tally.h"
-#include "trace/reader.h"
+#include "read/reader.h"
 
 #define GP_EARLIER_REFUSALS 10
 
 struct gp_refusal {
     struct gp_event event; /* whose scene is this one, or NULL if the input does not tell */
-    struct gp_scene scene;
+    struct gp_oom_state scene;
     uint64_t line;
     uint64_t run_seq;       /* of the first of those in a row */
     uint64_t attempt_seq;   /* of its last alloc_failed */

@@ -1,4 +1,4 @@
-#include "analysis/replayed.h"
+#include "analysis/replay_state.h"
 
 #include "pool/direct.h"
 #include "pool/pool.h"
@@ -12,26 +12,6 @@ struct replayed_pool {
 };
 
 static struct gp_block refused;
-
-static void depart(struct gp_replay *replay, uint64_t line, const char *reason)
-{
-    if (!replay->setup.exact)
-        return;
-    replay->setup.exact = false;
-    replay->result.departure_line = line;
-    gp_fail(&replay->result.departure, "%s", reason);
-    for (int i = 0; i < GP_MAX_DEVICES; i++)
-        if (replay->devices[i])
-            replay->devices[i]->paper.scripted = false;
-}
-
-void gp_replay_note_stray(struct gp_replay *replay, const struct gp_replayed_device *device)
-{
-    uint64_t line = device->waiting_line;
-    if (replay->result.strays++ == 0)
-        replay->result.first_stray_line = line;
-    depart(replay, line, "the event does not fit the blocks that are live");
-}
 
 static struct replayed_pool *pool_of(struct gp_replay *replay, struct gp_replayed_device *device,
                                      const struct gp_event *event)
@@ -60,20 +40,6 @@ static void close_pool(struct gp_replayed_device *device, struct replayed_pool *
     device->paper.used -= before - device->ledger.usage.reserved.now;
     gp_map_destroy(&pool->blocks);
     free(pool);
-}
-
-void gp_replay_note_failure(struct gp_replay *replay, const struct gp_replayed_device *device,
-                            enum gp_status reason)
-{
-    struct gp_replay_result *result = &replay->result;
-
-    depart(replay, device->waiting_line, "the replay refuses this request");
-    if (result->failures++ > 0)
-        return;
-    result->first_failure.line = device->waiting_line;
-    result->first_failure.event = device->waiting;
-    result->first_failure.event.reason = reason;
-    result->first_failure.usage = device->ledger.usage;
 }
 
 static struct gp_call call_of(const struct gp_event *event)
@@ -134,9 +100,9 @@ static void run_retry(struct gp_replay *replay, struct gp_replayed_device *devic
 
     /* Other processes may have taken memory since, which this one must then be able to spare. */
     uint64_t taken = gp_excess(device->paper.capacity, replay->setup.retry.room);
-    if (taken > gp_paper_room(&device->paper))
+    if (taken > gp_fake_device_room(&device->paper))
         gp_direct_make_room(&device->ledger, taken);
-    bool spared = taken <= gp_paper_room(&device->paper);
+    bool spared = taken <= gp_fake_device_room(&device->paper);
     device->paper.capacity = replay->setup.retry.room;
     enum gp_status status =
         pool ? try_again(pool, event) : gp_replay_find_room(device, event->direct, event->size);
@@ -215,7 +181,7 @@ static void run(struct gp_replay *replay, struct gp_replayed_device *device,
 
 static void run_waiting(struct gp_replay *replay, struct gp_replayed_device *device)
 {
-    const struct gp_paper_device *paper = &device->paper;
+    const struct gp_fake_device *paper = &device->paper;
     uint64_t line = device->waiting_line;
     struct gp_error mismatch;
     if (!line)
@@ -240,20 +206,20 @@ static void run_waiting(struct gp_replay *replay, struct gp_replayed_device *dev
     device->waiting_line = 0;
 
     if (paper->departure_line)
-        depart(replay, paper->departure_line, paper->departure.text);
+        gp_replay_note_mismatch(replay, paper->departure_line, paper->departure.text);
     else if (paper->ran_out && (!replay->finishing || mismatch.text[0]))
-        depart(replay, line, paper->departure.text);
+        gp_replay_note_mismatch(replay, line, paper->departure.text);
     else if (mismatch.text[0])
-        depart(replay, line, mismatch.text);
+        gp_replay_note_mismatch(replay, line, mismatch.text);
 }
 
 /* Every answer that the trace holds before `line` should have been drawn by now. */
 static void expect_asked(struct gp_replay *replay, const struct gp_replayed_device *device,
                          uint64_t line)
 {
-    uint64_t unasked = gp_paper_unasked(&device->paper);
+    uint64_t unasked = gp_fake_device_unasked(&device->paper);
     if (unasked && unasked < line)
-        depart(replay, unasked, "the replay makes no such call to the driver");
+        gp_replay_note_mismatch(replay, unasked, "the replay makes no such call to the driver");
 }
 
 static struct gp_replayed_device *device_of(struct gp_replay *replay, const struct gp_event *event)
@@ -270,7 +236,7 @@ static struct gp_replayed_device *device_of(struct gp_replay *replay, const stru
                    NULL);
     if (setup->retry.seq && setup->retry.device == index)
         capacity = gp_max(setup->retry.room, setup->retry.room_before);
-    gp_paper_init(&device->paper, capacity ? capacity : GP_SIZE_MAX);
+    gp_fake_device_init(&device->paper, capacity ? capacity : GP_SIZE_MAX);
     device->paper.ledger = &device->ledger;
     device->paper.scripted = replay->setup.exact;
     return replay->devices[index] = device;
@@ -292,7 +258,7 @@ bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint
     if (!device || !gp_tally_feed(&device->recorded, replay->setup.recorded, event))
         return false;
     if (gp_op_is_answer(event->op))
-        return !replay->setup.exact || gp_paper_script(&device->paper, event, line);
+        return !replay->setup.exact || gp_fake_device_script(&device->paper, event, line);
 
     uint64_t last_line = device->waiting_line;
     run_waiting(replay, device);
@@ -316,7 +282,7 @@ const struct gp_replay_result *gp_replay_finish(struct gp_replay *replay)
 
         const char *broken = gp_ledger_validate(&device->ledger);
         if (broken)
-            depart(replay, last_line, broken);
+            gp_replay_note_mismatch(replay, last_line, broken);
         replay->result.devices[i].used = true;
         replay->result.devices[i].recorded = device->recorded.usage;
         replay->result.devices[i].replayed = device->ledger.usage;
@@ -335,7 +301,7 @@ void gp_replay_delete(struct gp_replay *replay)
             close_pool(device, (struct replayed_pool *)pool);
         }
         gp_ledger_close(&device->ledger);
-        gp_paper_destroy(&device->paper);
+        gp_fake_device_destroy(&device->paper);
         gp_tally_destroy(&device->recorded);
         free(device);
     }

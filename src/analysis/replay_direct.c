@@ -2,7 +2,7 @@
  * Replays what the driver served itself. It takes room from the pools, and nothing else about it
  * depends on the flags. An exact replay makes room where the shim did; any other, where it must.
  */
-#include "analysis/replayed.h"
+#include "analysis/replay_state.h"
 
 #include "pool/direct.h"
 
@@ -11,7 +11,8 @@ static enum gp_status room_for(const struct gp_replayed_device *device, enum gp_
 {
     if (size > gp_ledger_room(&device->ledger))
         return GP_OVER_LIMIT;
-    return route == GP_MANAGED || size <= gp_paper_room(&device->paper) ? GP_OK : GP_DEVICE_FULL;
+    return route == GP_MANAGED || size <= gp_fake_device_room(&device->paper) ? GP_OK
+                                                                              : GP_DEVICE_FULL;
 }
 
 enum gp_status gp_replay_find_room(struct gp_replayed_device *device, enum gp_route route,
@@ -62,7 +63,7 @@ static void run_driver_pools(struct gp_replay *replay, struct gp_replayed_device
     /* The shim lets a pool's last step pass the limit. */
     if (status == GP_OVER_LIMIT &&
         ledger->usage.reserved.now + growth - ledger->limit < GP_DRIVER_POOL_STEP)
-        status = growth <= gp_paper_room(&device->paper) ? GP_OK : GP_DEVICE_FULL;
+        status = growth <= gp_fake_device_room(&device->paper) ? GP_OK : GP_DEVICE_FULL;
     if (status == GP_OK)
         gp_direct_set_driver_pools(ledger, device->waiting.size);
     else

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "trace/stacks.h"
+#include "read/stacks.h"
 
 struct gp_place {
     const char *function, *file; /* "" if unknown */

@@ -13,17 +13,6 @@ struct reading {
     char limit_slip[128]; /* a name that was probably meant to set the limit */
 };
 
-const char *gp_flag_variable(char name[static GP_VARIABLE_MAX], const struct gp_flag *flag,
-                             enum gp_origin origin)
-{
-    bool own = origin == GP_FROM_OWN_VARIABLE;
-    snprintf(name, GP_VARIABLE_MAX, "%s_%s", own ? "GROWPOOL" : "FLAGS", flag->name);
-    for (char *at = name; own && *at; at++)
-        if (*at >= 'a' && *at <= 'z') /* not toupper(): the job's locale may be Turkish */
-            *at -= 'a' - 'A';
-    return name;
-}
-
 /* The first problem is the one reported. Reading goes on, in case `disable` comes later. */
 static void note_problem(struct reading *reading, const struct gp_error *problem)
 {

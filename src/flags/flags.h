@@ -110,6 +110,10 @@ struct gp_flag {
 extern const struct gp_flag gp_flag_table[];
 extern const size_t gp_flag_count;
 const struct gp_flag *gp_flag_named(const char *name);
+#define GP_VARIABLE_MAX 64
+/* The name under which `flag` comes from `origin`. */
+const char *gp_flag_variable(char name[static GP_VARIABLE_MAX], const struct gp_flag *flag,
+                             enum gp_origin origin);
 
 /* flags.c */
 void gp_flags_init(struct gp_flags *flags);
@@ -140,10 +144,6 @@ enum gp_reading {
  * limit is an error. */
 enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_reading how,
                                          struct gp_error *error);
-#define GP_VARIABLE_MAX 64
-/* The name under which `flag` comes from `origin`. */
-const char *gp_flag_variable(char name[static GP_VARIABLE_MAX], const struct gp_flag *flag,
-                             enum gp_origin origin);
 
 /* suggest.c: the flag that `name`, in any case and with any of our prefixes, was meant to be. */
 const struct gp_flag *gp_flag_suggest(const char *name);

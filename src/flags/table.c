@@ -1,5 +1,7 @@
 #include "flags/flags.h"
 
+#include <stdio.h>
+
 #define FIELD(member) offsetof(struct gp_flags, member)
 
 static const char *const strategies[] = {
@@ -136,4 +138,15 @@ const struct gp_flag *gp_flag_named(const char *name)
         if (strcmp(gp_flag_table[i].name, name) == 0)
             return &gp_flag_table[i];
     return NULL;
+}
+
+const char *gp_flag_variable(char name[static GP_VARIABLE_MAX], const struct gp_flag *flag,
+                             enum gp_origin origin)
+{
+    bool own = origin == GP_FROM_OWN_VARIABLE;
+    snprintf(name, GP_VARIABLE_MAX, "%s_%s", own ? "GROWPOOL" : "FLAGS", flag->name);
+    for (char *at = name; own && *at; at++)
+        if (*at >= 'a' && *at <= 'z') /* not toupper(): the job's locale may be Turkish */
+            *at -= 'a' - 'A';
+    return name;
 }

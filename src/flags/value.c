@@ -2,90 +2,12 @@
 
 #include "base/pattern.h"
 
-#include <ctype.h>
-#include <stdio.h>
 #include <strings.h>
-
-#define DIGITS "0123456789"
-#define BLANKS " \t\r\n"
-
-static bool is_one_of(const char *word, const char *const *words)
-{
-    for (; *words; words++)
-        if (strcasecmp(word, *words) == 0)
-            return true;
-    return false;
-}
-
-/* Copies `text` without what an env file or a shell left around it. */
-static bool unwrap(char out[static PATH_MAX], const char *text)
-{
-    const char *end = text + strlen(text);
-    for (;;) {
-        while (text < end && strchr(BLANKS, *text))
-            text++;
-        while (text < end && strchr(BLANKS, end[-1]))
-            end--;
-        if (end - text < 2 || !strchr("\"'", *text) || end[-1] != *text)
-            break;
-        text++;
-        end--;
-    }
-    return snprintf(out, PATH_MAX, "%.*s", (int)(end - text), text) < PATH_MAX;
-}
-
-/* Reads a plain decimal, and returns what follows it. strtod() alone also takes hex and "inf". */
-static const char *parse_decimal(const char *text, double *value)
-{
-    char *end;
-    *value = gp_parse_real(text, &end);
-    size_t length = end - text;
-    if (length == 0 || strspn(text, DIGITS ".eE+-") < length)
-        return NULL;
-    bool underflowed = *value == 0 && strcspn(text, "123456789") < strcspn(text, "eE ");
-    return underflowed ? NULL : end;
-}
-
-static bool parse_unit(const char *text, uint64_t *unit)
-{
-    static const char prefixes[] = "kmgt";
-
-    text += strspn(text, BLANKS);
-    if (!*text)
-        return true;
-    if (is_one_of(text, (const char *[]){"b", "byte", "bytes", NULL})) {
-        *unit = 1;
-        return true;
-    }
-    const char *prefix = strchr(prefixes, tolower((unsigned char)*text));
-    if (!prefix || !is_one_of(text + 1, (const char *[]){"", "b", "i", "ib", NULL}))
-        return false;
-    *unit = GP_KIB << 10 * (prefix - prefixes);
-    return true;
-}
-
-bool gp_parse_size(const char *text, uint64_t unit, uint64_t *bytes)
-{
-    char clean[PATH_MAX];
-    double number;
-    if (!unwrap(clean, text) || clean[0] == '-')
-        return false;
-    const char *rest = parse_decimal(clean, &number);
-    if (!rest || !parse_unit(rest, &unit))
-        return false;
-
-    double exact = number * (double)unit;
-    if (exact > (double)GP_SIZE_MAX)
-        return false;
-    uint64_t whole = (uint64_t)exact;
-    *bytes = whole + ((double)whole < exact);
-    return true;
-}
 
 static bool parse_bool(const char *text, bool *value)
 {
-    bool yes = is_one_of(text, (const char *[]){"true", "t", "yes", "y", "on", "1", NULL});
-    if (!yes && !is_one_of(text, (const char *[]){"false", "f", "no", "n", "off", "0", NULL}))
+    bool yes = gp_is_one_of(text, (const char *[]){"true", "t", "yes", "y", "on", "1", NULL});
+    if (!yes && !gp_is_one_of(text, (const char *[]){"false", "f", "no", "n", "off", "0", NULL}))
         return false;
     *value = yes;
     return true;
@@ -116,7 +38,7 @@ static bool parse_power_of_two(const struct gp_flag *flag, const char *text, uin
 static bool parse_integer(const struct gp_flag *flag, const char *text, int64_t *value)
 {
     double number;
-    const char *rest = parse_decimal(text, &number);
+    const char *rest = gp_parse_decimal(text, &number);
     if (!rest || *rest || number < (double)flag->least || number > (double)flag->most ||
         number != (double)(int64_t)number)
         return false;
@@ -124,21 +46,10 @@ static bool parse_integer(const struct gp_flag *flag, const char *text, int64_t 
     return true;
 }
 
-bool gp_parse_percent(const char *text, double *percent)
-{
-    char clean[PATH_MAX];
-    double number;
-    const char *rest = unwrap(clean, text) ? parse_decimal(clean, &number) : NULL;
-    if (!rest || strcmp(rest + strspn(rest, BLANKS), "%") != 0 || number < 0 || number > 100)
-        return false;
-    *percent = number;
-    return true;
-}
-
 static bool parse_fraction(const char *text, double *value)
 {
     double number;
-    const char *rest = parse_decimal(text, &number);
+    const char *rest = gp_parse_decimal(text, &number);
     if (gp_parse_percent(text, &number))
         number /= 100;
     else if (!rest || *rest || number < 0 || number > 1)
@@ -164,7 +75,7 @@ bool gp_value_parse(struct gp_flags *flags, const struct gp_flag *flag, const ch
 {
     void *field = (char *)flags + flag->offset;
     char clean[PATH_MAX];
-    if (!unwrap(clean, text))
+    if (!gp_unwrap(clean, text))
         return false;
 
     switch (flag->type) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "flags/flags.h"
+#include "flags/units.h"
 
 /* Spaces, a CR and matching quotes around `text` are ignored. On failure `flags` is unchanged. */
 bool gp_value_parse(struct gp_flags *flags, const struct gp_flag *flag, const char *text);
@@ -14,11 +15,6 @@ void gp_value_print_json(struct gp_text *out, const struct gp_flags *flags,
 
 void gp_value_copy(struct gp_flags *to, const struct gp_flags *from, const struct gp_flag *flag);
 bool gp_value_equal(const struct gp_flags *a, const struct gp_flags *b, const struct gp_flag *flag);
-
-/* "512", "0.5", "10g", "1.5 GiB"; a bare number counts `unit`. Never rounds a size down to 0. */
-bool gp_parse_size(const char *text, uint64_t unit, uint64_t *bytes);
-/* From "0%" to "100%". */
-bool gp_parse_percent(const char *text, double *percent);
 
 /* limit.c. Parsing changes `text`. `put_word` prints whatever is not a plain number. */
 bool gp_limits_parse(struct gp_limit limits[static GP_MAX_DEVICES], char *text);

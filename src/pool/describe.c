@@ -1,6 +1,7 @@
 #include "pool/describe.h"
 
 #include "pool/direct.h"
+#include "pool/stats.h"
 #include "trace/format.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* A pool's state in words and in JSON. Callers hold the ledger's lock. */
 #pragma once
 
-#include "pool/pool.h"
+#include "pool/types.h"
 
 /* print_allocator_trace_info's line, on stderr. */
 void gp_describe_totals(const struct gp_pool *pool, uint64_t released);

@@ -1,11 +1,12 @@
 #include "pool/direct.h"
 
-#include "pool/supply.h"
+#include "pool/account.h"
+#include "pool/growth.h"
 
 static void keep_reserve(const struct gp_ledger *ledger)
 {
     if (!LIST_EMPTY(&ledger->pools))
-        gp_supply_keep_reserve(LIST_FIRST(&ledger->pools));
+        gp_growth_keep_reserve(LIST_FIRST(&ledger->pools));
 }
 
 static void set_charge(struct gp_ledger *ledger, enum gp_route route, uint64_t bytes)
@@ -33,11 +34,11 @@ void gp_direct_make_room(struct gp_ledger *ledger, uint64_t size)
     size = gp_min(size, GP_SIZE_MAX);
     GP_LEDGER_REPORT(ledger, .op = GP_OP_MAKE_ROOM, .size = size);
     LIST_FOREACH (pool, &ledger->pools, link)
-        gp_supply_release_idle(pool);
+        gp_growth_release_idle(pool);
     LIST_FOREACH (pool, &ledger->pools, link)
         if (pool->arena.idle_bytes[GP_RESERVE] > 0 &&
-            (size > gp_ledger_room(ledger) || size > gp_supply_available(pool)))
-            gp_supply_yield_reserve(pool, size);
+            (size > gp_ledger_room(ledger) || size > gp_account_available(pool)))
+            gp_growth_yield_reserve(pool, size);
 }
 
 struct gp_direct *gp_direct_add(struct gp_ledger *ledger, enum gp_route route, uint64_t id,

@@ -1,6 +1,7 @@
 #include "pool/holes.h"
 
 #include "base/pages.h"
+#include "pool/stitch.h"
 
 #include <stdlib.h>
 
@@ -92,7 +93,7 @@ static bool room_for_vacancy(struct gp_stitched *stitched)
     if (stitched->vacancy_count < stitched->vacancy_capacity)
         return true;
     size_t capacity = 2 * stitched->vacancy_capacity + 256;
-    struct gp_vacancy *larger = realloc(stitched->vacancies, capacity * sizeof *larger);
+    struct gp_free_run *larger = realloc(stitched->vacancies, capacity * sizeof *larger);
     if (!larger)
         return false;
     stitched->vacancies = larger;
@@ -111,7 +112,7 @@ uint64_t gp_holes_survey(struct gp_stitched *stitched, uint16_t lane)
         uint64_t end = (gp_span_end(hole) - home) & ~(page - 1);
         if (first < end) {
             stitched->vacancies[stitched->vacancy_count++] =
-                (struct gp_vacancy){{home + first, end - first}, (struct gp_block *)hole};
+                (struct gp_free_run){{home + first, end - first}, (struct gp_block *)hole};
             total += end - first;
         }
     }

@@ -1,10 +1,10 @@
 /* The free blocks of a stitched pool's home range, by lane. For stitch.c and views.c. */
 #pragma once
 
-#include "pool/pool.h"
+#include "pool/types.h"
 
 /* Whole pages inside one free block. */
-struct gp_vacancy {
+struct gp_free_run {
     struct gp_run run;
     struct gp_block *hole; /* once it is cut, its lowest part */
 };

@@ -1,7 +1,6 @@
 #include "pool/ledger.h"
 
 #include "pool/direct.h"
-#include "pool/pool.h"
 
 void gp_ledger_open(struct gp_ledger *ledger, int device, uint64_t capacity, uint64_t limit,
                     void (*watch)(struct gp_event *event))
@@ -21,69 +20,4 @@ void gp_ledger_close(struct gp_ledger *ledger)
     for (int route = 0; route < GP_ROUTES; route++)
         gp_map_destroy(&ledger->direct[route].blocks);
     gp_slab_destroy(&ledger->direct_records);
-}
-
-uint64_t gp_ledger_idle(struct gp_ledger *ledger)
-{
-    uint64_t idle = 0;
-    struct gp_pool *pool;
-
-    LIST_FOREACH (pool, &ledger->pools, link) {
-        for (int purpose = 0; purpose < GP_PURPOSES; purpose++)
-            idle += pool->arena.idle_bytes[purpose];
-        idle += gp_stitch_idle(pool);
-    }
-    return idle;
-}
-
-void gp_ledger_by_route(const struct gp_ledger *ledger, uint64_t live[static GP_ROUTES])
-{
-    const struct gp_pool *pool;
-
-    for (int route = 0; route < GP_ROUTES; route++)
-        live[route] = ledger->direct[route].live;
-    LIST_FOREACH (pool, &ledger->pools, link)
-        live[pool->route] += pool->requested.now;
-}
-
-static uint64_t largest_hole(const struct gp_ledger *ledger)
-{
-    uint64_t largest = 0;
-    const struct gp_pool *pool;
-
-    LIST_FOREACH (pool, &ledger->pools, link) {
-        for (int size_class = 0; size_class < GP_CLASSES; size_class++)
-            largest = gp_max(largest, gp_fit_largest(&pool->arena.free[size_class]));
-        for (size_t lane = 0; pool->stitched.home && lane < GP_MAX_LANES; lane++)
-            if (pool->stitched.lanes[lane])
-                largest = gp_max(largest, gp_fit_largest(&pool->stitched.lanes[lane]->free));
-    }
-    return largest;
-}
-
-void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_t available,
-                      enum gp_cache cache)
-{
-    ledger->scene = (struct gp_scene){
-        .capacity = ledger->capacity,
-        .limit = ledger->limit,
-        .available = available,
-        .reserved = ledger->usage.reserved.now,
-        .largest_hole = largest_hole(ledger),
-        .cache = cache,
-    };
-    gp_ledger_by_route(ledger, ledger->scene.live);
-    ledger->usage.refusals++;
-    ledger->refusals_in_a_row = gp_ledger_unrecovered(ledger) + 1;
-    ledger->allocations_at_refusal = ledger->usage.allocations;
-
-    request.op = GP_OP_REFUSAL;
-    request.device = ledger->device;
-    request.size = gp_min(request.size, GP_SIZE_MAX);
-    request.scene = &ledger->scene;
-    if (ledger->watch)
-        ledger->watch(&request);
-    request.scope = NULL; /* these two are the trace's */
-    request.stack = 0;
-    ledger->refusal = request;
 }

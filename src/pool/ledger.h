@@ -51,7 +51,7 @@ struct gp_ledger {
 
     /* The latest refusal, if there was one, and how many allocations came before it. */
     struct gp_event refusal;
-    struct gp_scene scene;
+    struct gp_oom_state scene;
     uint64_t allocations_at_refusal, refusals_in_a_row;
 };
 
@@ -77,14 +77,6 @@ static inline uint64_t gp_ledger_overshoot(const struct gp_ledger *ledger)
 {
     return gp_excess(ledger->usage.reserved.now, ledger->limit);
 }
-
-/* Bytes in chunks and pages that would be given back if a request needed them. */
-uint64_t gp_ledger_idle(struct gp_ledger *ledger);
-/* Live bytes, pooled and direct, as they were asked for. */
-void gp_ledger_by_route(const struct gp_ledger *ledger, uint64_t live[static GP_ROUTES]);
-/* Records that the job is being refused. `request` has its size, call, route, reason and time. */
-void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_t available,
-                      enum gp_cache cache);
 
 /* The requests that have been refused since the last one that was served. */
 static inline uint64_t gp_ledger_unrecovered(const struct gp_ledger *ledger)

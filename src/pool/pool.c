@@ -1,7 +1,7 @@
 #include "pool/pool.h"
 
 #include "pool/describe.h"
-#include "pool/supply.h"
+#include "pool/growth.h"
 
 enum gp_status gp_pool_open(struct gp_pool *pool, struct gp_pool_setup setup)
 {
@@ -21,11 +21,11 @@ enum gp_status gp_pool_open(struct gp_pool *pool, struct gp_pool_setup setup)
     GP_REPORT(pool, .op = GP_OP_POOL_OPEN, .size = setup.capacity,
               .stream_ordered = setup.stream_ordered);
 
-    enum gp_status first_refusal = gp_supply_keep_reserve(pool);
+    enum gp_status first_refusal = gp_growth_keep_reserve(pool);
     for (int size_class = GP_SMALL; size_class >= GP_LARGE; size_class--) {
         uint64_t size = pool->policy.prealloc[size_class];
         enum gp_status status =
-            size ? gp_supply_obtain(pool, size, size_class, GP_PREALLOCATION, NULL) : GP_OK;
+            size ? gp_growth_obtain(pool, size, size_class, GP_PREALLOCATION, NULL) : GP_OK;
         if (first_refusal == GP_OK)
             first_refusal = status;
     }
@@ -67,8 +67,8 @@ static void print_chunks(const struct gp_pool *pool, const char *occasion)
 static void end_warmup(struct gp_pool *pool)
 {
     pool->policy.placement = GP_BEST_FIT;
-    gp_supply_release_idle(pool);
-    gp_supply_keep_reserve(pool);
+    gp_growth_release_idle(pool);
+    gp_growth_keep_reserve(pool);
 }
 
 static struct gp_block *find_hole(const struct gp_pool *pool, uint64_t size,
@@ -87,13 +87,13 @@ static enum gp_status place_in_new_chunk(struct gp_pool *pool, uint64_t size,
     struct gp_chunk *chunk;
 
     print_chunks(pool, "miss");
-    enum gp_status status = gp_supply_grow(pool, size, size_class, &chunk);
+    enum gp_status status = gp_growth_grow(pool, size, size_class, &chunk);
     if (status == GP_OK) {
         *block = gp_arena_take(&pool->arena, chunk->first, size);
         print_chunks(pool, "growth");
     }
     if (pool->ledger->usage.chunks_released != released)
-        gp_supply_keep_reserve(pool);
+        gp_growth_keep_reserve(pool);
     return status;
 }
 
@@ -104,12 +104,12 @@ static enum gp_status place_stitched(struct gp_pool *pool, uint64_t size, uint16
     if (!gp_is_refusal(status))
         return status;
 
-    gp_supply_release_others(pool);
+    gp_growth_release_others(pool);
     status = gp_stitch_take(pool, size, lane, block);
     if (gp_is_refusal(status) &&
-        gp_supply_yield_reserve(pool, gp_stitch_shortfall(pool, size, lane)))
+        gp_growth_yield_reserve(pool, gp_stitch_shortfall(pool, size, lane)))
         status = gp_stitch_take(pool, size, lane, block);
-    gp_supply_keep_reserve(pool);
+    gp_growth_keep_reserve(pool);
     return status;
 }
 
@@ -191,7 +191,7 @@ static struct gp_chunk *recycle(struct gp_pool *pool, struct gp_block *block, ui
 void gp_pool_free(struct gp_pool *pool, struct gp_block *block, struct gp_call call)
 {
     take_back(pool, block, call, false);
-    gp_supply_shed(pool, recycle(pool, block, call.lane));
+    gp_growth_trim_idle(pool, recycle(pool, block, call.lane));
 }
 
 void gp_pool_hold(struct gp_pool *pool, struct gp_block *block, struct gp_call call)
@@ -209,7 +209,7 @@ void gp_pool_reuse(struct gp_pool *pool, struct gp_block *block, uint16_t lane)
     /* This happens inside allocations, which should not wait as releasing a chunk does. */
     struct gp_chunk *chunk = recycle(pool, block, lane);
     if (chunk->single_use)
-        gp_supply_shed(pool, chunk);
+        gp_growth_trim_idle(pool, chunk);
 }
 
 bool gp_pool_open_lane(struct gp_pool *pool, uint16_t lane)
@@ -224,7 +224,7 @@ void gp_pool_pass(struct gp_pool *pool, uint16_t lane, uint64_t through)
         return;
     GP_REPORT(pool, .op = GP_OP_PASSED, .lane = lane, .through = through);
     gp_stitch_pass(pool, lane, through);
-    gp_supply_shed(pool, NULL);
+    gp_growth_trim_idle(pool, NULL);
 }
 
 void gp_pool_hand_over(struct gp_pool *pool, uint16_t from, uint16_t to)
@@ -241,7 +241,7 @@ void gp_pool_trim_to(struct gp_pool *pool, uint64_t keep)
         return;
     GP_REPORT(pool, .op = GP_OP_TRIM_TO, .size = keep);
     gp_stitch_release(pool, pool->stitched.backed.now - keep);
-    gp_supply_keep_reserve(pool);
+    gp_growth_keep_reserve(pool);
 }
 
 void gp_pool_export(struct gp_pool *pool, struct gp_block *block)
@@ -254,8 +254,8 @@ void gp_pool_export(struct gp_pool *pool, struct gp_block *block)
 void gp_pool_trim(struct gp_pool *pool)
 {
     GP_REPORT(pool, .op = GP_OP_TRIM);
-    gp_supply_release_idle(pool);
-    gp_supply_keep_reserve(pool);
+    gp_growth_release_idle(pool);
+    gp_growth_keep_reserve(pool);
 }
 
 void gp_pool_end_warmup(struct gp_pool *pool)

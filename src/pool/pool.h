@@ -7,41 +7,8 @@
  */
 #pragma once
 
-#include "flags/flags.h"
-#include "pool/arena.h"
-#include "pool/device.h"
-#include "pool/ledger.h"
 #include "pool/stitch.h"
-
-/* What the flags come to, once those that override each other have been weighed. */
-struct gp_policy {
-    enum gp_placement {
-        GP_BEST_FIT,
-        GP_EXACT_FIT, /* V2's warm-up */
-        GP_NO_REUSE,  /* every block is a chunk */
-        GP_STITCHED,
-    } placement;
-    bool arenas, free_idle_chunk;
-    uint64_t alignment;
-    uint64_t small_threshold;
-    uint64_t growth[GP_CLASSES], prealloc[GP_CLASSES];
-    uint64_t max_idle, reserve;
-};
-
-struct gp_pool {
-    LIST_ENTRY(gp_pool) link;
-    uint32_t id;
-    enum gp_route route;
-    const struct gp_flags *flags;
-    struct gp_ledger *ledger;
-    struct gp_device *device;
-    struct gp_policy policy;
-    uint64_t allocations;
-    struct gp_gauge requested; /* this pool's share of the ledger's */
-    bool has_grown;
-    struct gp_arena arena;
-    struct gp_stitched stitched; /* empty unless that is the placement */
-};
+#include "pool/types.h"
 
 /* policy.c */
 struct gp_policy gp_policy_from(const struct gp_flags *flags);
@@ -78,11 +45,6 @@ void gp_pool_free(struct gp_pool *pool, struct gp_block *block, struct gp_call c
 void gp_pool_hold(struct gp_pool *pool, struct gp_block *block, struct gp_call call);
 void gp_pool_reuse(struct gp_pool *pool, struct gp_block *block, uint16_t lane);
 
-static inline bool gp_pool_is_stitched(const struct gp_pool *pool)
-{
-    return pool->policy.placement == GP_STITCHED;
-}
-
 /* These act only on a stitched pool; see stitch.h. False if the host has no memory for the lane. */
 bool gp_pool_open_lane(struct gp_pool *pool, uint16_t lane);
 /* The GPU is past the lane's frees, up to the one numbered `through`. */
@@ -98,8 +60,6 @@ void gp_pool_export(struct gp_pool *pool, struct gp_block *block);
 void gp_pool_trim(struct gp_pool *pool);
 void gp_pool_end_warmup(struct gp_pool *pool);
 void gp_pool_set_max_idle(struct gp_pool *pool, uint64_t bytes);
-
-#define GP_REPORT(of, ...) GP_LEDGER_REPORT((of)->ledger, .pool = (of)->id, __VA_ARGS__)
 
 /* validate.c: NULL if the ledger and its pools are consistent, else the first rule broken. */
 const char *gp_ledger_validate(const struct gp_ledger *ledger);

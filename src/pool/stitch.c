@@ -2,8 +2,8 @@
 #include "pool/stitch.h"
 
 #include "base/pages.h"
+#include "pool/account.h"
 #include "pool/holes.h"
-#include "pool/supply.h"
 #include "pool/views.h"
 
 #include <stdlib.h>
@@ -62,7 +62,7 @@ static void drop_page(struct gp_pool *pool, uint64_t addr)
     uint64_t page = pool->stitched.page;
 
     pool->stitched.backed.now -= page;
-    gp_supply_note_release(pool, addr, page);
+    gp_account_released(pool, addr, page);
     pool->device->ops->unback(pool->device, addr, page);
 }
 
@@ -96,7 +96,7 @@ static enum gp_status create_pages(struct gp_pool *pool, uint64_t bytes)
         status = pool->device->ops->back(pool->device, slots.addr, page);
         if (status != GP_OK)
             break;
-        gp_supply_note_obtained(pool, slots.addr, page);
+        gp_account_obtained(pool, slots.addr, page);
         gp_gauge_add(&stitched->backed, page);
         made += page;
     }
@@ -119,7 +119,7 @@ static enum gp_status grow(struct gp_pool *pool, uint64_t bytes)
     if (bytes > gp_ledger_room(pool->ledger))
         return GP_OVER_LIMIT;
     if (bytes > stitched->capacity - stitched->backed.now ||
-        (bytes > stitched->page && bytes > gp_supply_available(pool)))
+        (bytes > stitched->page && bytes > gp_account_available(pool)))
         return GP_DEVICE_FULL;
     enum gp_status status = create_pages(pool, bytes);
 
@@ -168,7 +168,7 @@ void gp_stitch_release(struct gp_pool *pool, uint64_t bytes)
 
     bytes = gp_round_up(gp_min(bytes, gp_stitch_idle(pool)), stitched->page);
     for (size_t i = 0; bytes > 0 && gp_slab_reserve(&pool->arena.blocks, 2); i++) {
-        struct gp_vacancy vacancy = stitched->vacancies[i];
+        struct gp_free_run vacancy = stitched->vacancies[i];
         uint64_t size = gp_min(vacancy.run.size, bytes);
         release_run(pool, vacancy.hole,
                     (struct gp_run){vacancy.run.addr + vacancy.run.size - size, size});

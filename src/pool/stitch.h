@@ -12,38 +12,7 @@
  */
 #pragma once
 
-#include "pool/arena.h"
-#include "pool/ledger.h"
-
-#define GP_CLEAN        0
-#define GP_VIEW_BUCKETS 256
-
-struct gp_pool;
-
-struct gp_lane {
-    struct gp_fit free;
-    uint64_t passed; /* the GPU is past this lane's frees up to this number */
-};
-
-struct gp_stitched {
-    uint64_t page, capacity;
-    struct gp_chunk *home;  /* NULL until the first request */
-    struct gp_span *absent; /* the parts of it with no pages, by address */
-    struct gp_gauge backed;
-
-    struct gp_lane *lanes[GP_MAX_LANES]; /* each made when first named */
-    uint16_t first_lane;
-    bool shared; /* by more than one stream */
-    uint64_t frees;
-
-    /* The wholly free pages that the last survey found. */
-    struct gp_vacancy *vacancies;
-    size_t vacancy_count, vacancy_capacity;
-
-    TAILQ_HEAD(, gp_view) idle_views; /* least recently used first */
-    LIST_HEAD(, gp_view) idle_by_size[GP_VIEW_BUCKETS];
-    uint64_t idle_view_count, idle_view_bytes;
-};
+#include "pool/types.h"
 
 void gp_stitch_init(struct gp_stitched *stitched, uint64_t page, uint64_t capacity);
 void gp_stitch_destroy(struct gp_pool *pool);
@@ -64,12 +33,3 @@ void gp_stitch_hand_over(struct gp_pool *pool, uint16_t from, uint16_t to);
 uint64_t gp_stitch_idle(struct gp_pool *pool);
 /* Gives back at least `bytes` of them, or all. */
 void gp_stitch_release(struct gp_pool *pool, uint64_t bytes);
-
-/* Whether there are more cached views than may be kept, once the GPU is past them. */
-static inline bool gp_stitch_has_excess_views(const struct gp_stitched *stitched)
-{
-    /* Each mapped page costs the driver host memory and page tables. */
-    const uint64_t most_views = 4096, most_pages = 1 << 17;
-    return stitched->idle_view_count > most_views ||
-           stitched->idle_view_bytes > most_pages * gp_min(stitched->page, 8 * GP_MIB);
-}

@@ -66,7 +66,7 @@ void gp_views_drop_over(struct gp_pool *pool, struct gp_run pages)
     }
 }
 
-static const struct gp_vacancy *vacancy_with(const struct gp_stitched *stitched, struct gp_run run)
+static const struct gp_free_run *vacancy_with(const struct gp_stitched *stitched, struct gp_run run)
 {
     for (size_t i = 0; i < stitched->vacancy_count; i++) {
         const struct gp_run *vacant = &stitched->vacancies[i].run;

@@ -1,7 +1,7 @@
 /* A stitched pool's views, and the cache of those that are idle. For stitch.c. */
 #pragma once
 
-#include "pool/pool.h"
+#include "pool/types.h"
 
 struct gp_view {
     struct gp_chunk chunk;   /* first; in the arena's tree, so that its address is known as ours */

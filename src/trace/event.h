@@ -98,7 +98,7 @@ enum gp_cache {
 };
 
 /* A device at the moment that the job was told "out of memory". */
-struct gp_scene {
+struct gp_oom_state {
     uint64_t capacity, limit; /* GP_UNLIMITED if there is none */
     uint64_t available;       /* by the driver's count */
     uint64_t reserved, largest_hole;
@@ -106,7 +106,7 @@ struct gp_scene {
     enum gp_cache cache;
 };
 
-static inline uint64_t gp_scene_live(const struct gp_scene *scene)
+static inline uint64_t gp_oom_state_live(const struct gp_oom_state *scene)
 {
     uint64_t live = 0;
     for (int route = 0; route < GP_ROUTES; route++)
@@ -151,7 +151,7 @@ struct gp_event {
 
     /* Each may be NULL. A reader's are valid until its next event. */
     const char *scope;
-    const struct gp_scene *scene;     /* of a refusal */
+    const struct gp_oom_state *scene; /* of a refusal */
     struct gp_definition *definition; /* of the stack, or of the event itself; not read back */
 };
 

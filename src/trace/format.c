@@ -101,7 +101,7 @@ void gp_format_routes(struct gp_text *out, const char *key, const uint64_t bytes
     gp_text_put(out, "}");
 }
 
-static void put_scene(struct gp_text *out, const struct gp_scene *scene)
+static void put_scene(struct gp_text *out, const struct gp_oom_state *scene)
 {
     gp_text_number(out, ",\"capacity\":", scene->capacity);
     gp_format_bound(out, ",\"limit\":", scene->limit);

@@ -40,13 +40,13 @@ static void write_pending(struct gp_writer *writer, bool by_courier)
 
     /* A thread cancelled in here would keep our locks for good. */
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
-    int problem = gp_courier_wait(&writer->courier);
+    int problem = gp_flush_thread_wait(&writer->courier);
     if (!problem && pending->failed)
         problem = ENOMEM;
 
     writer->written += pending->length;
     if (!problem && by_courier)
-        gp_courier_send(&writer->courier, writer->fd, offset, pending);
+        gp_flush_thread_send(&writer->courier, writer->fd, offset, pending);
     else if (!problem)
         problem = gp_file_write(writer->fd, offset, pending->data, pending->length);
     pending->length = 0;
@@ -126,7 +126,7 @@ static void put_peaks(struct gp_text *out, const struct gp_level peaks[static GP
 static void begin_part(struct gp_writer *writer)
 {
     struct gp_text *out = &writer->pending;
-    struct gp_standing_event *each;
+    struct gp_live_event *each;
 
     writer->written = 0;
     gp_text_put(out, writer->as_array ? "[" : "");
@@ -253,7 +253,7 @@ bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, cons
         .origin_ns = origin_ns,
         .batch = flags->trace_buffer,
     };
-    gp_standing_init(&writer->standing);
+    gp_live_set_init(&writer->standing);
     gp_pattern_path(&name, flags->trace_file);
     writer->fd = gp_file_create(gp_text_string(&name), &writer->path);
     if (writer->fd < 0)
@@ -267,7 +267,8 @@ bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, cons
     writer->half = has_parts ? flags->trace_max / 2 : GP_UNLIMITED;
     writer->as_array = ends_with(gp_text_string(&writer->path), ".json");
     /* A kill loses both the courier's batch and ours, so each has half of the buffer. */
-    if (writer->batch >= COURIER_BUFFER && gp_courier_start(&writer->courier, writer->batch / 2))
+    if (writer->batch >= COURIER_BUFFER &&
+        gp_flush_thread_start(&writer->courier, writer->batch / 2))
         writer->batch = writer->batch / 2 - EVENT_ROOM;
     gp_text_grow(&writer->pending, writer->batch + EVENT_ROOM);
     begin_part(writer);
@@ -288,7 +289,7 @@ static void put(struct gp_writer *writer, struct gp_event *event)
         start_next_part(writer);
         append_new(writer, event);
     }
-    if (writer->half != GP_UNLIMITED && !gp_standing_feed(&writer->standing, event))
+    if (writer->half != GP_UNLIMITED && !gp_live_set_feed(&writer->standing, event))
         writer->pending.failed = true;
 
     size_t gathered = writer->pending.length;

@@ -8,8 +8,8 @@
 #pragma once
 
 #include "flags/flags.h"
-#include "trace/courier.h"
-#include "trace/standing.h"
+#include "trace/flush_thread.h"
+#include "trace/live_set.h"
 
 #include <pthread.h>
 #include <sys/stat.h>
@@ -24,13 +24,13 @@ struct gp_writer {
     uint64_t written;
     size_t batch; /* bytes to gather before a write */
     struct gp_text pending, path;
-    struct gp_courier courier;
+    struct gp_flush_thread courier;
 
     uint32_t part;             /* from 1 */
     uint64_t half, part_limit; /* GP_UNLIMITED if there is only ever one */
     struct gp_text old_path;
     struct stat old; /* of the part that we put there */
-    struct gp_standing standing;
+    struct gp_live_set standing;
 };
 
 /* Creates the file and writes its header; false, having said why. `process` must outlive the

@@ -1,6 +1,6 @@
 #include "fuzz.h"
 
-#include "plan.h"
+#include "launch/plan.h"
 
 #include <string.h>
 

@@ -7,7 +7,7 @@
 #include "analysis/holders.h"
 #include "analysis/refusals.h"
 #include "analysis/replay.h"
-#include "trace/verdict.h"
+#include "trace/oom_cause.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -88,7 +88,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         study(&reader, &profile);
     }
     const struct gp_refusal *last = gp_refusals_last(&refusals);
-    must(!last || *gp_verdict_on(&last->event).arithmetic);
+    must(!last || *gp_oom_explain(&last->event).arithmetic);
 
     gp_refusals_destroy(&refusals);
     gp_profile_destroy(&profile);

@@ -1,14 +1,14 @@
 /* A pool over a paper device, which is validated after every step. */
 #pragma once
 
-#include "analysis/paper.h"
+#include "analysis/fake_device.h"
 #include "pool/pool.h"
 
 #define MIB GP_MIB
 
 struct rig {
     struct gp_flags flags;
-    struct gp_paper_device paper;
+    struct gp_fake_device paper;
     struct gp_ledger ledger;
     struct gp_pool pool;
 };

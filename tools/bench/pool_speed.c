@@ -4,10 +4,10 @@
  * beside a million other live blocks. Prints the nanoseconds that an allocation or a free takes, as
  * the median of several passes through one pool.
  */
-#include "analysis/paper.h"
+#include "analysis/fake_device.h"
 #include "base/clock.h"
 #include "pool/pool.h"
-#include "trace/reader.h"
+#include "read/reader.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -131,14 +131,14 @@ static double median_pass(const struct workload *workload, uint64_t growth, size
 {
     struct gp_pool *pool = must(malloc(sizeof *pool));
     uint64_t *addresses = must(calloc(workload->slots + 1, sizeof *addresses)), draws = 0;
-    struct gp_paper_device paper;
+    struct gp_fake_device paper;
     struct gp_ledger ledger;
     struct gp_flags flags;
     double passes[PASSES];
 
     gp_flags_init(&flags);
     flags.growth = growth;
-    gp_paper_init(&paper, GP_SIZE_MAX);
+    gp_fake_device_init(&paper, GP_SIZE_MAX);
     gp_ledger_open(&ledger, 0, 0, GP_UNLIMITED, NULL);
     gp_pool_open(
         pool, (struct gp_pool_setup){.flags = &flags, .ledger = &ledger, .device = &paper.device});
@@ -155,7 +155,7 @@ static double median_pass(const struct workload *workload, uint64_t growth, size
         passes[at] = ns;
     }
     gp_pool_close(pool);
-    gp_paper_destroy(&paper);
+    gp_fake_device_destroy(&paper);
     free(addresses);
     free(pool);
     return passes[count / 2];

@@ -1,8 +1,9 @@
-#include "help.h"
+#include "cli/help.h"
+#include "commands/commands.h"
 
 #include <errno.h>
 
-const struct cli_verb *const cli_verbs[] = {
+static const struct cli_verb *const verbs[] = {
     &cli_run,    &cli_env,     &cli_flags,  &cli_doctor, &cli_probe, &cli_top,
     &cli_dump,   &cli_explain, &cli_report, &cli_tune,   &cli_diff,  &cli_merge,
     &cli_export, &cli_check,   &cli_replay, NULL,
@@ -10,7 +11,7 @@ const struct cli_verb *const cli_verbs[] = {
 
 static const struct cli_verb *verb_named(const char *name)
 {
-    CLI_EACH_VERB (verb)
+    CLI_EACH_VERB (verb, verbs)
         if (strcmp(verb->name, name) == 0)
             return verb;
     cli_die("unknown verb \"%s\"; see `growpool --help`", name);
@@ -19,11 +20,11 @@ static const struct cli_verb *verb_named(const char *name)
 static void help_with(const char *topic)
 {
     if (!topic)
-        cli_print_overview(stdout);
+        cli_print_overview(stdout, verbs);
     else if (strcmp(topic, "--man") == 0)
-        cli_print_manual();
+        cli_print_manual(verbs);
     else if (strcmp(topic, "--bash") == 0)
-        cli_print_completion();
+        cli_print_completion(verbs);
     else
         cli_print_help(verb_named(topic));
 }
@@ -32,7 +33,7 @@ static int dispatch(char **words)
 {
     const char *first = words[1];
     if (!first) {
-        cli_print_overview(stderr);
+        cli_print_overview(stderr, verbs);
         return CLI_TROUBLE;
     }
     if (strcmp(first, "--version") == 0) {

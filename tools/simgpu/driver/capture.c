@@ -1,76 +1,5 @@
-/* Graph capture: what a capture forbids, and graphs as lists of work that can be launched again. */
+/* Beginning and ending captures, and graphs as lists of work that can be launched again. */
 #include "sim.h"
-
-#include <pthread.h>
-
-struct CUgraph_st {
-    struct sim_work *work;
-    size_t count;
-};
-
-struct sim_capture {
-    struct CUgraph_st graph;
-    CUstreamCaptureMode mode;
-    pthread_t thread;
-    bool invalidated;
-};
-
-static _Thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-
-static bool forbids(const struct sim_capture *capture)
-{
-    if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED)
-        return false;
-    if (pthread_equal(capture->thread, pthread_self()))
-        return capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED;
-    return thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL && capture->mode == thread_mode;
-}
-
-static CUresult invalidate(CUstream stream)
-{
-    stream->capture->invalidated = true;
-    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-}
-
-CUresult sim_capture_verdict(void)
-{
-    CUresult result = CUDA_SUCCESS;
-    for (CUstream stream = sim_streams(); stream; stream = stream->next)
-        if (stream->capture && forbids(stream->capture))
-            result = invalidate(stream);
-    return result;
-}
-
-CUresult sim_capture_break(CUcontext context, CUstream only)
-{
-    CUresult result = CUDA_SUCCESS;
-    for (CUstream stream = sim_streams(); stream; stream = stream->next)
-        if (stream->capture && stream->context == context && (!only || stream == only))
-            result = invalidate(stream);
-    return result;
-}
-
-CUresult sim_capture_add(CUstream stream, const struct sim_work *work)
-{
-    struct CUgraph_st *graph = &stream->capture->graph;
-    if (stream->capture->invalidated)
-        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-
-    struct sim_work *longer = realloc(graph->work, (graph->count + 1) * sizeof *longer);
-    if (!longer)
-        abort();
-    longer[graph->count++] = *work;
-    graph->work = longer;
-    return CUDA_SUCCESS;
-}
-
-void sim_capture_drop(CUstream stream)
-{
-    if (stream->capture)
-        free(stream->capture->graph.work);
-    free(stream->capture);
-    stream->capture = NULL;
-}
 
 static CUgraph copy_of(const struct CUgraph_st *graph)
 {
@@ -84,8 +13,8 @@ static CUgraph copy_of(const struct CUgraph_st *graph)
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 {
     SIM_ENTER(SIM_DRIVER);
-    CUstreamCaptureMode before = thread_mode;
-    thread_mode = *mode;
+    CUstreamCaptureMode before = sim_capture_mode;
+    sim_capture_mode = *mode;
     *mode = before;
     return CUDA_SUCCESS;
 }

@@ -1,19 +1,9 @@
-/* Contexts, and each thread's stack of them. As on the real driver, a dead one's handle recurs. */
+/* Contexts. As on the real driver, a dead one's handle recurs. */
 #include "sim.h"
-
-#define STACK_DEPTH 32
 
 static struct CUctx_st primaries[SIM_MAX_DEVICES];
 static CUcontext created;
 static unsigned long long last_id;
-
-static _Thread_local CUcontext stack[STACK_DEPTH];
-static _Thread_local int depth;
-
-CUcontext sim_current(void)
-{
-    return depth > 0 ? stack[depth - 1] : NULL;
-}
 
 static void bring_to_life(CUcontext context, CUdevice device)
 {
@@ -41,16 +31,6 @@ static void end_life(CUcontext context)
     context->alive = false;
 }
 
-static CUresult push(CUcontext context)
-{
-    if (!context)
-        return CUDA_ERROR_INVALID_VALUE;
-    if (depth == STACK_DEPTH)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    stack[depth++] = context;
-    return CUDA_SUCCESS;
-}
-
 CUresult cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device)
 {
     SIM_ENTER(SIM_DRIVER);
@@ -71,7 +51,7 @@ CUresult cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device)
     bring_to_life(context, device);
     context->references = 1;
     *out = context;
-    return push(context);
+    return sim_push(context);
 }
 
 CUresult cuCtxDestroy_v2(CUcontext context)
@@ -82,7 +62,8 @@ CUresult cuCtxDestroy_v2(CUcontext context)
     if (context->primary || !context->alive)
         return CUDA_ERROR_INVALID_CONTEXT;
     end_life(context);
-    depth -= sim_current() == context;
+    if (sim_current() == context)
+        sim_pop();
     return CUDA_SUCCESS;
 }
 
@@ -103,7 +84,7 @@ CUresult cuCtxDetach(CUcontext context)
         return CUDA_ERROR_INVALID_CONTEXT;
     if (--context->references == 0) {
         end_life(context);
-        depth--;
+        sim_pop();
     }
     return CUDA_SUCCESS;
 }
@@ -163,24 +144,24 @@ CUresult cuCtxGetCurrent(CUcontext *context)
 CUresult cuCtxSetCurrent(CUcontext context)
 {
     SIM_ENTER(SIM_DRIVER);
-    depth -= depth > 0;
-    return context ? push(context) : CUDA_SUCCESS;
+    sim_pop();
+    return context ? sim_push(context) : CUDA_SUCCESS;
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext context)
 {
     SIM_ENTER(SIM_DRIVER);
-    return push(context);
+    return sim_push(context);
 }
 
 CUresult cuCtxPopCurrent_v2(CUcontext *context)
 {
     SIM_ENTER(SIM_DRIVER);
-    if (depth == 0)
+    if (!sim_current())
         return CUDA_ERROR_INVALID_CONTEXT;
     if (context)
         *context = sim_current();
-    depth--;
+    sim_pop();
     return CUDA_SUCCESS;
 }
 

@@ -1,4 +1,4 @@
-/* Start-up, the lock, and what every entry point checks first. */
+/* Start-up, and what every entry point checks first. */
 #include "sim.h"
 
 #include <pthread.h>
@@ -7,10 +7,6 @@
 
 #define EXIT_BAD_SETTING 2
 
-struct sim_config sim_config;
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static bool initialized, forked;
 
 static _Thread_local const char *alias;
@@ -18,41 +14,6 @@ static struct {
     const char *symbol;
     unsigned long calls;
 } counters[512];
-
-void sim_lock(void)
-{
-    pthread_mutex_lock(&lock);
-}
-
-void sim_unlock(void)
-{
-    pthread_mutex_unlock(&lock);
-}
-
-void sim_await(void)
-{
-    pthread_cond_wait(&changed, &lock);
-}
-
-void sim_announce(void)
-{
-    pthread_cond_broadcast(&changed);
-}
-
-void sim_say(const char *message)
-{
-    fprintf(stderr, "simgpu: %s\n", message);
-}
-
-void *sim_new(size_t size)
-{
-    void *memory = calloc(1, size);
-    if (!memory) {
-        sim_say("out of host memory");
-        abort();
-    }
-    return memory;
-}
 
 void sim_called_as(const char *symbol)
 {
@@ -123,7 +84,7 @@ CUresult sim_enter(const char *symbol, unsigned needs)
         return CUDA_ERROR_INVALID_CONTEXT;
     if (needs & SIM_CONTEXT && !sim_current()->alive)
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
-    return needs & SIM_UNSAFE ? sim_capture_verdict() : CUDA_SUCCESS;
+    return needs & SIM_UNSAFE ? sim_capture_check() : CUDA_SUCCESS;
 }
 
 void sim_leave(const CUresult *unused)

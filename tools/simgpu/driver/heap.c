@@ -9,14 +9,14 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 
-#define PAGE         4096
-#define CHARGED_UNIT 512
+#define PAGE 4096
 
 struct sim_window sim_window;
 
 static void *tree;
 static struct sim_range *all;
 static uint64_t cursor;
+static size_t slots_used;
 static unsigned long long last_id;
 
 bool sim_heap_open(void)
@@ -34,7 +34,7 @@ bool sim_heap_open(void)
 
     madvise(start, size, MADV_DONTDUMP);
     sim_window = (struct sim_window){id, (uintptr_t)start, size};
-    cursor = sim_window.start + SIM_GRANULARITY; /* the start is ipc.c's */
+    cursor = sim_window.start + SIM_GRANULARITY; /* after the exported ids */
     return true;
 }
 
@@ -108,23 +108,38 @@ struct sim_range *sim_heap_place(enum sim_kind kind, CUdevice device, uint64_t s
     return range;
 }
 
-struct sim_range *sim_heap_take(enum sim_kind kind, CUdevice device, uint64_t size)
+/* The slot that holds `id`, or the first that was never used. */
+static size_t slot_of(unsigned long long id)
 {
-    uint64_t charge = sim_round_up(size, CHARGED_UNIT);
-    if (size > sim_config.capacity || !sim_pools_take(device, charge))
-        return NULL;
+    size_t slot = 0;
+    while (slot < slots_used && sim_exported_ids(sim_window.start)[slot] != id)
+        slot++;
+    return slot;
+}
 
-    struct sim_range *range = sim_heap_place(kind, device, size);
-    if (range)
-        range->charge = charge;
-    else
-        sim_card_give(device, charge);
-    return range;
+/* The range's IPC handle must open no more, or its import is unmapped. */
+static void end_ipc(const struct sim_range *range)
+{
+    size_t slot = slot_of(range->id);
+    if (slot < slots_used)
+        sim_exported_ids(sim_window.start)[slot] = 0;
+    if (range->kind == SIM_IMPORT)
+        munmap((void *)range->addr, range->size);
+}
+
+size_t sim_heap_export(const struct sim_range *range)
+{
+    size_t slot = slot_of(range->id);
+    if (slot == slots_used && (slot = slot_of(0)) == SIM_EXPORT_SLOTS)
+        return slot;
+    slots_used += slot == slots_used;
+    sim_exported_ids(sim_window.start)[slot] = range->id;
+    return slot;
 }
 
 void sim_heap_give(struct sim_range *range)
 {
-    sim_ipc_forget(range);
+    end_ipc(range);
     if (range->kind <= SIM_PHYSICAL) {
         madvise((void *)range->addr, sim_round_up(range->size, PAGE), MADV_REMOVE);
         sim_card_give(range->device, range->charge);

@@ -4,7 +4,6 @@
  */
 #include "sim.h"
 
-#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 
@@ -19,33 +18,6 @@ struct handle {
 };
 _Static_assert(sizeof(struct handle) <= sizeof(CUipcMemHandle), "a handle has 64 bytes");
 
-#define SLOTS (SIM_GRANULARITY / sizeof(atomic_ullong))
-
-static size_t slots_used;
-
-static atomic_ullong *exported_ids(uint64_t window_start)
-{
-    return (atomic_ullong *)window_start;
-}
-
-/* The slot that holds `id`, or the first that was never used. */
-static size_t slot_of(unsigned long long id)
-{
-    size_t slot = 0;
-    while (slot < slots_used && exported_ids(sim_window.start)[slot] != id)
-        slot++;
-    return slot;
-}
-
-void sim_ipc_forget(const struct sim_range *range)
-{
-    size_t slot = slot_of(range->id);
-    if (slot < slots_used)
-        exported_ids(sim_window.start)[slot] = 0;
-    if (range->kind == SIM_IMPORT)
-        munmap((void *)range->addr, range->size);
-}
-
 CUresult cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr addr)
 {
     SIM_ENTER(SIM_CONTEXT);
@@ -53,11 +25,9 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr addr)
     if (!out || !range || range->kind != SIM_PLAIN)
         return CUDA_ERROR_INVALID_VALUE;
 
-    size_t slot = slot_of(range->id);
-    if (slot == slots_used && (slot = slot_of(0)) == SLOTS)
+    size_t slot = sim_heap_export(range);
+    if (slot == SIM_EXPORT_SLOTS)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    slots_used += slot == slots_used;
-    exported_ids(sim_window.start)[slot] = range->id;
 
     struct handle handle = {
         MAGIC, sim_window.id, range->addr - sim_window.start, range->size, range->id, slot,
@@ -71,13 +41,13 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr addr)
 static uint64_t map_range(const struct handle *handle)
 {
     struct shmid_ds about;
-    if (shmctl((int)handle->window, IPC_STAT, &about) != 0 || handle->slot >= SLOTS ||
+    if (shmctl((int)handle->window, IPC_STAT, &about) != 0 || handle->slot >= SIM_EXPORT_SLOTS ||
         handle->offset + handle->size > about.shm_segsz)
         return 0;
     char *window = shmat((int)handle->window, NULL, 0);
     if (window == MAP_FAILED)
         return 0;
-    if (exported_ids((uintptr_t)window)[handle->slot] != handle->id) {
+    if (sim_exported_ids((uintptr_t)window)[handle->slot] != handle->id) {
         shmdt(window);
         return 0;
     }

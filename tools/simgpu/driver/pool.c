@@ -5,7 +5,8 @@
  */
 #include "sim.h"
 
-#define STEP (32 * SIM_MIB)
+#define STEP         (32 * SIM_MIB)
+#define CHARGED_UNIT 512
 
 struct CUmemPoolHandle_st {
     struct CUmemPoolHandle_st *next;
@@ -51,12 +52,27 @@ void sim_pools_release(bool all)
         shrink(pool, all ? 0 : pool->release_threshold);
 }
 
-bool sim_pools_take(CUdevice device, uint64_t bytes)
+/* Takes from the card, if need be what the pools keep. */
+static bool take_from_card(CUdevice device, uint64_t bytes)
 {
     if (sim_card_take(device, bytes))
         return true;
     sim_pools_release(true);
     return sim_card_take(device, bytes);
+}
+
+struct sim_range *sim_heap_take(enum sim_kind kind, CUdevice device, uint64_t size)
+{
+    uint64_t charge = sim_round_up(size, CHARGED_UNIT);
+    if (size > sim_config.capacity || !take_from_card(device, charge))
+        return NULL;
+
+    struct sim_range *range = sim_heap_place(kind, device, size);
+    if (range)
+        range->charge = charge;
+    else
+        sim_card_give(device, charge);
+    return range;
 }
 
 void sim_pool_give(struct sim_range *range)
@@ -79,7 +95,7 @@ static struct sim_range *take_from(CUmemoryPool pool, size_t size)
 
     uint64_t growth =
         pool->used > pool->reserved ? sim_round_up(pool->used, STEP) - pool->reserved : 0;
-    if (growth && !sim_pools_take(pool->device, growth)) {
+    if (growth && !take_from_card(pool->device, growth)) {
         sim_pool_give(range);
         return NULL;
     }
@@ -95,7 +111,7 @@ static CUresult allocate(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstr
     CUstream stream;
     CUresult result = out ? sim_stream_find(handle, &stream) : CUDA_ERROR_INVALID_VALUE;
     if (result == CUDA_SUCCESS && !stream->capture)
-        result = sim_capture_verdict();
+        result = sim_capture_check();
     if (result != CUDA_SUCCESS)
         return result;
     if (size == 0) {
@@ -140,7 +156,7 @@ CUresult cuMemFreeAsync(CUdeviceptr addr, CUstream handle)
     CUstream stream;
     CUresult result = sim_stream_find(handle, &stream);
     if (result == CUDA_SUCCESS && !stream->capture)
-        result = sim_capture_verdict();
+        result = sim_capture_check();
     if (result != CUDA_SUCCESS || !addr)
         return result;
 

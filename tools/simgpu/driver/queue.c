@@ -10,6 +10,28 @@
 static CUstream streams; /* live, or destroyed with work left */
 static CUstream retired;
 
+static CUresult add_to_graph(CUstream stream, const struct sim_work *work)
+{
+    struct CUgraph_st *graph = &stream->capture->graph;
+    if (stream->capture->invalidated)
+        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+
+    struct sim_work *longer = realloc(graph->work, (graph->count + 1) * sizeof *longer);
+    if (!longer)
+        abort();
+    longer[graph->count++] = *work;
+    graph->work = longer;
+    return CUDA_SUCCESS;
+}
+
+void sim_capture_drop(CUstream stream)
+{
+    if (stream->capture)
+        free(stream->capture->graph.work);
+    free(stream->capture);
+    stream->capture = NULL;
+}
+
 CUstream sim_streams(void)
 {
     return streams;
@@ -136,7 +158,7 @@ static bool follows(CUstream stream, CUstream other)
 CUresult sim_submit(CUstream stream, struct sim_work work)
 {
     if (stream->capture)
-        return sim_capture_add(stream, &work);
+        return add_to_graph(stream, &work);
     for (CUstream other = streams; other; other = other->next)
         if (follows(stream, other))
             enqueue(stream, (struct sim_work){.after = sim_tail(other)});

@@ -24,6 +24,8 @@ CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent);
 CUresult cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent);
 #endif
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -38,13 +40,28 @@ static inline uint64_t sim_round_up(uint64_t size, uint64_t unit)
     return (size + unit - 1) / unit * unit;
 }
 
-/* entry.c */
+/* core.c */
 extern struct sim_config {
     int devices;
     uint64_t capacity; /* of each */
     uint64_t context;  /* what a context takes of it */
 } sim_config;
 
+void sim_lock(void);
+void sim_unlock(void);
+/* Sleeps until some thread calls sim_announce(). */
+void sim_await(void);
+void sim_announce(void);
+void sim_say(const char *message);
+/* Zeroed. A simulator that is out of host memory cannot go on, so this aborts. */
+void *sim_new(size_t size);
+CUcontext sim_current(void);
+CUresult sim_push(CUcontext context);
+void sim_pop(void);
+/* Applies access grants to a set of devices. */
+CUresult sim_grant(uint32_t *access, const CUmemAccessDesc *grants, size_t count);
+
+/* entry.c */
 enum sim_needs {
     SIM_DRIVER = 0,
     SIM_CONTEXT = 1 << 0, /* a live current context */
@@ -60,14 +77,6 @@ void sim_leave(const CUresult *unused);
 
 /* The next SIM_ENTER counts as a call of `symbol`, which forwards to it. */
 void sim_called_as(const char *symbol);
-void sim_lock(void);
-void sim_unlock(void);
-/* Sleeps until some thread calls sim_announce(). */
-void sim_await(void);
-void sim_announce(void);
-void sim_say(const char *message);
-/* Zeroed. A simulator that is out of host memory cannot go on, so this aborts. */
-void *sim_new(size_t size);
 int sim_driver_version(void);
 /* For tests: how often the job, or the shim, has called this symbol. */
 unsigned long simgpu_calls(const char *symbol);
@@ -105,8 +114,6 @@ struct CUctx_st {
     CUstream barrier; /* what later work on every stream waits for; see cuCtxWaitEvent */
 };
 
-CUcontext sim_current(void);
-
 /* heap.c: the address space. */
 enum sim_kind {
     SIM_PLAIN,
@@ -143,9 +150,7 @@ extern struct sim_window {
 } sim_window;
 
 bool sim_heap_open(void);
-/* Device memory, charged to the card; NULL if there is none. */
-struct sim_range *sim_heap_take(enum sim_kind kind, CUdevice device, uint64_t size);
-/* The same, but not charged. */
+/* Device memory that is not charged to the card; NULL if there is none. */
 struct sim_range *sim_heap_place(enum sim_kind kind, CUdevice device, uint64_t size);
 /* Records memory that lies elsewhere. */
 struct sim_range *sim_heap_adopt(enum sim_kind kind, uint64_t addr, uint64_t size);
@@ -156,18 +161,23 @@ struct sim_range *sim_heap_overlapping(uint64_t addr, uint64_t size);
 struct sim_range *sim_heap_around(uint64_t addr);
 struct sim_range *sim_heap_all(void);
 
-/* virtual.c: applies access grants to a set of devices. */
-CUresult sim_grant(uint32_t *access, const CUmemAccessDesc *grants, size_t count);
+#define SIM_EXPORT_SLOTS (SIM_GRANULARITY / sizeof(atomic_ullong))
+/* Enters the range's id in a slot at the window's start; SIM_EXPORT_SLOTS if none is vacant. */
+size_t sim_heap_export(const struct sim_range *range);
+
+static inline atomic_ullong *sim_exported_ids(uint64_t window_start)
+{
+    return (atomic_ullong *)window_start;
+}
+
 /* pool.c: returns a stream-ordered block to its pool. */
 void sim_pool_give(struct sim_range *range);
 /* Makes the pools give up what they keep: down to their thresholds, or all of it. */
 void sim_pools_release(bool all);
-/* Takes from the card, if need be what the pools keep. */
-bool sim_pools_take(CUdevice device, uint64_t bytes);
+/* sim_heap_place(), but charged to the card. If that is full, the pools give up what they keep. */
+struct sim_range *sim_heap_take(enum sim_kind kind, CUdevice device, uint64_t size);
 /* memory.c: frees a range once its context is idle. */
 CUresult sim_free_after_wait(struct sim_range *range);
-/* ipc.c: a range is going, so its handle must open no more, or its import is unmapped. */
-void sim_ipc_forget(const struct sim_range *range);
 
 /* queue.c: work, and the threads that run it. */
 struct sim_mark {
@@ -187,6 +197,18 @@ struct sim_work {
     void *owned; /* freed with the work */
 };
 
+struct CUgraph_st {
+    struct sim_work *work;
+    size_t count;
+};
+
+struct sim_capture {
+    struct CUgraph_st graph;
+    CUstreamCaptureMode mode;
+    pthread_t thread;
+    bool invalidated;
+};
+
 struct CUstream_st {
     struct CUstream_st *next;
     CUcontext context;
@@ -201,6 +223,7 @@ CUstream sim_stream_new(CUcontext context, bool blocking);
 CUresult sim_stream_find(CUstream handle, CUstream *stream);
 CUstream sim_streams(void);
 void sim_stream_retire(CUstream stream);
+void sim_capture_drop(CUstream stream);
 /* Queues a copy of `work`, or captures it. */
 CUresult sim_submit(CUstream stream, struct sim_work work);
 void sim_wait(struct sim_mark mark);
@@ -217,10 +240,9 @@ static inline bool sim_reached(struct sim_mark mark)
     return !mark.stream || mark.stream->done >= mark.ticket;
 }
 
-/* capture.c */
-CUresult sim_capture_add(CUstream stream, const struct sim_work *work);
+/* capture_rules.c */
+extern _Thread_local CUstreamCaptureMode sim_capture_mode;
 /* Whether this thread may make an unsafe call; if not, the captures in its way are invalidated. */
-CUresult sim_capture_verdict(void);
+CUresult sim_capture_check(void);
 /* Invalidates any capture on `stream`, or with NULL, on each of the context's. */
 CUresult sim_capture_break(CUcontext context, CUstream stream);
-void sim_capture_drop(CUstream stream);

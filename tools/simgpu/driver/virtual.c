@@ -12,17 +12,6 @@ static bool is_granular(uint64_t size)
     return size > 0 && size % SIM_GRANULARITY == 0;
 }
 
-CUresult sim_grant(uint32_t *access, const CUmemAccessDesc *grants, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        if (!sim_is_device(grants[i].location.id))
-            return CUDA_ERROR_INVALID_VALUE;
-        uint32_t device = 1u << grants[i].location.id;
-        *access = grants[i].flags ? *access | device : *access & ~device;
-    }
-    return CUDA_SUCCESS;
-}
-
 CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *properties,
                                        CUmemAllocationGranularity_flags option)
 {

@@ -1,0 +1,36 @@
+/*
+ * A device that exists only on paper: it hands out addresses, up to a capacity, and backs them with
+ * nothing. Given a script of what a real device answered, it repeats those answers instead, and
+ * notes the first question that departs from them.
+ */
+#pragma once
+
+#include "base/message.h"
+#include "base/slab.h"
+#include "pool/device.h"
+#include "pool/ledger.h"
+
+#include <sys/queue.h>
+
+struct gp_fake_device {
+    struct gp_device device;
+    uint64_t capacity, used;
+    const struct gp_ledger *ledger; /* whose direct blocks take room too; may be NULL */
+    uint64_t next_addr;
+
+    bool scripted;
+    STAILQ_HEAD(, gp_answer) script;
+    struct gp_slab answers;
+    bool ran_out;            /* a question came after the script's last answer */
+    uint64_t departure_line; /* of the answer that the question did not fit, or 0 */
+    struct gp_error departure;
+};
+
+void gp_fake_device_init(struct gp_fake_device *paper, uint64_t capacity);
+void gp_fake_device_destroy(struct gp_fake_device *paper);
+uint64_t gp_fake_device_room(const struct gp_fake_device *paper);
+/* Appends an event for which gp_op_is_answer(). False: no host memory. */
+bool gp_fake_device_script(struct gp_fake_device *paper, const struct gp_event *event,
+                           uint64_t line);
+/* The line of the first answer that nobody has asked for, or 0. */
+uint64_t gp_fake_device_unasked(const struct gp_fake_device *paper);

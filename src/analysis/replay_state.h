@@ -1,0 +1,40 @@
+/* A replay's own state, for replay.c, which runs the pools, and replay_direct.c. */
+#pragma once
+
+#include "analysis/fake_device.h"
+#include "analysis/replay.h"
+#include "analysis/tally.h"
+
+struct gp_replayed_device {
+    struct gp_ledger ledger;
+    struct gp_fake_device paper;
+    struct gp_tally recorded;
+    /*
+     * The answers that an allocation drew come before it in a trace, and a free's come after it.
+     * So each request runs when the next one arrives, by which time all its answers are scripted.
+     */
+    struct gp_event waiting;
+    uint64_t waiting_line;
+};
+
+struct gp_replay {
+    struct gp_replay_setup setup;
+    struct gp_replayed_device *devices[GP_MAX_DEVICES];
+    struct gp_replay_result result;
+    bool finishing; /* the process may have ended before the last request drew all its answers */
+    bool out_of_memory;
+};
+
+/* The replay no longer matches the recording, and goes on as an inexact one. */
+void gp_replay_note_mismatch(struct gp_replay *replay, uint64_t line, const char *reason);
+
+/* These three are about the device's waiting request. */
+void gp_replay_note_stray(struct gp_replay *replay, const struct gp_replayed_device *device);
+void gp_replay_note_failure(struct gp_replay *replay, const struct gp_replayed_device *device,
+                            enum gp_status reason);
+/* Runs one that is no pool's. */
+void gp_replay_run_direct(struct gp_replay *replay, struct gp_replayed_device *device);
+
+/* Whether `size` more can be had outside the pools, once they have made what room they can. */
+enum gp_status gp_replay_find_room(struct gp_replayed_device *device, enum gp_route route,
+                                   uint64_t size);

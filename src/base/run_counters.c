@@ -1,0 +1,45 @@
+#include "base/run_counters.h"
+
+#include "base/shm.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define VARIABLE "GROWPOOL_WITNESS"
+
+/* A `run` inside a `run` puts its name before the outer one's, and a process signs them all. */
+struct gp_run_counters *gp_run_counters_create(void)
+{
+    struct gp_shm_name name;
+    struct gp_run_counters *witness = gp_shm_create(sizeof *witness, &name);
+    const char *outer = getenv(VARIABLE);
+    char *names;
+
+    if (!witness ||
+        asprintf(&names, "%" PRIx64 ":%" PRIx64 ",%s", name.id, name.nonce, outer ? outer : "") < 0)
+        return NULL;
+    int failed = setenv(VARIABLE, names, 1);
+    free(names);
+    return failed ? NULL : witness;
+}
+
+void gp_run_counters_add(bool with_cache, bool with_paddle_pool)
+{
+    for (char *at = getenv(VARIABLE); at && *at; at++) {
+        struct gp_shm_name name = {.id = strtoll(at, &at, 16)};
+        if (*at != ':')
+            return;
+        name.nonce = strtoull(at + 1, &at, 16);
+        if (*at != ',')
+            return;
+
+        struct gp_run_counters *witness = gp_shm_attach(name, sizeof *witness);
+        if (witness) {
+            witness->processes++;
+            witness->with_cache += with_cache;
+            witness->with_paddle_pool += with_paddle_pool;
+            gp_shm_detach(witness);
+        }
+    }
+}

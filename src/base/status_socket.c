@@ -1,0 +1,141 @@
+#include "base/status_socket.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/map.h"
+#include "base/process.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define PREFIX_MAX 20
+
+static int close_keeping_errno(int fd)
+{
+    int problem = errno;
+    close(fd);
+    errno = problem;
+    return -1;
+}
+
+/* 0, or the problem. The umask must not lock its owner out. */
+static int make_folder(const char *path)
+{
+    if (mkdir(path, 0700) != 0)
+        return errno == EEXIST ? 0 : errno;
+    int fd = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    char by_descriptor[32];
+    if (fd < 0)
+        return errno;
+    snprintf(by_descriptor, sizeof by_descriptor, "/proc/self/fd/%d", fd);
+    chmod(by_descriptor, 0700);
+    close(fd);
+    return 0;
+}
+
+int gp_status_socket_open(const char *parent, bool create, struct gp_error *error)
+{
+    char path[PATH_MAX + 32];
+    struct stat about;
+
+    snprintf(path, sizeof path, "%s/growpool-%u", parent, geteuid());
+    int unmade = create ? make_folder(path) : 0;
+    if (unmade == ENOENT && !(unmade = make_folder(parent)))
+        unmade = make_folder(path);
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder >= 0 && fstat(folder, &about) == 0 && about.st_uid == geteuid() &&
+        (about.st_mode & 077) == 0)
+        return gp_file_set_aside(folder);
+
+    int problem = folder >= 0 || errno == ENOTDIR || errno == ELOOP ? EPERM
+                  : unmade                                          ? unmade
+                                                                    : errno;
+    gp_fail(error, "%s: %s", path,
+            problem == EPERM ? "it is not a folder of this user's alone" : strerror(problem));
+    if (folder >= 0)
+        close(folder);
+    errno = problem;
+    return -1;
+}
+
+/* Hosts may share the folder, and a socket answers only on its own. */
+static size_t host_prefix(char prefix[static PREFIX_MAX])
+{
+    char host[GP_HOST_MAX];
+    return snprintf(prefix, PREFIX_MAX, "%016" PRIx64 ".",
+                    gp_hash_string(0, gp_process_host(host)));
+}
+
+/* A socket's path is too short for many folders, but not for this way to them. */
+static struct sockaddr_un address_of(int folder, const char *name)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", folder, name);
+    return address;
+}
+
+int gp_status_socket_listen(int folder, char name[static NAME_MAX + 1])
+{
+    char prefix[PREFIX_MAX], draft[NAME_MAX + 2];
+
+    /* Containers that share the folder may repeat a pid. */
+    host_prefix(prefix);
+    snprintf(name, NAME_MAX + 1, "%s%d.%" PRIx64, prefix, getpid(), gp_now_ns());
+    /* Until it listens it would be taken for dead, so it gets its name only then. */
+    snprintf(draft, sizeof draft, ".%s", name);
+
+    struct sockaddr_un address = address_of(folder, draft);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -1;
+    if (bind(fd, (struct sockaddr *)&address, sizeof address) != 0 ||
+        fchmodat(folder, draft, 0600, 0) != 0 || listen(fd, SOMAXCONN) != 0 ||
+        renameat(folder, draft, folder, name) != 0)
+        return close_keeping_errno(fd);
+    return gp_file_set_aside(fd);
+}
+
+int gp_status_socket_connect(int folder, const char *name)
+{
+    struct sockaddr_un address = address_of(folder, name);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) == 0)
+        return fd;
+    return close_keeping_errno(fd);
+}
+
+static bool is_dead(int folder, const char *name)
+{
+    int fd = gp_status_socket_connect(folder, name);
+    if (fd >= 0)
+        close(fd);
+    return fd < 0 && (errno == ECONNREFUSED || errno == ENOENT);
+}
+
+void gp_status_socket_each(int folder, void (*visit)(void *context, const char *name, pid_t pid),
+                           void *context)
+{
+    char prefix[PREFIX_MAX];
+    size_t length = host_prefix(prefix);
+    struct dirent **entries = NULL;
+    int count = scandirat(folder, ".", &entries, NULL, versionsort);
+
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        bool is_ours = strncmp(name, prefix, length) == 0;
+        if (is_ours && is_dead(folder, name))
+            unlinkat(folder, name, 0);
+        else if (is_ours && visit)
+            visit(context, name, (pid_t)strtol(name + length, NULL, 10));
+        free(entries[i]);
+    }
+    free(entries);
+}

@@ -1,0 +1,81 @@
+/* A pool's state, which every file of this folder shares. pool.h and stitch.h have its rules. */
+#pragma once
+
+#include "flags/flags.h"
+#include "pool/arena.h"
+#include "pool/device.h"
+#include "pool/ledger.h"
+
+#define GP_CLEAN        0
+#define GP_VIEW_BUCKETS 256
+
+struct gp_lane {
+    struct gp_fit free;
+    uint64_t passed; /* the GPU is past this lane's frees up to this number */
+};
+
+struct gp_stitched {
+    uint64_t page, capacity;
+    struct gp_chunk *home;  /* NULL until the first request */
+    struct gp_span *absent; /* the parts of it with no pages, by address */
+    struct gp_gauge backed;
+
+    struct gp_lane *lanes[GP_MAX_LANES]; /* each made when first named */
+    uint16_t first_lane;
+    bool shared; /* by more than one stream */
+    uint64_t frees;
+
+    /* The wholly free pages that the last survey found. */
+    struct gp_free_run *vacancies;
+    size_t vacancy_count, vacancy_capacity;
+
+    TAILQ_HEAD(, gp_view) idle_views; /* least recently used first */
+    LIST_HEAD(, gp_view) idle_by_size[GP_VIEW_BUCKETS];
+    uint64_t idle_view_count, idle_view_bytes;
+};
+
+/* What the flags come to, once those that override each other have been weighed. */
+struct gp_policy {
+    enum gp_placement {
+        GP_BEST_FIT,
+        GP_EXACT_FIT, /* V2's warm-up */
+        GP_NO_REUSE,  /* every block is a chunk */
+        GP_STITCHED,
+    } placement;
+    bool arenas, free_idle_chunk;
+    uint64_t alignment;
+    uint64_t small_threshold;
+    uint64_t growth[GP_CLASSES], prealloc[GP_CLASSES];
+    uint64_t max_idle, reserve;
+};
+
+struct gp_pool {
+    LIST_ENTRY(gp_pool) link;
+    uint32_t id;
+    enum gp_route route;
+    const struct gp_flags *flags;
+    struct gp_ledger *ledger;
+    struct gp_device *device;
+    struct gp_policy policy;
+    uint64_t allocations;
+    struct gp_gauge requested; /* this pool's share of the ledger's */
+    bool has_grown;
+    struct gp_arena arena;
+    struct gp_stitched stitched; /* empty unless that is the placement */
+};
+
+static inline bool gp_pool_is_stitched(const struct gp_pool *pool)
+{
+    return pool->policy.placement == GP_STITCHED;
+}
+
+/* Whether there are more cached views than may be kept, once the GPU is past them. */
+static inline bool gp_stitch_has_excess_views(const struct gp_stitched *stitched)
+{
+    /* Each mapped page costs the driver host memory and page tables. */
+    const uint64_t most_views = 4096, most_pages = 1 << 17;
+    return stitched->idle_view_count > most_views ||
+           stitched->idle_view_bytes > most_pages * gp_min(stitched->page, 8 * GP_MIB);
+}
+
+#define GP_REPORT(of, ...) GP_LEDGER_REPORT((of)->ledger, .pool = (of)->id, __VA_ARGS__)

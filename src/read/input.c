@@ -1,0 +1,164 @@
+#include "read/input.h"
+
+#include "base/file.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FIRST_CAPACITY (256 * GP_KIB)
+
+enum gp_status gp_input_fail(const struct gp_input *input, uint64_t line, const char *format, ...)
+{
+    char cause[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    return gp_fail(input->error, "%s:%" PRIu64 ": %s", input->path, line, cause);
+}
+
+static enum gp_status begin(struct gp_input *input)
+{
+    input->at = input->end = input->buffer;
+    input->line = 1;
+    enum gp_status status = gp_input_more(input);
+    if (status != GP_OK)
+        return status == GP_END ? gp_input_fail(input, 1, "the file is empty") : status;
+
+    if (strncmp(input->at, "\xff\xfe", 2) == 0 || strncmp(input->at, "\xfe\xff", 2) == 0)
+        return gp_input_fail(input, 1, "the file is UTF-16; save it as UTF-8");
+    if (strncmp(input->at, "\xef\xbb\xbf", 3) == 0)
+        input->at += 3;
+    return GP_OK;
+}
+
+enum gp_status gp_input_replace(struct gp_input *input, int fd)
+{
+    struct stat about;
+
+    if (input->file)
+        gzclose(input->file);
+    input->file_size = fstat(fd, &about) == 0 && S_ISREG(about.st_mode) ? about.st_size : 0;
+    input->file = gzdopen(fd, "rb");
+    if (!input->file)
+        close(fd);
+    return input->file && input->buffer ? begin(input)
+                                        : gp_fail(input->error, "%s: out of memory", input->path);
+}
+
+enum gp_status gp_input_open(struct gp_input *input, int fd, const char *path,
+                             struct gp_error *error)
+{
+    *input = (struct gp_input){
+        .path = path, .error = error, .capacity = FIRST_CAPACITY, .most = GP_RECORD_MAX};
+    input->buffer = malloc(input->capacity + 1);
+    enum gp_status status = gp_input_replace(input, fd);
+    if (status != GP_OK)
+        gp_input_close(input);
+    return status;
+}
+
+enum gp_status gp_input_keep(struct gp_input *input)
+{
+    if (input->file_size > 0)
+        return GP_OK;
+
+    int copy = gp_file_scratch(), problem = copy < 0 ? errno : 0;
+    enum gp_status status = GP_OK;
+    for (uint64_t done = 0; !problem && status == GP_OK; status = gp_input_more(input)) {
+        problem = gp_file_write(copy, done, input->at, input->end - input->at);
+        done += input->end - input->at;
+        input->at = input->end;
+    }
+    if (!problem && status == GP_END && lseek(copy, 0, SEEK_SET) == 0)
+        return gp_input_replace(input, copy);
+    if (copy >= 0)
+        close(copy);
+    return problem ? gp_fail(input->error, "%s: cannot keep a temporary copy in %s (TMPDIR): %s",
+                             input->path, gp_file_scratch_folder(), strerror(problem))
+                   : GP_INVALID;
+}
+
+enum gp_status gp_input_rewind(struct gp_input *input)
+{
+    return gzrewind(input->file) == 0
+               ? begin(input)
+               : gp_fail(input->error, "%s: cannot read it again", input->path);
+}
+
+void gp_input_close(struct gp_input *input)
+{
+    if (input->file)
+        gzclose(input->file);
+    free(input->buffer);
+    input->file = NULL;
+    input->buffer = NULL;
+}
+
+/* Moves the window to the front of a buffer that has room behind it. */
+static enum gp_status make_room(struct gp_input *input)
+{
+    size_t kept = input->end - input->at;
+
+    memmove(input->buffer, input->at, kept);
+    if (kept == input->capacity) {
+        if (kept >= input->most)
+            return gp_input_fail(input, input->line, "a record is longer than %s",
+                                 GP_HUMAN(input->most));
+        char *larger = realloc(input->buffer, 2 * input->capacity + 1);
+        if (!larger)
+            return gp_input_fail(input, input->line, "out of memory");
+        input->buffer = larger;
+        input->capacity *= 2;
+    }
+    input->at = input->buffer;
+    input->end = input->buffer + kept;
+    return GP_OK;
+}
+
+enum gp_status gp_input_more(struct gp_input *input)
+{
+    enum gp_status status = make_room(input);
+    if (status != GP_OK)
+        return status;
+
+    int got = gzread(input->file, input->end, input->capacity - (input->end - input->buffer));
+    input->end += got > 0 ? got : 0;
+    *input->end = '\0';
+    if (got > 0)
+        return GP_OK;
+
+    int problem;
+    gzerror(input->file, &problem);
+    if (problem == Z_OK)
+        return GP_END;
+    return gp_input_fail(input, input->line, "%s",
+                         problem == Z_ERRNO ? strerror(errno)
+                         : problem == Z_BUF_ERROR
+                             ? "the gzip data is cut short; gunzip -c recovers what is there"
+                             : "the gzip data is corrupt");
+}
+
+enum gp_status gp_input_skip(struct gp_input *input, const char *characters)
+{
+    for (;;) {
+        for (; *input->at && strchr(characters, *input->at); input->at++)
+            input->line += *input->at == '\n';
+        if (input->at < input->end)
+            return GP_OK;
+        enum gp_status status = gp_input_more(input);
+        if (status != GP_OK)
+            return status;
+    }
+}
+
+double gp_input_progress(const struct gp_input *input)
+{
+    return input->file_size ? (double)gzoffset(input->file) / (double)input->file_size : -1;
+}

@@ -1,0 +1,344 @@
+/* Writes a PyTorch snapshot out as a trace, in a temporary file, so that one reader serves both. */
+#include "read/reader.h"
+
+#include "base/file.h"
+#include "read/snapshot.h"
+#include "trace/format.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <unistd.h>
+
+#define MOST_FRAMES 512
+#define NAME_BYTES  1024
+/* Shared parts can make a small file stand for any amount. A real one needs a step or so for each
+ * opcode. */
+#define STEPS_PER_OPCODE 8
+#define FREE_STEPS       1000000
+
+struct device {
+    struct gp_snapshot_device state;
+    struct gp_items events;
+    size_t next, last_oom;
+};
+
+struct conversion {
+    struct gp_input *input;
+    struct device devices[GP_MAX_DEVICES];
+    struct gp_map stack_ids; /* by the address of a list of frames, and by a hash of its text */
+    uint32_t stacks;
+    uint64_t steps_left;
+    const char *problem;
+
+    int fd;
+    uint64_t written;
+    struct gp_text out;
+    struct gp_event now; /* what the next events share */
+    uint64_t seq, origin_us;
+};
+
+static void check(struct conversion *conversion, bool has_memory)
+{
+    if (!has_memory && !conversion->problem)
+        conversion->problem = "out of memory";
+}
+
+/* False if the conversion has to end. */
+static bool spend(struct conversion *conversion, uint64_t steps)
+{
+    if (steps > conversion->steps_left && !conversion->problem)
+        conversion->problem = "the pickle repeats its parts far more than any snapshot does";
+    conversion->steps_left = gp_excess(conversion->steps_left, steps);
+    return !conversion->problem;
+}
+
+static void flush(struct conversion *conversion)
+{
+    struct gp_text *out = &conversion->out;
+    check(conversion, !out->failed);
+    int problem = conversion->problem
+                      ? 0
+                      : gp_file_write(conversion->fd, conversion->written, out->data, out->length);
+    if (problem)
+        conversion->problem = strerror(problem);
+    conversion->written += out->length;
+    out->length = 0;
+}
+
+static void emit(struct conversion *conversion, struct gp_event event)
+{
+    event.device = conversion->now.device;
+    event.time_ns = conversion->now.time_ns;
+    event.carried = conversion->now.carried;
+    event.seq = event.carried ? 0 : ++conversion->seq;
+    gp_format_event(&conversion->out, &event);
+    gp_text_put(&conversion->out, "\n");
+    if (conversion->out.length >= GP_MIB)
+        flush(conversion);
+}
+
+static bool is_python(const char *file)
+{
+    return fnmatch("@(*.py|*.pyx|<*>|*ipykernel*)", file, FNM_EXTMATCH) == 0 &&
+           strcmp(file, "<invalid>") != 0;
+}
+
+static const char *shortened(char text[static NAME_BYTES], const char *whole)
+{
+    *stpncpy(text, whole, strnlen(whole, NAME_BYTES - 1)) = '\0';
+    return text;
+}
+
+/* Native frames count only up to the innermost of Python's. */
+static void describe_stack(struct gp_text *out, struct gp_items frames)
+{
+    char file[NAME_BYTES], function[NAME_BYTES];
+    const char *separator = "";
+    bool in_python = false;
+
+    gp_text_put(out, ",\"native\":[");
+    for (size_t i = 0; i < frames.count; i++) {
+        bool python = is_python(shortened(file, gp_pickle_text(frames.values[i], "filename")));
+        if (in_python && !python)
+            continue;
+        gp_text_put(out, python && !in_python ? "],\"python\":[" : separator);
+        gp_format_source_line(out, file,
+                              gp_min(gp_pickle_number(frames.values[i], "line", 0), UINT32_MAX),
+                              shortened(function, gp_pickle_text(frames.values[i], "name")));
+        in_python = python;
+        separator = ",";
+    }
+    gp_text_put(out, "]");
+}
+
+/*
+ * Defines the stack if it is new. Frames are shared objects, so most are known by their addresses.
+ */
+static uint32_t stack_of(struct conversion *conversion, struct gp_pickled list)
+{
+    struct gp_items frames = gp_pickle_list(list);
+    struct gp_text members = {0};
+    uint64_t identity = 0;
+
+    frames.count = gp_min(frames.count, MOST_FRAMES);
+    if (frames.count == 0)
+        return 0;
+    for (size_t i = 0; i < frames.count; i++)
+        identity = gp_hash_on(identity, frames.values[i].number);
+    uint32_t *by_identity = gp_map_obtain(&conversion->stack_ids, identity, sizeof *by_identity);
+    check(conversion, by_identity);
+    if (!by_identity || *by_identity)
+        return by_identity ? *by_identity : 0;
+
+    describe_stack(&members, frames);
+    spend(conversion, members.length / 256);
+    uint32_t *by_text = gp_map_obtain(&conversion->stack_ids,
+                                      gp_hash_string(1, gp_text_string(&members)), sizeof *by_text);
+    check(conversion, by_text && !members.failed);
+    if (by_text && !*by_text && !members.failed) {
+        *by_text = ++conversion->stacks;
+        emit(conversion,
+             (struct gp_event){GP_OP_STACK, .definition = &(struct gp_definition){
+                                                GP_OP_STACK, *by_text, .members = members.data}});
+    }
+    gp_text_destroy(&members);
+    return *by_identity = by_text ? *by_text : 0;
+}
+
+static void emit_block(struct conversion *conversion, enum gp_op op,
+                       const struct gp_snapshot_entry *block, bool held)
+{
+    uint32_t stack = op == GP_OP_ALLOC ? stack_of(conversion, block->frames) : 0;
+    emit(conversion, (struct gp_event){op, .held = held, .stack = stack, .addr = block->addr,
+                                       .size = block->size, .stream = block->stream});
+}
+
+static void emit_segment(void *conversion, bool added, const struct gp_span *segment)
+{
+    emit(conversion, (struct gp_event){added ? GP_OP_CHUNK_ALLOC : GP_OP_CHUNK_FREE,
+                                       .addr = segment->addr, .size = segment->size});
+}
+
+static void emit_beginning(struct conversion *conversion, struct device *device)
+{
+    for (size_t i = device->events.count; i-- > 0 && spend(conversion, 1);) {
+        struct gp_snapshot_entry entry = gp_snapshot_entry(device->events.values[i]);
+        check(conversion, gp_snapshot_undo(&device->state, &entry));
+        if (entry.action == GP_SNAPSHOT_OOM && !device->last_oom)
+            device->last_oom = i + 1;
+    }
+    struct gp_snapshot_block **blocks = gp_snapshot_sorted_blocks(&device->state);
+    check(conversion, blocks);
+    for (const struct gp_span *segment = gp_spans_first(device->state.segments); segment;
+         segment = gp_spans_next(segment))
+        emit_segment(conversion, true, segment);
+    for (size_t i = 0; !conversion->problem && blocks && blocks[i]; i++)
+        emit_block(conversion, GP_OP_ALLOC, &blocks[i]->alloc, false);
+    free(blocks);
+}
+
+static void emit_oom(struct conversion *conversion, const struct device *device,
+                     const struct gp_snapshot_entry *entry, uint64_t available)
+{
+    /* The device's size is not recorded, and nor is the job's own cap, which is what must have
+     * acted if the driver had room. */
+    struct gp_oom_state scene = {
+        .capacity = gp_min(device->state.reserved + available, GP_SIZE_MAX),
+        .limit = GP_UNLIMITED,
+        .available = available,
+        .reserved = device->state.reserved,
+        .largest_hole =
+            device->next == device->last_oom ? gp_snapshot_largest_hole(&device->state) : 0,
+        .live[GP_PLAIN] = device->state.live,
+    };
+    struct gp_event event = {GP_OP_ALLOC_FAILED, .size = gp_min(entry->size, GP_SIZE_MAX),
+                             .stream = entry->stream};
+
+    event.reason = event.size + 64 * GP_MIB <= available ? GP_OVER_LIMIT : GP_DEVICE_FULL;
+    emit(conversion, event);
+    event.op = GP_OP_REFUSAL;
+    event.scene = &scene;
+    event.stack = stack_of(conversion, entry->frames);
+    emit(conversion, event);
+}
+
+static bool is_completed_at_once(const struct device *device, uint64_t addr)
+{
+    if (device->next == device->events.count)
+        return false;
+    struct gp_snapshot_entry next = gp_snapshot_entry(device->events.values[device->next]);
+    return next.action == GP_SNAPSHOT_FREE_COMPLETED && next.addr == addr;
+}
+
+static void emit_next(struct conversion *conversion, struct device *device)
+{
+    struct gp_pickled event = device->events.values[device->next++];
+    struct gp_snapshot_entry entry = gp_snapshot_entry(event);
+    struct gp_snapshot_block *block = gp_map_get(&device->state.blocks, entry.addr);
+
+    if (entry.action == GP_SNAPSHOT_ALLOC) {
+        emit_block(conversion, GP_OP_ALLOC, &entry, false);
+        check(conversion, gp_snapshot_put_block(&device->state, &entry));
+    } else if (entry.action == GP_SNAPSHOT_FREE_REQUESTED) {
+        bool held = block && !is_completed_at_once(device, entry.addr);
+        emit_block(conversion, GP_OP_FREE, block ? &block->alloc : &entry, held);
+        if (held)
+            gp_snapshot_hold_block(&device->state, block);
+        else
+            gp_snapshot_drop_block(&device->state, entry.addr);
+    } else if (entry.action == GP_SNAPSHOT_FREE_COMPLETED && block && block->held) {
+        emit_block(conversion, GP_OP_REUSABLE, &block->alloc, false);
+        gp_snapshot_drop_block(&device->state, entry.addr);
+    } else if (entry.action == GP_SNAPSHOT_SEGMENT_ADDED ||
+               entry.action == GP_SNAPSHOT_SEGMENT_REMOVED) {
+        check(conversion, gp_snapshot_remap(&device->state, entry.addr, entry.size,
+                                            entry.action == GP_SNAPSHOT_SEGMENT_ADDED, emit_segment,
+                                            conversion));
+    } else if (entry.action == GP_SNAPSHOT_OOM) {
+        emit_oom(conversion, device, &entry,
+                 gp_min(gp_pickle_number(event, "device_free", 0), GP_SIZE_MAX));
+    }
+}
+
+/* The device whose next event comes first, or NULL. Old files have no times, which reads as 0. */
+static struct device *earliest(struct conversion *conversion, uint64_t *time_us)
+{
+    struct device *found = NULL;
+
+    *time_us = 0;
+    for (struct device *device = conversion->devices; device < conversion->devices + GP_MAX_DEVICES;
+         device++) {
+        if (device->next == device->events.count)
+            continue;
+        uint64_t time = gp_min(gp_pickle_number(device->events.values[device->next], "time_us", 0),
+                               GP_SIZE_MAX);
+        if (!found || time < *time_us) {
+            found = device;
+            *time_us = time;
+        }
+    }
+    return found;
+}
+
+static void load(struct conversion *conversion, struct gp_pickled root)
+{
+    struct gp_pickled listed =
+        root.type == GP_PICKLED_LIST ? root : gp_pickle_member(root, "segments");
+    struct gp_items segments = gp_pickle_list(listed),
+                    traces = gp_pickle_list(gp_pickle_member(root, "device_traces"));
+
+    if (listed.type != GP_PICKLED_LIST ||
+        (segments.count && !gp_pickle_number(segments.values[0], "total_size", 0)))
+        conversion->problem =
+            "the pickle is not a PyTorch memory snapshot: it has no list of segments";
+    for (size_t i = 0; i < traces.count; i++) {
+        if (i < GP_MAX_DEVICES)
+            conversion->devices[i].events = gp_pickle_list(traces.values[i]);
+        else if (gp_pickle_list(traces.values[i]).count)
+            conversion->problem = "the snapshot has more than 64 devices";
+    }
+    for (size_t i = 0;
+         i < segments.count &&
+         spend(conversion,
+               1 + gp_pickle_list(gp_pickle_member(segments.values[i], "blocks")).count);
+         i++) {
+        uint64_t device = gp_pickle_number(segments.values[i], "device", 0);
+        if (device < GP_MAX_DEVICES)
+            check(conversion,
+                  gp_snapshot_add_segment(&conversion->devices[device].state, segments.values[i]));
+        else
+            conversion->problem = "the snapshot has more than 64 devices";
+    }
+}
+
+static void convert(struct conversion *conversion)
+{
+    uint64_t time_us;
+
+    earliest(conversion, &conversion->origin_us);
+    gp_format_opening(&conversion->out, GP_TRACE_FORMAT, ",\"source\":\"" GP_SNAPSHOT_FORMAT "\"");
+    gp_text_number(&conversion->out, ",\"clock_origin\":{\"unix_us\":", conversion->origin_us);
+    gp_text_put(&conversion->out, "}}\n");
+    for (int i = 0; i < GP_MAX_DEVICES; i++) {
+        conversion->now = (struct gp_event){.carried = true, .device = i};
+        emit_beginning(conversion, &conversion->devices[i]);
+    }
+    conversion->now.carried = false;
+    for (struct device *device;
+         (device = earliest(conversion, &time_us)) && spend(conversion, 1);) {
+        conversion->now.device = (int)(device - conversion->devices);
+        conversion->now.time_ns =
+            gp_max(conversion->now.time_ns, 1000 * gp_excess(time_us, conversion->origin_us));
+        emit_next(conversion, device);
+    }
+    flush(conversion);
+}
+
+enum gp_status gp_convert_snapshot(struct gp_input *input)
+{
+    struct conversion conversion = {input, .fd = -1};
+    struct gp_pickle pickle;
+
+    enum gp_status status = gp_pickle_load(&pickle, input);
+    conversion.steps_left = FREE_STEPS + STEPS_PER_OPCODE * pickle.opcodes;
+    if (status == GP_OK && (conversion.fd = gp_file_scratch()) < 0)
+        status = gp_fail(input->error, "%s: cannot make a temporary file in %s (TMPDIR): %s",
+                         input->path, gp_file_scratch_folder(), strerror(errno));
+    if (status == GP_OK) {
+        load(&conversion, pickle.root);
+        convert(&conversion);
+        if (conversion.problem || lseek(conversion.fd, 0, SEEK_SET) != 0)
+            status = gp_fail(input->error, "%s: %s", input->path,
+                             conversion.problem ? conversion.problem : strerror(errno));
+    }
+    for (int i = 0; i < GP_MAX_DEVICES; i++)
+        gp_snapshot_destroy(&conversion.devices[i].state);
+    gp_map_destroy_all(&conversion.stack_ids);
+    gp_text_destroy(&conversion.out);
+    gp_pickle_destroy(&pickle);
+    if (status == GP_OK)
+        return gp_input_replace(input, conversion.fd);
+    if (conversion.fd >= 0)
+        close(conversion.fd);
+    return status;
+}

@@ -1,0 +1,43 @@
+/*
+ * The events of a stream that still stand: what was opened, obtained or allocated, and has not been
+ * undone. In their order, they are a short trace that arrives at the same blocks and chunks.
+ * Memory follows their number. Not thread-safe.
+ */
+#pragma once
+
+#include "base/map.h"
+#include "base/slab.h"
+#include "trace/event.h"
+
+#include <sys/queue.h>
+
+struct gp_live_event {
+    TAILQ_ENTRY(gp_live_event) link;
+    struct gp_event event; /* which owns its scope */
+    uint64_t key;
+    bool freed; /* an alloc whose block is only held; its free stands too */
+};
+
+struct gp_live_set {
+    TAILQ_HEAD(, gp_live_event) events;
+    struct gp_map by_key;
+    struct gp_slab records;
+    struct gp_level levels[GP_MAX_DEVICES], peaks[GP_MAX_DEVICES];
+};
+
+void gp_live_set_init(struct gp_live_set *standing);
+void gp_live_set_destroy(struct gp_live_set *standing);
+/* False if the host has no memory. */
+bool gp_live_set_feed(struct gp_live_set *standing, const struct gp_event *event);
+/*
+ * The live blocks that `event` ends: a free's one, or all of a pool that closes. Gives the one
+ * after `previous`, or with NULL the first; NULL at the end. Ask before feeding the event.
+ */
+const struct gp_live_event *gp_live_set_ended_by(const struct gp_live_set *standing,
+                                                 const struct gp_event *event,
+                                                 const struct gp_live_event *previous);
+
+static inline bool gp_live_event_is_block(const struct gp_live_event *each)
+{
+    return each->event.op == GP_OP_ALLOC && !each->freed;
+}

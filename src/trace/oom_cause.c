@@ -1,0 +1,133 @@
+#include "trace/oom_cause.h"
+
+#include "base/message.h"
+
+#include <stdio.h>
+
+static const struct {
+    const char *name, *headline, *advice;
+} causes[] = {
+    [GP_CAUSE_LIMIT] = {"over_limit", "over the limit",
+                        "raise gpu_memory_limit_mb, or make the job smaller"},
+    [GP_CAUSE_OTHER_PROCESS] =
+        {"other_process", "another process holds the memory",
+         "nvidia-smi and `growpool top` show which; reserve_mb takes the memory at the start"},
+    [GP_CAUSE_FRAGMENTATION] = {"fragmentation", "fragmentation",
+                                "use_virtual_memory_auto_growth=1 with stitch_page_mb=2 joins free "
+                                "pieces to serve any size"},
+    [GP_CAUSE_FULL] = {"device_full", "the device is truly full",
+                       "make the job smaller, or use a larger device"},
+    [GP_CAUSE_CACHE] = {"framework_cache",
+                        "held by a framework's cache, whose contents cannot be seen",
+                        "`growpool run --own-tensors` holds only what the tensors need, and shows "
+                        "how much that is"},
+    [GP_CAUSE_INJECTED] = {"injected", "an injected failure",
+                           "unset fail_nth and fail_probability"},
+};
+
+/* The terms of the sum. Managed memory counts towards the limit, but need not be on the device. */
+struct sum {
+    uint64_t request, live, held;
+    uint64_t bound;  /* the limit, or else the device's capacity */
+    uint64_t unseen; /* on the device, but not in the ledger */
+    bool by_limit;
+};
+
+static struct sum sum_of(const struct gp_event *refusal)
+{
+    const struct gp_oom_state *scene = refusal->scene;
+    bool by_limit = refusal->reason == GP_OVER_LIMIT;
+    uint64_t elsewhere = by_limit ? 0 : scene->live[GP_MANAGED];
+    struct sum sum = {refusal->size, .held = gp_excess(scene->reserved, elsewhere),
+                      .bound = by_limit ? scene->limit : scene->capacity, .by_limit = by_limit};
+
+    sum.live = gp_oom_state_live(scene) - elsewhere;
+    sum.unseen = by_limit ? 0 : gp_excess(scene->capacity, scene->available + sum.held);
+    return sum;
+}
+
+static enum gp_cause cause_of(const struct gp_event *refusal, const struct sum *sum)
+{
+    /* Up to this much of what the ledger lacks is taken to be the process's own context. */
+    uint64_t context = gp_min(sum->unseen, gp_min(GP_GIB, refusal->scene->capacity / 16));
+    uint64_t need = sum->live + sum->request;
+
+    if (refusal->reason == GP_INJECTED)
+        return GP_CAUSE_INJECTED;
+    if (sum->bound == GP_UNLIMITED)
+        return GP_CAUSE_LIMIT;
+    /*
+     * The driver refuses a little before its count of free memory is 0. That is no fragmentation.
+     */
+    bool has_holes = sum->by_limit || sum->request > refusal->scene->available;
+    if (has_holes && need + sum->unseen <= sum->bound)
+        return GP_CAUSE_FRAGMENTATION;
+    if (sum->unseen > context && need + context <= sum->bound)
+        return GP_CAUSE_OTHER_PROCESS;
+    if (refusal->scene->cache && sum->request + context <= sum->bound)
+        return GP_CAUSE_CACHE;
+    return sum->by_limit ? GP_CAUSE_LIMIT : GP_CAUSE_FULL;
+}
+
+static void show_arithmetic(struct gp_oom_explanation *verdict, const struct gp_oom_state *scene,
+                            const struct sum *sum)
+{
+    char *text = verdict->arithmetic, terms[160];
+    size_t room = sizeof verdict->arithmetic;
+    const char *bound = sum->by_limit ? "the limit of" : "the device's";
+    uint64_t total = sum->live + sum->request + sum->unseen;
+
+    int length = snprintf(terms, sizeof terms, "%s %s%s + %s requested", GP_HUMAN(sum->live),
+                          scene->cache ? "live or cached by " : "live",
+                          gp_cache_names[scene->cache], GP_HUMAN(sum->request));
+    if (sum->unseen)
+        snprintf(terms + length, sizeof terms - length, " + %s in %s", GP_HUMAN(sum->unseen),
+                 verdict->cause == GP_CAUSE_OTHER_PROCESS ? "other processes and the context"
+                                                          : "the context or other processes");
+
+    if (verdict->cause == GP_CAUSE_INJECTED)
+        snprintf(text, room, "the flags asked for it, whatever memory there was");
+    else if (sum->bound == GP_UNLIMITED)
+        snprintf(text, room,
+                 "%s = %s; the driver had %s free, so the job's own cap must have refused it",
+                 terms, GP_HUMAN(total), GP_HUMAN(scene->available));
+    else if (verdict->cause == GP_CAUSE_FRAGMENTATION)
+        snprintf(text, room, "%s = %s, within %s %s; but %s is held in pieces that cannot serve it",
+                 terms, GP_HUMAN(total), bound, GP_HUMAN(sum->bound),
+                 GP_HUMAN(gp_excess(sum->held, sum->live)));
+    else if (total > sum->bound)
+        snprintf(text, room, "%s = %s, which is %s over %s %s", terms, GP_HUMAN(total),
+                 GP_HUMAN(total - sum->bound), bound, GP_HUMAN(sum->bound));
+    else
+        snprintf(text, room, "%s = %s of %s %s, and the driver did not give out the rest", terms,
+                 GP_HUMAN(total), bound, GP_HUMAN(sum->bound));
+}
+
+static void list_routes(struct gp_oom_explanation *verdict, const struct gp_oom_state *scene)
+{
+    size_t length = 0;
+
+    for (int route = 0; route < GP_ROUTES; route++)
+        if (scene->live[route])
+            length +=
+                snprintf(verdict->live + length, sizeof verdict->live - length, "%s%s %s",
+                         length ? ", " : "", GP_HUMAN(scene->live[route]), gp_route_names[route]);
+}
+
+struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal)
+{
+    struct sum sum = sum_of(refusal);
+    enum gp_cause cause = cause_of(refusal, &sum);
+    struct gp_oom_explanation verdict = {cause, causes[cause].name, causes[cause].headline,
+                                         causes[cause].advice, .live = "nothing"};
+
+    if (cause == GP_CAUSE_CACHE && refusal->scene->cache == GP_CACHE_CUPY)
+        verdict.advice = "cupy.cuda.set_allocator(None) holds only what the arrays need, and shows "
+                         "how much that is";
+    if (cause == GP_CAUSE_LIMIT && sum.bound == GP_UNLIMITED)
+        verdict.advice =
+            "raise the fraction in set_per_process_memory_fraction(), or make the job smaller";
+    list_routes(&verdict, refusal->scene);
+    show_arithmetic(&verdict, refusal->scene, &sum);
+    return verdict;
+}

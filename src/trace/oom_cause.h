@@ -1,0 +1,24 @@
+/* Why a request was refused. The shim says this at exit, and `growpool explain` afterwards. */
+#pragma once
+
+#include "trace/event.h"
+
+enum gp_cause {
+    GP_CAUSE_LIMIT,
+    GP_CAUSE_OTHER_PROCESS,
+    GP_CAUSE_FRAGMENTATION,
+    GP_CAUSE_FULL,
+    GP_CAUSE_CACHE,
+    GP_CAUSE_INJECTED,
+};
+
+struct gp_oom_explanation {
+    enum gp_cause cause;
+    const char *name; /* for scripts */
+    const char *headline, *advice;
+    char live[256]; /* by route */
+    char arithmetic[320];
+};
+
+/* `refusal` has a scene. */
+struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal);

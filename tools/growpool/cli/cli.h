@@ -1,0 +1,129 @@
+/* The command line: verbs, their options, and what they share. Data goes to stdout, messages to
+ * stderr. */
+#pragma once
+
+#include "flags/flags.h"
+
+#include <jansson.h>
+#include <stdio.h>
+
+enum cli_exit {
+    CLI_CLEAN = 0,
+    CLI_FINDINGS = 1,
+    CLI_TROUBLE = 2, /* bad usage, or input that cannot be read */
+};
+
+/* In the order that help lists them. */
+enum cli_option {
+    CLI_PLAN,
+    CLI_FORMAT,
+    CLI_OUT,
+    CLI_HTML,
+    CLI_LOG,
+    CLI_LIMIT,
+    CLI_TRACE,
+    CLI_DUMP,
+    CLI_OWN_TENSORS,
+    CLI_SET,
+    CLI_FOR,
+    CLI_CAPACITY,
+    CLI_LEAKS,
+    CLI_MAX_PEAK,
+    CLI_TOLERANCE,
+    CLI_RANK,
+    CLI_ATTEMPT,
+    CLI_DEVICE,
+    CLI_SIMULATE,
+    CLI_SIM_DEVICES,
+    CLI_SIM_MEMORY,
+    CLI_ONCE,
+    CLI_MARKDOWN,
+    CLI_JSON,
+    CLI_OPTIONS,
+};
+
+#define CLI_TAKES(option)   (1u << (option))
+#define CLI_PROCESS_OPTIONS (CLI_TAKES(CLI_RANK) | CLI_TAKES(CLI_ATTEMPT))
+#define CLI_LAUNCH_OPTIONS                                                                         \
+    (CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_TRACE) | CLI_TAKES(CLI_DUMP) | CLI_TAKES(CLI_SET) |      \
+     CLI_TAKES(CLI_SIMULATE) | CLI_TAKES(CLI_SIM_DEVICES) | CLI_TAKES(CLI_SIM_MEMORY) |            \
+     CLI_TAKES(CLI_OWN_TENSORS))
+
+struct cli_option_form {
+    const char *name, *argument, *help; /* `argument` is NULL if it takes none */
+    const char *flag;                   /* that it sets, if any */
+};
+
+extern const struct cli_option_form cli_options[CLI_OPTIONS];
+
+struct cli_request {
+    const struct cli_verb *verb;
+    const char *given[CLI_OPTIONS]; /* each option's last argument, "" if it takes none, or NULL */
+    struct gp_flags flags;          /* the defaults, with what the options set */
+    bool takes_merged_whole;        /* rather than a process at a time; for the verb to set */
+    char **operands;                /* ends with NULL */
+    char **words;                   /* the whole command line */
+};
+
+struct cli_verb {
+    const char *name;
+    const char *summary;
+    enum {
+        CLI_NOTHING,
+        CLI_PID,
+        CLI_TRACES,
+        CLI_TRACES_OR_DUMPS,
+        CLI_TWO_TRACES,
+        CLI_COMMAND,
+        CLI_ANY_COMMAND
+    } operands;
+    bool rereads; /* its traces */
+    unsigned options;
+    const char *details;
+    const char *examples;
+    int (*run)(struct cli_request *request);
+};
+
+/* options.c. `words` starts at the program's name. Exits on bad usage, and after --help. */
+void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *request);
+/* Reads a size option, in which a bare number is MiB. 0 if it was not given; exits if it is bad. */
+uint64_t cli_size(const struct cli_request *request, enum cli_option option);
+/* Reads a whole number. `otherwise` if it was not given; exits if it is bad. */
+uint64_t cli_number(const struct cli_request *request, enum cli_option option, uint64_t otherwise);
+/*
+ * Which of the words in the option's argument it was given; the first, if none. Exits if it is bad.
+ */
+int cli_choice(const struct cli_request *request, enum cli_option option);
+
+/*
+ * out_file.c: the option's file, or stdout. It replaces an existing one only when it is closed, so
+ * a failure loses nothing. Both exit on any problem.
+ */
+FILE *cli_open_out(const struct cli_request *request, enum cli_option option);
+void cli_close_out(const struct cli_request *request, enum cli_option option, FILE *file);
+/* Exits if an output would replace this input. */
+void cli_spare_input(const struct cli_request *request, const char *path);
+/* From now on, a write past RLIMIT_FSIZE is an error, and does not end the process. */
+void cli_survive_file_limit(void);
+
+/* output.c */
+_Noreturn void cli_die(const char *format, ...) GP_PRINTF(1, 2);
+/* Returns `pointer`, or exits if that is NULL for want of memory. */
+void *cli_need(void *pointer) __attribute__((returns_nonnull));
+/* Exits unless the host had the memory. */
+void cli_must(bool has_memory);
+char *cli_format(const char *format, ...) GP_PRINTF(1, 2) __attribute__((returns_nonnull));
+/* printf for one line that may quote outside text: control characters are replaced. */
+void cli_line(const char *format, ...) GP_PRINTF(1, 2);
+/* An object's member as a table's cell, or "-". The text lives until the end of the enclosing
+ * block. */
+#define CLI_SIZE_CELL(object, key)  cli_cell((char[GP_HUMAN_MAX]){0}, object, key, true)
+#define CLI_COUNT_CELL(object, key) cli_cell((char[GP_HUMAN_MAX]){0}, object, key, false)
+const char *cli_cell(char text[static GP_HUMAN_MAX], const json_t *object, const char *key,
+                     bool is_size);
+/* A size or a count; GP_UNLIMITED is null. */
+json_t *cli_json_size(uint64_t value);
+/* A JSON string of any bytes. */
+json_t *cli_json_string(const char *text);
+/* Also releases the value. */
+void cli_print_json(FILE *file, json_t *value);

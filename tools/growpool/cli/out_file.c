@@ -1,0 +1,109 @@
+#include "cli/cli.h"
+
+#include "base/file.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static struct {
+    char draft[PATH_MAX], target[PATH_MAX];
+} files[CLI_OPTIONS];
+
+static void remove_drafts(void)
+{
+    for (int option = 0; option < CLI_OPTIONS; option++)
+        if (files[option].draft[0])
+            unlink(files[option].draft);
+}
+
+static void end_by(int number)
+{
+    remove_drafts();
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static void let_the_write_fail(int number)
+{
+    (void)number;
+}
+
+/* A handler, unlike SIG_IGN, is not passed on to a job. */
+static void catch_signal(int number, void (*handler)(int))
+{
+    struct sigaction before;
+    if (sigaction(number, NULL, &before) == 0 && before.sa_handler == SIG_DFL)
+        sigaction(number, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, NULL);
+}
+
+void cli_survive_file_limit(void)
+{
+    catch_signal(SIGXFSZ, let_the_write_fail);
+}
+
+void cli_spare_input(const struct cli_request *request, const char *path)
+{
+    const char *outputs[] = {request->given[CLI_OUT], request->given[CLI_HTML]};
+    struct stat input, output;
+
+    if ((strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &input) : stat(path, &input)) != 0 ||
+        !S_ISREG(input.st_mode))
+        return;
+    for (size_t i = 0; i < GP_COUNT(outputs); i++)
+        if (outputs[i] && stat(outputs[i], &output) == 0 && gp_file_is_same(&input, &output))
+            cli_die("%s is an input too; write to another file", outputs[i]);
+}
+
+/* `replaced` is the file that is there now, or NULL. A link to it stays a link. */
+static FILE *open_draft(enum cli_option option, const char *path, const struct stat *replaced)
+{
+    char *target = files[option].target;
+    mode_t mask = umask(0);
+    umask(mask);
+
+    snprintf(target, PATH_MAX, "%s", path);
+    if (replaced && (access(path, W_OK) != 0 || !realpath(path, target)))
+        return NULL;
+    atexit(remove_drafts);
+    catch_signal(SIGINT, end_by);
+    catch_signal(SIGTERM, end_by);
+    catch_signal(SIGHUP, end_by);
+    catch_signal(SIGPIPE, let_the_write_fail); /* the file is wanted even if stdout is not */
+
+    int fd = gp_file_draft(target, files[option].draft);
+    if (fd < 0)
+        cli_die("%s: cannot make a file in its folder: %s", path, strerror(errno));
+    return fchmod(fd, replaced ? replaced->st_mode & 0777 : 0666 & ~mask) == 0 ? fdopen(fd, "w")
+                                                                               : NULL;
+}
+
+FILE *cli_open_out(const struct cli_request *request, enum cli_option option)
+{
+    const char *path = request->given[option];
+    struct stat about;
+
+    if (!path || strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0)
+        return stdout;
+    bool exists = stat(path, &about) == 0;
+    /* A log is read while it grows, and a device or a pipe is not to be replaced. */
+    FILE *file = option == CLI_LOG || (exists && !S_ISREG(about.st_mode))
+                     ? fopen(path, "we")
+                     : open_draft(option, path, exists ? &about : NULL);
+    if (!file)
+        cli_die("%s: %s", path, strerror(errno));
+    return file;
+}
+
+void cli_close_out(const struct cli_request *request, enum cli_option option, FILE *file)
+{
+    char *draft = files[option].draft;
+
+    if (!file || file == stdout)
+        return;
+    if ((ferror(file) | fclose(file)) || (*draft && rename(draft, files[option].target) != 0))
+        cli_die("%s: %s", request->given[option], strerror(errno));
+    *draft = '\0';
+}

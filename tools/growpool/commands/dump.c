@@ -1,0 +1,45 @@
+#include "launch/launch.h"
+#include "launch/status_client.h"
+
+#include <stdlib.h>
+
+#define PATIENCE_MS 30000
+
+static int dump(struct cli_request *request)
+{
+    char *end;
+    long pid = strtol(request->operands[0], &end, 10);
+    if (*end || pid < 1 || pid > INT_MAX)
+        cli_die("\"%s\" is not a process id; `growpool top` lists them", request->operands[0]);
+
+    struct cli_reply *replies;
+    cli_read_flags(request);
+    size_t count = cli_ask_jobs(&request->flags, (pid_t)pid, GP_ASK_DUMP, PATIENCE_MS, &replies);
+    if (count == 0)
+        cli_die("process %ld has not allocated under the shim, or has another user or status_dir; "
+                "`growpool top` lists those that have. The job is a child of `growpool run`",
+                pid);
+    json_t *state = json_loads(gp_text_string(&replies->json), 0, NULL);
+    if (!state)
+        cli_die("process %ld does not answer; is it stopped?", pid);
+
+    FILE *out = cli_open_out(request, CLI_OUT);
+    fputs(gp_text_string(&replies->json), out);
+    cli_close_out(request, CLI_OUT, out);
+    if (json_is_string(json_object_get(state, "file")))
+        gp_say("the job wrote this dump to %s", json_string_value(json_object_get(state, "file")));
+    json_decref(state);
+    cli_forget_replies(replies, count);
+    return CLI_CLEAN;
+}
+
+const struct cli_verb cli_dump = {
+    .name = "dump",
+    .summary = "get a running job's chunks and blocks",
+    .operands = CLI_PID,
+    .options = CLI_TAKES(CLI_OUT) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_JSON),
+    .details = "Prints the process's state, which is always JSON. If it has a dump_file, it\n"
+               "writes that too. The job is sent no signal, and goes on meanwhile.\n",
+    .examples = "  growpool dump 4242 --out state.json\n",
+    .run = dump,
+};

@@ -1,0 +1,233 @@
+#include "input/traces.h"
+
+#include "analysis/replay.h"
+#include "pool/pool.h"
+
+#include <inttypes.h>
+
+struct replaying {
+    struct gp_reader *reader;
+    struct gp_replay *replay;
+};
+
+static bool take(void *context, const struct gp_event *event)
+{
+    struct replaying *replaying = context;
+    return gp_replay_feed(replaying->replay, event, replaying->reader->line);
+}
+
+static double utilisation(const struct gp_usage *usage)
+{
+    return usage->reserved.peak ? (double)usage->requested.peak / (double)usage->reserved.peak : 0;
+}
+
+enum {
+    ROWS = 8,
+    CELL = GP_HUMAN_MAX
+};
+
+static void fill_column(char cells[ROWS][CELL], const struct gp_usage *usage, bool has_chunks)
+{
+    gp_human_size(cells[0], usage->requested.peak);
+    gp_human_size(cells[1], usage->allocated.peak);
+    gp_human_size(cells[2], usage->reserved.peak);
+    snprintf(cells[3], CELL, "%.1f%%", 100 * utilisation(usage));
+    snprintf(cells[4], CELL, "%" PRIu64, usage->chunks_obtained);
+    snprintf(cells[5], CELL, "%" PRIu64, usage->chunks_released);
+    snprintf(cells[6], CELL, "%" PRIu64, usage->pages_aliased);
+    snprintf(cells[7], CELL, "%" PRIu64, usage->failures);
+    for (int row = 1; row <= 6 && !has_chunks; row++)
+        snprintf(cells[row], CELL, "-");
+}
+
+static void print_device(int device, const struct gp_usage *recorded,
+                         const struct gp_usage *replayed, bool has_chunks)
+{
+    static const char *const labels[ROWS] = {
+        "peak requested (live bytes)", "peak allocated (rounded up)",
+        "peak reserved (from driver)", "utilisation (live/reserved)",
+        "driver allocations",          "driver frees",
+        "pages mapped into views",     "refused requests",
+    };
+    char before[ROWS][CELL], after[ROWS][CELL];
+
+    fill_column(before, recorded, has_chunks);
+    fill_column(after, replayed, true);
+    printf("  device %-23d %13s %13s\n", device, "recorded", "replayed");
+    for (int row = 0; row < ROWS; row++)
+        if (row != 6 || recorded->pages_aliased || replayed->pages_aliased)
+            printf("    %-28s %13s %13s\n", labels[row], before[row], after[row]);
+}
+
+static json_t *usage_json(const struct gp_usage *usage, bool has_chunks)
+{
+    const struct {
+        const char *key;
+        uint64_t value;
+        bool known;
+    } figures[] = {
+        {"peak_requested", usage->requested.peak, true},
+        {"peak_allocated", usage->allocated.peak, has_chunks},
+        {"peak_reserved", usage->reserved.peak, has_chunks},
+        {"allocations", usage->allocations, true},
+        {"frees", usage->frees, true},
+        {"failures", usage->failures, true},
+        {"driver_allocs", usage->chunks_obtained, has_chunks},
+        {"driver_frees", usage->chunks_released, has_chunks},
+        {"pages_aliased", usage->pages_aliased, has_chunks},
+    };
+    json_t *object = json_object();
+
+    for (size_t i = 0; i < GP_COUNT(figures); i++)
+        json_object_set_new(object, figures[i].key,
+                            figures[i].known ? json_integer((json_int_t)figures[i].value)
+                                             : json_null());
+    json_object_set_new(object, "utilisation",
+                        has_chunks ? json_real(utilisation(usage)) : json_null());
+    return object;
+}
+
+static void report_devices(const struct gp_reader *reader, const struct gp_replay_result *outcome,
+                           json_t *result)
+{
+    json_t *devices = json_array();
+
+    for (int i = 0; i < GP_MAX_DEVICES; i++) {
+        const struct gp_usage *recorded = &outcome->devices[i].recorded;
+        const struct gp_usage *replayed = &outcome->devices[i].replayed;
+        if (!outcome->devices[i].used)
+            continue;
+        if (!result)
+            print_device(i, recorded, replayed, reader->has_chunks);
+        json_t *device = json_pack("{s:i}", "device", i), *figures = usage_json(replayed, true);
+        json_object_update(device, figures);
+        json_decref(figures);
+        json_object_set_new(device, "recorded", usage_json(recorded, reader->has_chunks));
+        json_array_append_new(devices, device);
+    }
+    json_object_set_new(result, "devices", devices);
+}
+
+static void report_failure(const struct gp_reader *reader, const struct gp_replay_result *outcome,
+                           json_t *result)
+{
+    const struct gp_event *event = &outcome->first_failure.event;
+    const struct gp_usage *usage = &outcome->first_failure.usage;
+    uint64_t line = outcome->first_failure.line;
+
+    if (result)
+        json_object_set_new(result, "first_failure",
+                            json_pack("{s:I, s:I, s:i, s:I, s:s, s:I, s:I}", "line",
+                                      (json_int_t)line, "seq", (json_int_t)event->seq, "device",
+                                      event->device, "size", (json_int_t)event->size, "reason",
+                                      gp_reason_names[event->reason], "requested",
+                                      (json_int_t)usage->requested.now, "reserved",
+                                      (json_int_t)usage->reserved.now));
+    else
+        cli_line(
+            "%s:%" PRIu64 ": FAILED: event %" PRIu64 ", a request for %" PRIu64
+            " bytes (%s) on device %d, would pass the %s, with %s live and %s reserved; %" PRIu64
+            " request(s) fail in all",
+            reader->path, line, event->seq, event->size, GP_HUMAN(event->size), event->device,
+            event->reason == GP_OVER_LIMIT ? "limit" : "device's capacity",
+            GP_HUMAN(usage->requested.now), GP_HUMAN(usage->reserved.now), outcome->failures);
+}
+
+static void report_damage(const struct gp_reader *reader, uint64_t line, const char *what,
+                          json_t *result)
+{
+    if (result)
+        cli_note(reader, result, "line %" PRIu64 ": %s", line, what);
+    else
+        cli_line("%s:%" PRIu64 ": FAILED: %s; `growpool check` tells more", reader->path, line,
+                 what);
+}
+
+static int report(const struct gp_reader *reader, const struct gp_replay_result *outcome,
+                  bool exact, json_t *result)
+{
+    bool damaged = outcome->departure_line || reader->gap_line, matched = exact && !damaged;
+
+    if (!result)
+        cli_line("%s: %" PRIu64 " events%s", reader->path, reader->events,
+                 matched ? ", replayed exactly under the recorded flags" : "");
+    json_object_set_new(result, "exact", json_boolean(matched));
+    json_object_set_new(result, "first_failure", json_null());
+    report_devices(reader, outcome, result);
+    if (outcome->failures)
+        report_failure(reader, outcome, result);
+    if (outcome->skipped_failures)
+        cli_note(reader, result,
+                 "%" PRIu64 " request(s) were refused when recorded, and are not tried again",
+                 outcome->skipped_failures);
+    cli_note_fresh_start(reader, result);
+    if (outcome->strays)
+        cli_note(reader, result,
+                 "%" PRIu64
+                 " event(s) fit no live block and were left out, the first on line %" PRIu64,
+                 outcome->strays, outcome->first_stray_line);
+    if (reader->gap_line)
+        report_damage(reader, reader->gap_line, "events are missing or out of order", result);
+    if (outcome->departure_line)
+        report_damage(reader, outcome->departure_line, outcome->departure.text, result);
+    return outcome->failures || damaged ? CLI_FINDINGS : CLI_CLEAN;
+}
+
+static int replay_trace(const struct cli_trace *trace)
+{
+    const struct cli_request *request = trace->request;
+    struct gp_reader *reader = trace->reader;
+    json_t *result = trace->result;
+    struct gp_flags flags = gp_replay_flags(&reader->flags, &request->flags);
+    struct gp_replay_setup setup = {&flags, &reader->flags,
+                                    .capacity = cli_size(request, CLI_CAPACITY)};
+    setup.exact = gp_reader_replays_exactly(reader) && !setup.capacity &&
+                  gp_replay_flags_match(&flags, &reader->flags);
+
+    if (!setup.exact)
+        gp_policy_warn(&flags);
+    if (gp_flags_have_percent_limit(&flags) && !reader->has_pool && !setup.capacity) {
+        gp_say("%s: a limit in percent needs the device's memory, which the log does not record; "
+               "give --capacity",
+               reader->path);
+        return CLI_TROUBLE;
+    }
+    if (gp_policy_from(&flags).arenas && !(flags.first_arena && flags.later_arena) &&
+        !reader->has_pool && !setup.capacity && !gp_flags_have_limit(&flags)) {
+        gp_say("%s: this strategy sizes its arenas by the device's memory, which the log does not "
+               "record; give --capacity",
+               reader->path);
+        return CLI_TROUBLE;
+    }
+
+    struct replaying replaying = {reader, .replay = cli_need(gp_replay_new(&setup))};
+    int status = CLI_TROUBLE;
+    if (cli_stream(reader, take, &replaying)) {
+        const struct gp_replay_result *outcome = gp_replay_finish(replaying.replay);
+        if (!outcome)
+            cli_die("out of memory");
+        status = report(reader, outcome, setup.exact, result);
+    }
+    gp_replay_delete(replaying.replay);
+    return status;
+}
+
+static int replay(struct cli_request *request)
+{
+    return cli_each_trace(request, replay_trace, NULL);
+}
+
+const struct cli_verb cli_replay = {
+    .name = "replay",
+    .summary = "run a trace again, under its own flags or others",
+    .operands = CLI_TRACES,
+    .options = CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_CAPACITY) |
+               CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
+    .details = "Runs the trace's requests through the shim's own pool, with no GPU, and prints\n"
+               "the peaks and driver calls beside the recorded ones. If a request would fail, it\n"
+               "names the first and exits with 1. Flags come from the trace and the options, not\n"
+               "the environment.\n",
+    .examples = "  growpool replay job.jsonl --set auto_growth_chunk_size_in_mb=64\n"
+                "  growpool replay rmm_log.csv.gz --capacity 24GB --json\n",
+    .run = replay,
+};

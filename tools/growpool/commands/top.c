@@ -1,0 +1,102 @@
+#include "launch/launch.h"
+#include "launch/status_client.h"
+
+#include <unistd.h>
+
+#define PATIENCE_MS 1500 /* a job gives a busy device 1 s */
+
+static void copy_members(json_t *to, const json_t *from, const char *const *keys)
+{
+    for (; *keys; keys++)
+        json_object_set(to, *keys, json_object_get(from, *keys));
+}
+
+static json_t *process_of(struct cli_reply *reply)
+{
+    json_t *state = json_loads(gp_text_string(&reply->json), 0, NULL);
+    json_t *process = json_pack("{s:i, s:b, s:n, s:[], s:[]}", "pid", reply->pid, "answering",
+                                state != NULL, "rank", "command", "devices");
+
+    copy_members(process, state, (const char *[]){"rank", "command", "devices", NULL});
+    json_decref(state);
+    return process;
+}
+
+#define ROW "%8s %5s %6s %11s %11s %11s %11s %8s  %.60s"
+
+static void print_row(const json_t *process, const json_t *device, const char *remark)
+{
+    cli_line(ROW, CLI_COUNT_CELL(process, "pid"), CLI_COUNT_CELL(process, "rank"),
+             CLI_COUNT_CELL(device, "device"), CLI_SIZE_CELL(device, "requested"),
+             CLI_SIZE_CELL(device, "reserved"), CLI_SIZE_CELL(device, "peak_reserved"),
+             CLI_SIZE_CELL(device, "limit"), CLI_COUNT_CELL(device, "refusals"), remark);
+}
+
+static void print_process(const json_t *process)
+{
+    struct gp_text command = {0};
+    json_t *word, *device;
+    size_t i;
+
+    json_array_foreach (json_object_get(process, "command"), i, word) {
+        const char *text = json_is_string(word) ? json_string_value(word) : "";
+        gp_text_put(&command, i ? " " : "");
+        gp_text_put(&command, i ? text : basename(text));
+    }
+    json_array_foreach (json_object_get(process, "devices"), i, device)
+        print_row(process, device,
+                  json_object_get(device, "busy") ? "(waiting for the GPU)"
+                                                  : gp_text_string(&command));
+    if (i == 0)
+        print_row(process, NULL,
+                  command.length ? gp_text_string(&command) : "(not answering; stopped?)");
+    gp_text_destroy(&command);
+}
+
+static void show(const struct cli_request *request, bool in_place)
+{
+    struct cli_reply *replies;
+    size_t count = cli_ask_jobs(&request->flags, 0, GP_ASK_FIGURES, PATIENCE_MS, &replies);
+    json_t *processes = json_array(), *whole = json_pack("{s:o}", "processes", processes);
+
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(processes, process_of(&replies[i]));
+    cli_forget_replies(replies, count);
+
+    if (request->given[CLI_JSON]) {
+        json_dumpf(whole, stdout, request->given[CLI_ONCE] ? JSON_INDENT(2) : JSON_COMPACT);
+        putchar('\n');
+    } else {
+        fputs(in_place ? "\033[H\033[J" : "", stdout);
+        cli_line(ROW, "PID", "RANK", "DEVICE", "LIVE", "RESERVED", "PEAK", "LIMIT", "FAILURES",
+                 "COMMAND");
+        for (size_t i = 0; i < count; i++)
+            print_process(json_array_get(processes, i));
+        if (count == 0)
+            puts("no process of this user has allocated under the shim");
+    }
+    json_decref(whole);
+}
+
+static int top(struct cli_request *request)
+{
+    bool once = request->given[CLI_ONCE];
+
+    cli_read_flags(request);
+    do
+        show(request, !once && isatty(STDOUT_FILENO));
+    while (!once && fflush(stdout) == 0 && sleep(1) == 0);
+    return CLI_CLEAN;
+}
+
+const struct cli_verb cli_top = {
+    .name = "top",
+    .summary = "watch this user's running jobs",
+    .options = CLI_TAKES(CLI_ONCE) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_JSON),
+    .details = "Shows each process on this host that has allocated under the shim, once a second\n"
+               "until it is interrupted. PEAK is the most that it reserved, and FAILURES its\n"
+               "refused requests. It finds the jobs whose status_dir is the same as its own.\n",
+    .examples = "  growpool top\n"
+                "  growpool top --once --json | jq '.processes[].devices[].reserved'\n",
+    .run = top,
+};

@@ -1,0 +1,334 @@
+/* All that it prints is a shell script: the settings, and the rest as comments. */
+#include "tuning/search.h"
+
+#include "analysis/tally.h"
+#include "flags/value.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* A smaller saving is not worth what --own-tensors gives up. */
+#define WORTHWHILE 0.02
+
+/* A job has one environment, so of several traces, the one that holds the most decides. */
+struct decision {
+    char *trace;
+    uint64_t peak;
+    json_t *lines;
+};
+
+struct tuning {
+    const struct cli_trace *trace;
+    struct gp_tally tallies[GP_MAX_DEVICES];
+    uint64_t floor, largest_floor; /* peak live: summed over the devices, and the largest */
+    uint64_t first_stream, capacity, refusals;
+    enum cli_goal goal;
+    bool is_snapshot, has_events, has_streams, has_driver_pools;
+    struct gp_flags chosen;
+    struct cli_trials trials;
+};
+
+static bool survey(void *context, const struct gp_event *event)
+{
+    struct tuning *tuning = context;
+
+    if (event->op == GP_OP_ALLOC && !event->carried) {
+        tuning->first_stream = tuning->has_events ? tuning->first_stream : event->stream;
+        tuning->has_streams |= event->stream != tuning->first_stream;
+        tuning->has_events = true;
+    }
+    tuning->refusals += gp_reader_is_refusal(tuning->trace->reader, event);
+    tuning->has_driver_pools |= event->op == GP_OP_DRIVER_POOLS;
+    return gp_tally_feed(&tuning->tallies[event->device], &tuning->trace->reader->flags, event);
+}
+
+static double change(uint64_t to, uint64_t from)
+{
+    return from ? 100 * ((double)to / (double)from - 1) : 0;
+}
+
+static void print_row(const struct tuning *tuning, const char *label, struct cli_cost cost,
+                      const char *settings)
+{
+    cli_line("#   %-22s %13s %+10.1f%% %13" PRIu64 "%s%s", label, GP_HUMAN(cost.peak),
+             change(cost.peak, tuning->floor), cost.calls, *settings ? "  " : "", settings);
+}
+
+/* Without its start, the recording has chunks that no replay would take, and is no fair rival. */
+static bool compares_with_recording(const struct gp_reader *reader)
+{
+    return reader->has_chunks && reader->first_seq <= 1;
+}
+
+static struct cli_cost baseline(const struct tuning *tuning)
+{
+    return cli_cost_of(tuning->trials.all[0], compares_with_recording(tuning->trace->reader));
+}
+
+static void print_table(const struct tuning *tuning, const struct cli_trial *best)
+{
+    static const char *const labels[] = {"least memory", "fewest calls", "least, keeping IPC"};
+    const struct cli_trial *others[] = {cli_best_trial(&tuning->trials, CLI_LEAST_MEMORY, true),
+                                        cli_best_trial(&tuning->trials, CLI_FEWEST_CALLS, true),
+                                        cli_best_trial(&tuning->trials, CLI_LEAST_MEMORY, false)};
+    const struct gp_reader *reader = tuning->trace->reader;
+
+    cli_line("# %s: %zu settings tried", reader->path, tuning->trials.count);
+    printf("#   %-22s %13s %11s %13s\n#   %-22s %13s\n", "", "peak reserved", "over floor",
+           "driver calls", "floor (peak live)", GP_HUMAN(tuning->floor));
+    print_row(tuning,
+              tuning->is_snapshot               ? "PyTorch held"
+              : compares_with_recording(reader) ? "recorded"
+              : reader->has_chunks              ? "its flags, replayed"
+                                                : "growpool's defaults",
+              baseline(tuning), "");
+    if (best)
+        print_row(tuning, tuning->is_snapshot ? "--own-tensors would" : "best",
+                  cli_cost_of(best, false), "");
+    for (size_t i = 0; i < GP_COUNT(others) && !tuning->is_snapshot; i++)
+        if (others[i] && others[i] != best && (i < 2 || others[i] != others[0]))
+            print_row(tuning, labels[i], cli_cost_of(others[i], false),
+                      *others[i]->settings ? others[i]->settings : "no change");
+}
+
+static bool helps(const struct tuning *tuning, const struct cli_trial *best)
+{
+    struct cli_cost before = baseline(tuning), after = cli_cost_of(best, false);
+
+    if (!tuning->is_snapshot)
+        return *best->settings;
+    for (int i = 0; i < GP_MAX_DEVICES && tuning->capacity; i++)
+        if (tuning->tallies[i].usage.reserved.peak > tuning->capacity)
+            return true;
+    return tuning->goal == CLI_FEWEST_CALLS
+               ? after.calls < before.calls
+               : (double)after.peak < (1 - WORTHWHILE) * (double)before.peak;
+}
+
+/* Paddle reads the FLAGS_ names too; and they give way to a GROWPOOL_ one that is set already. */
+static const char *variable_for(char variable[static GP_VARIABLE_MAX],
+                                const struct gp_reader *reader, const char *name)
+{
+    gp_flag_variable(variable, gp_flag_named(name), GP_FROM_OWN_VARIABLE);
+    if (json_is_true(json_object_get(reader->header, "paddle")) || getenv(variable) ||
+        gp_flags_origin(&reader->flags, name) != GP_FROM_DEFAULT)
+        return variable;
+    return gp_flag_variable(variable, gp_flag_named(name), GP_FROM_FLAGS_VARIABLE);
+}
+
+static json_t *shell_lines(const struct tuning *tuning, const struct cli_trial *best)
+{
+    json_t *lines = json_array(), *settings = cli_trial_settings(best), *value;
+    char variable[GP_VARIABLE_MAX];
+    const char *name;
+
+    if (tuning->is_snapshot && helps(tuning, best))
+        json_array_append_new(lines, json_string("eval \"$(growpool env --own-tensors)\""));
+    json_object_foreach (settings, name, value)
+        if (helps(tuning, best))
+            json_array_append_new(lines,
+                                  json_sprintf("export %s=%s",
+                                               variable_for(variable, tuning->trace->reader, name),
+                                               json_string_value(value)));
+    json_decref(settings);
+    return lines;
+}
+
+static void print_lines(const char *prefix, const json_t *lines)
+{
+    for (size_t i = 0; i < json_array_size(lines); i++)
+        printf("%s%s\n", prefix, json_string_value(json_array_get(lines, i)));
+}
+
+static void propose(const struct tuning *tuning, json_t *lines)
+{
+    struct decision *decision = tuning->trace->context;
+
+    if (decision->trace && baseline(tuning).peak <= decision->peak)
+        return;
+    free(decision->trace);
+    json_decref(decision->lines);
+    *decision = (struct decision){cli_format("%s", tuning->trace->reader->path),
+                                  baseline(tuning).peak, json_incref(lines)};
+}
+
+static void print_advice(const struct tuning *tuning, const struct cli_trial *best)
+{
+    struct cli_cost before = baseline(tuning), after = cli_cost_of(best, false);
+    json_t *lines = shell_lines(tuning, best);
+
+    if (!helps(tuning, best))
+        puts(tuning->is_snapshot && tuning->goal == CLI_LEAST_MEMORY
+                 ? "# PyTorch wastes little here, so growpool would not help with memory."
+                 : "# No setting does better.");
+    else
+        printf("# This changes peak reserved by %+.1f%% (%s %s), and driver calls from %" PRIu64
+               " to %" PRIu64 ":\n",
+               change(after.peak, before.peak),
+               GP_HUMAN(gp_max(after.peak, before.peak) - gp_min(after.peak, before.peak)),
+               after.peak > before.peak ? "more" : "less", before.calls, after.calls);
+    print_lines(tuning->trace->company > 1 ? "#   " : "", lines);
+    if (tuning->trace->company > 1)
+        propose(tuning, lines);
+    json_decref(lines);
+}
+
+static json_t *cost_json(const struct tuning *tuning, struct cli_cost cost)
+{
+    return json_pack("{s:o, s:o, s:f}", "peak_reserved", cli_json_size(cost.peak), "driver_calls",
+                     cli_json_size(cost.calls), "over_floor",
+                     change(cost.peak, tuning->floor) / 100);
+}
+
+static void fill_result(const struct tuning *tuning, const struct cli_trial *best, json_t *result)
+{
+    json_object_update_new(
+        result,
+        json_pack(
+            "{s:o, s:o, s:o, s:o, s:b, s:o, s:o}", "tried", cli_json_size(tuning->trials.count),
+            "floor", cli_json_size(tuning->floor), "recorded", cost_json(tuning, baseline(tuning)),
+            "best", best ? cost_json(tuning, cli_cost_of(best, false)) : json_null(), "helps",
+            best && helps(tuning, best), "flags", best ? cli_trial_settings(best) : json_null(),
+            "lines", best ? shell_lines(tuning, best) : json_array()));
+}
+
+static bool overrides_given(const struct gp_reader *reader, const struct cli_trial *best)
+{
+    for (size_t i = 0; i < gp_flag_count; i++)
+        if (reader->flags.origin[i] != GP_FROM_DEFAULT && best->flags.origin[i] == GP_FROM_OPTION)
+            return true;
+    return false;
+}
+
+static void add_notes(const struct tuning *tuning, const struct cli_trial *best)
+{
+    const struct gp_reader *reader = tuning->trace->reader;
+    json_t *result = tuning->trace->result;
+    const char *cache = gp_json_text(reader->header, "cache");
+
+    if (!best)
+        cli_note(reader, result, "no setting serves every request within that capacity and limit");
+    if (best && overrides_given(reader, best))
+        cli_note(reader, result,
+                 "the job set some of these flags itself; take any --set for them off its command");
+    if (tuning->refusals)
+        cli_note(reader, result,
+                 "its %" PRIu64
+                 " refused request(s) are not tried again; `growpool explain` does that",
+                 tuning->refusals);
+    cli_note_fresh_start(reader, result);
+    if (*cache)
+        cli_note(reader, result,
+                 "it has only the segments of %.20s's cache. What the tensors need, and so what "
+                 "--own-tensors would save, cannot be known from it; "
+                 "record with --own-tensors, or tune a PyTorch snapshot",
+                 cache);
+    if (tuning->has_driver_pools)
+        cli_note(reader, result,
+                 "the driver served its cudaMallocAsync, which no setting here affects; see "
+                 "serve_stream_ordered");
+    if (best && tuning->has_streams && !reader->has_pool)
+        cli_note(reader, result,
+                 "it has several streams. The replay takes each free to be done at once, so the "
+                 "real peak will be somewhat higher");
+    if (best && best->flags.stitched && !reader->flags.stitched && !tuning->is_snapshot)
+        cli_note(reader, result, "a stitched pool's memory cannot be exported by IPC");
+}
+
+static int search(struct tuning *tuning)
+{
+    const struct cli_trace *trace = tuning->trace;
+    struct gp_error error;
+
+    tuning->capacity = cli_size(trace->request, CLI_CAPACITY);
+    tuning->goal = cli_choice(trace->request, CLI_FOR);
+    if (tuning->is_snapshot)
+        gp_flags_assign(&tuning->chosen, "use_virtual_memory_auto_growth=true", &error);
+    if (!cli_search(&tuning->trials, tuning->capacity, tuning->largest_floor, tuning->is_snapshot))
+        return CLI_TROUBLE;
+
+    const struct cli_trial *best = cli_best_trial(&tuning->trials, tuning->goal, true);
+    if (trace->result)
+        fill_result(tuning, best, trace->result);
+    else
+        print_table(tuning, best);
+    if (best && !trace->result)
+        print_advice(tuning, best);
+    add_notes(tuning, best);
+    return best ? CLI_CLEAN : CLI_FINDINGS;
+}
+
+static int say_what_is_unknown(const struct tuning *tuning)
+{
+    uint64_t held = 0;
+    for (int i = 0; i < GP_MAX_DEVICES; i++)
+        held += tuning->tallies[i].usage.reserved.peak;
+
+    json_object_update_new(tuning->trace->result,
+                           json_pack("{s:i, s:n, s:n, s:n, s:n, s:n, s:[]}", "tried", 0, "floor",
+                                     "recorded", "best", "helps", "flags", "lines"));
+    cli_note(tuning->trace->reader, tuning->trace->result,
+             "it has no allocations, only one moment, with %s live in %s of segments. The peak, "
+             "and so what any setting would save, cannot be known from it%s",
+             GP_HUMAN(tuning->floor), GP_HUMAN(held),
+             tuning->is_snapshot
+                 ? "; call torch.cuda.memory._record_memory_history() before the steps"
+                 : "");
+    return CLI_CLEAN;
+}
+
+static int tune_trace(const struct cli_trace *trace)
+{
+    struct tuning *tuning = cli_need(calloc(1, sizeof *tuning));
+    int status = CLI_TROUBLE;
+
+    tuning->trace = trace;
+    tuning->is_snapshot = strcmp(trace->reader->format, GP_SNAPSHOT_FORMAT) == 0;
+    tuning->chosen = trace->request->flags;
+    tuning->trials = (struct cli_trials){trace->reader, .chosen = &tuning->chosen};
+    bool readable = cli_stream(trace->reader, survey, tuning);
+    for (int i = 0; i < GP_MAX_DEVICES; i++) {
+        tuning->floor += tuning->tallies[i].usage.requested.peak;
+        tuning->largest_floor =
+            gp_max(tuning->largest_floor, tuning->tallies[i].usage.requested.peak);
+        gp_tally_destroy(&tuning->tallies[i]);
+    }
+    if (readable)
+        status = tuning->has_events ? search(tuning) : say_what_is_unknown(tuning);
+    cli_trials_destroy(&tuning->trials);
+    free(tuning);
+    return status;
+}
+
+static int tune(struct cli_request *request)
+{
+    struct decision decision = {0};
+
+    cli_choice(request, CLI_FOR);
+    cli_note_prefix = "# ";
+    int status = cli_each_trace(request, tune_trace, &decision);
+    if (decision.trace)
+        cli_line("# For the whole job, go by %s, which holds the most%s", decision.trace,
+                 json_array_size(decision.lines) ? ":" : ", and change nothing.");
+    print_lines("", decision.lines);
+    free(decision.trace);
+    json_decref(decision.lines);
+    return status;
+}
+
+const struct cli_verb cli_tune = {
+    .name = "tune",
+    .summary = "find the flags that suit a trace",
+    .operands = CLI_TRACES,
+    .rereads = true,
+    .options = CLI_TAKES(CLI_FOR) | CLI_TAKES(CLI_CAPACITY) | CLI_TAKES(CLI_SET) |
+               CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
+    .details = "Replays the trace under many settings, and prints the best as lines for a shell,\n"
+               "to add to those that it was recorded with. A flag given by --set is not varied.\n"
+               "For a PyTorch snapshot, it sets what PyTorch held beside what --own-tensors\n"
+               "would. It exits with 1 if no setting fits.\n",
+    .examples = "  growpool tune job.jsonl\n"
+                "  growpool tune job.jsonl --for calls --capacity 24GB\n"
+                "  growpool tune snapshot.pickle\n",
+    .run = tune,
+};

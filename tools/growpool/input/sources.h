@@ -1,0 +1,33 @@
+/* From operands to readers: folders are listed, and a merged trace is taken apart into its
+ * processes. */
+#pragma once
+
+#include "cli/cli.h"
+
+#include "read/reader.h"
+
+struct cli_source {
+    struct gp_reader reader;
+    struct gp_error error;
+    char *name;
+    size_t company; /* about how many sources there are in all */
+};
+
+/* Returns an exit status. It owns the source, and deletes it now or later. */
+typedef int cli_source_visitor(void *context, struct cli_source *source);
+
+/* Returns the worst status. Exits if there is no trace at all. */
+int cli_each_source(const struct cli_request *request, char *const *operands,
+                    cli_source_visitor *visit, void *context);
+void cli_source_delete(struct cli_source *source);
+
+/* GP_UNLIMITED if it has none. */
+static inline uint64_t cli_rank_of(const struct gp_reader *reader)
+{
+    return gp_json_size(reader->header, "rank", GP_UNLIMITED);
+}
+
+static inline bool cli_chooses_process(const struct cli_request *request)
+{
+    return request->given[CLI_RANK] || request->given[CLI_ATTEMPT];
+}

@@ -1,0 +1,154 @@
+#include "launch/launch.h"
+
+#include "flags/value.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SIM_MOST_DEVICES 16
+
+void cli_read_flags(struct cli_request *request)
+{
+    struct gp_error error;
+    if (gp_flags_read_environment(&request->flags, GP_READ_ALL, &error) != GP_OK)
+        cli_die("%s", error.text);
+}
+
+const char *cli_why_unwritable(const char *pattern)
+{
+    const char *slash = strrchr(pattern, '/');
+    char *folder = slash ? cli_format("%.*s/", (int)(slash - pattern), pattern) : cli_format(".");
+    struct stat about;
+
+    bool is_device = stat(pattern, &about) == 0 && S_ISCHR(about.st_mode);
+    int problem = !*pattern || is_device || strchr(folder, '%') || access(folder, W_OK | X_OK) == 0
+                      ? 0
+                      : errno;
+    free(folder);
+    return problem ? strerror(problem) : NULL;
+}
+
+/* The file name of the shim that is loaded in this very process, or NULL. */
+static const char *loaded_shim(void)
+{
+    Dl_info library;
+    void *function = dlsym(RTLD_DEFAULT, "growpool_version");
+    return function && dladdr(function, &library) ? basename(library.dli_fname) : NULL;
+}
+
+static void append(struct gp_text *list, const char *entry)
+{
+    gp_text_put(list, list->length ? ":" : "");
+    gp_text_put(list, entry);
+}
+
+/* Keeps what is preloaded already, but for any copy of the shim, whose place ours takes. */
+static void list_preloads(struct gp_text *list, const char *simgpu)
+{
+    const char *inherited = getenv("LD_PRELOAD"), *loaded = loaded_shim();
+    char *entries = cli_need(strdup(inherited ? inherited : "")), *rest;
+    bool placed = false;
+
+    for (char *entry = strtok_r(entries, " :", &rest); entry; entry = strtok_r(NULL, " :", &rest)) {
+        const char *name = basename(entry);
+        bool is_shim = strcmp(name, "libgrowpool.so") == 0 || (loaded && strcmp(name, loaded) == 0);
+        bool is_simgpu = simgpu && strncmp(entry, simgpu, strlen(simgpu)) == 0;
+        if (is_shim && !placed)
+            append(list, cli_shim_path());
+        else if (!is_shim && !is_simgpu)
+            append(list, entry);
+        placed |= is_shim;
+    }
+    /* One that is loaded but not listed comes from /etc/ld.so.preload, and the job gets it too. */
+    if (!placed && !loaded)
+        append(list, cli_shim_path());
+    free(entries);
+}
+
+static void set_preloads(struct cli_setter setter, const char *simgpu)
+{
+    static const char *const runtimes[] = {"13", "12", "11.0"};
+    struct gp_text list = {0};
+
+    list_preloads(&list, simgpu);
+    /*
+     * A program's RPATH outranks LD_LIBRARY_PATH; only a library that is loaded already beats it.
+     */
+    for (size_t i = 0; simgpu && i < GP_COUNT(runtimes); i++) {
+        char *runtime = cli_format("%s/libcudart.so.%s", simgpu, runtimes[i]);
+        append(&list, runtime);
+        free(runtime);
+    }
+    setter.set(setter.context, "LD_PRELOAD", gp_text_string(&list));
+    gp_text_destroy(&list);
+}
+
+/* Also frees `value`. */
+static void set_formatted(struct cli_setter setter, const char *name, char *value)
+{
+    setter.set(setter.context, name, value);
+    free(value);
+}
+
+static void set_simulation(struct cli_setter setter, const struct cli_request *request,
+                           const char *simgpu)
+{
+    const char *path = getenv("LD_LIBRARY_PATH"), *devices = request->given[CLI_SIM_DEVICES];
+    uint64_t memory = cli_size(request, CLI_SIM_MEMORY);
+    char *end = NULL;
+    long count = devices ? strtol(devices, &end, 10) : 1;
+
+    if (devices && (*end || count < 1 || count > SIM_MOST_DEVICES))
+        cli_die("--sim-devices: bad value \"%s\"; expected a whole number from 1 to %d", devices,
+                SIM_MOST_DEVICES);
+    if (memory > 1024 * GP_GIB)
+        cli_die("--sim-memory: a simulated device has at most 1 TiB");
+
+    set_formatted(setter, "LD_LIBRARY_PATH",
+                  cli_format("%s%s%s", simgpu, path && *path ? ":" : "", path ? path : ""));
+    if (devices)
+        set_formatted(setter, "SIMGPU_DEVICES", cli_format("%ld", count));
+    if (memory)
+        set_formatted(setter, "SIMGPU_MEMORY_MB",
+                      cli_format("%" PRIu64, gp_round_up(memory, GP_MIB) / GP_MIB));
+}
+
+void cli_each_variable(const struct cli_request *request, struct cli_setter setter)
+{
+    struct gp_flags flags = request->flags;
+    const char *simgpu = cli_simulates(request) ? cli_simgpu_folder() : NULL;
+
+    if (simgpu)
+        set_simulation(setter, request, simgpu);
+    if (request->given[CLI_OWN_TENSORS]) {
+        cli_own_tensors_flags(&flags);
+        cli_own_tensors_variables(setter);
+    }
+    set_preloads(setter, simgpu);
+    for (size_t i = 0; i < gp_flag_count; i++) {
+        if (flags.origin[i] != GP_FROM_OPTION)
+            continue;
+        char name[GP_VARIABLE_MAX];
+        struct gp_text value = {0};
+        gp_value_print(&value, &flags, &gp_flag_table[i]);
+        setter.set(setter.context, gp_flag_variable(name, &gp_flag_table[i], GP_FROM_OWN_VARIABLE),
+                   gp_text_string(&value));
+        gp_text_destroy(&value);
+    }
+}
+
+static void set_here(void *unused, const char *name, const char *value)
+{
+    (void)unused;
+    if (setenv(name, value, 1) != 0)
+        cli_die("cannot set %s", name);
+}
+
+void cli_set_environment(const struct cli_request *request)
+{
+    cli_each_variable(request, (struct cli_setter){set_here, NULL});
+}

@@ -1,0 +1,51 @@
+/* The environment that puts a job under the shim, and running a job in it. */
+#pragma once
+
+#include "cli/cli.h"
+
+#include "base/run_counters.h"
+
+#include <limits.h>
+
+/*
+ * install.c: the absolute path of a part of growpool, found relative to this program; or it exits.
+ */
+const char *cli_shim_path(void);
+const char *cli_simgpu_folder(void);
+
+struct cli_setter {
+    void (*set)(void *context, const char *name, const char *value);
+    void *context;
+};
+
+/* own_tensors.c: exits if one of the user's own settings conflicts. */
+void cli_own_tensors_flags(struct gp_flags *flags);
+void cli_own_tensors_variables(struct cli_setter setter);
+
+/* launch.c */
+/* Adds the environment's flags to the request's. Exits if one is bad. */
+void cli_read_flags(struct cli_request *request);
+/* Why a trace or a dump of that name could not be created now; NULL if it could, or may. */
+const char *cli_why_unwritable(const char *pattern);
+/* Sets each variable that the request needs. Flags go by their GROWPOOL_ names. */
+void cli_each_variable(const struct cli_request *request, struct cli_setter setter);
+/* Sets them all in this process. */
+void cli_set_environment(const struct cli_request *request);
+
+static inline bool cli_simulates(const struct cli_request *request)
+{
+    return request->given[CLI_SIMULATE] || request->given[CLI_SIM_DEVICES] ||
+           request->given[CLI_SIM_MEMORY];
+}
+
+/* job.c */
+struct cli_outcome {
+    bool started;
+    int status;                            /* as wait() gives it */
+    const struct gp_run_counters *witness; /* NULL if none could be set up */
+};
+
+/* Runs the command to its end, passing signals on. With `quiet`, its output goes to stderr. */
+struct cli_outcome cli_run_job(char **command, bool quiet);
+/* Why an allocation might not have been seen. */
+extern const char cli_unseen_causes[];

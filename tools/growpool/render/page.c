@@ -1,0 +1,193 @@
+#include "render/page.h"
+
+#include "analysis/address_map.h"
+
+#include <stdlib.h>
+
+/* What all panels may have together. */
+#define MAP_PIECES  6000
+#define MAP_CHUNKS  6000
+#define TABLE_ROWS  2000
+#define STACK_STEPS 120000
+#define NAME_BYTES  900000 /* as they are written */
+#define GROWING     100
+
+#define NAME_LENGTH 160
+
+extern const char cli_page_html[], cli_page_css[], cli_page_js[];
+
+struct cli_page {
+    json_t *panels, *names;
+    struct gp_map numbers;  /* of the names, by their interned address */
+    size_t name_bytes_left; /* for this panel */
+};
+
+struct cli_page *cli_page_new(void)
+{
+    struct cli_page *page = cli_need(calloc(1, sizeof *page));
+    page->panels = json_array();
+    page->names = json_pack("[s]", "(more)");
+    return page;
+}
+
+static json_t *shortened(const char *name)
+{
+    char text[NAME_LENGTH + 1];
+    snprintf(text, sizeof text, "%s", name);
+    return cli_json_string(text);
+}
+
+/* Its number in the page's list; 0 once there is no room for more. */
+static json_t *name_number(struct cli_page *page, const char *name)
+{
+    size_t *number = cli_need(gp_map_obtain(&page->numbers, (uintptr_t)name, sizeof *number)),
+           cost = 3;
+
+    for (size_t i = 0; !*number && name[i] && i < NAME_LENGTH; i++)
+        cost += name[i] >= ' ' && name[i] <= '~' && !strchr("<\"\\", name[i]) ? 1 : 6;
+    if (!*number && cost <= page->name_bytes_left) {
+        page->name_bytes_left -= cost;
+        *number = json_array_size(page->names);
+        json_array_append_new(page->names, shortened(name));
+    }
+    return cli_json_size(*number);
+}
+
+static json_t *row_of(const uint64_t *numbers, size_t count)
+{
+    json_t *row = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(row, cli_json_size(numbers[i]));
+    return row;
+}
+
+#define ROW(...)                                                                                   \
+    row_of((const uint64_t[]){__VA_ARGS__}, GP_COUNT(((const uint64_t[]){__VA_ARGS__})))
+
+static json_t *samples_json(const struct gp_device_profile *device)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < device->sample_count; i++) {
+        const struct gp_sample *at = &device->samples[i];
+        json_array_append_new(list, ROW(at->end, at->refusals, at->live.least, at->live.most,
+                                        at->live.last, at->reserved.least, at->reserved.most,
+                                        at->reserved.last));
+    }
+    return list;
+}
+
+static json_t *map_json(struct cli_page *page, const struct gp_device_profile *device,
+                        size_t panels)
+{
+    json_t *chunks = json_array(), *pieces = json_array();
+    struct gp_address_map map;
+
+    cli_must(gp_address_map_draw(&map, device, gp_max(MAP_PIECES / panels, 8)));
+    for (size_t i = 0; i < map.chunk_count && map.chunk_count <= MAP_CHUNKS / panels; i++)
+        json_array_append_new(chunks, cli_json_size(map.chunks[i].size));
+    for (size_t i = 0; i < map.piece_count; i++) {
+        const struct gp_map_piece *piece = &map.pieces[i];
+        json_t *row = ROW(piece->position, piece->extent, piece->live, piece->blocks);
+        json_array_append_new(row, name_number(page, piece->owner->site));
+        json_array_append_new(row, json_sprintf("%#llx", (unsigned long long)piece->addr));
+        json_array_append_new(pieces, row);
+    }
+    json_t *object = json_pack("{s:o, s:o, s:o}", "length", cli_json_size(map.length), "chunks",
+                               chunks, "pieces", pieces);
+    gp_address_map_destroy(&map);
+    return object;
+}
+
+/* Rows of bytes, blocks and names. What there is no room for is one last row, with no names. */
+static json_t *holders_json(struct cli_page *page, const struct gp_device_profile *device,
+                            enum gp_grouping grouping, size_t room)
+{
+    struct gp_holders holders = cli_holders(device, grouping);
+    uint64_t other_bytes = 0, other_blocks = 0;
+    json_t *rows = json_array();
+
+    for (struct gp_holder **each = holders.sorted; *each; each++) {
+        const struct gp_holding *holding = (*each)->first;
+        size_t names = grouping == GP_BY_STACK ? holding->owner->depth : GP_BY_ALL_FOUR;
+        if (names + 4 > room) {
+            other_bytes += (*each)->bytes;
+            other_blocks += (*each)->blocks;
+            continue;
+        }
+        room -= names + 4;
+        json_t *row = ROW((*each)->bytes, (*each)->blocks);
+        for (size_t i = 0; i < names; i++)
+            json_array_append_new(row, name_number(page, grouping == GP_BY_STACK
+                                                             ? holding->owner->frames[i]
+                                                             : gp_holding_name(holding, i)));
+        json_array_append_new(rows, row);
+    }
+    if (other_blocks)
+        json_array_append_new(rows, ROW(other_bytes, other_blocks));
+    gp_holders_destroy(&holders);
+    return rows;
+}
+
+void cli_page_add(struct cli_page *page, const struct gp_profile *profile, int index,
+                  json_t *figures, size_t panels)
+{
+    const struct gp_device_profile *device = profile->devices[index];
+    const struct gp_reader *reader = profile->reader;
+    json_t *growing = json_object_get(figures, "growing");
+
+    while (json_array_size(growing) > gp_max(GROWING / panels, 1))
+        json_array_remove(growing, json_array_size(growing) - 1);
+    page->name_bytes_left += NAME_BYTES / panels;
+    json_object_set_new(figures, "trace", shortened(basename(reader->path)));
+    json_object_set_new(figures, "cache", shortened(gp_json_text(reader->header, "cache")));
+    json_object_set_new(figures, "has_times", json_boolean(gp_profile_has_times(profile)));
+    json_object_set_new(figures, "has_stacks", json_boolean(profile->has_stacks));
+    json_object_set_new(figures, "samples", samples_json(device));
+    json_object_set_new(
+        figures, "holders",
+        holders_json(page, device, GP_BY_ALL_FOUR, gp_max(8 * TABLE_ROWS / panels, 24)));
+    json_object_set_new(figures, "stacks",
+                        holders_json(page, device, GP_BY_STACK, STACK_STEPS / panels));
+    json_object_set_new(figures, "map", map_json(page, device, panels));
+    json_array_append_new(page->panels, figures);
+}
+
+/* With no "<" in it, nothing from a trace can end the element that the data is in. */
+static int write_data(const char *bytes, size_t count, void *file)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (bytes[i] == '<')
+            fputs("\\u003c", file);
+        else
+            putc(bytes[i], file);
+    }
+    return 0;
+}
+
+static void write_page(const json_t *data, FILE *file)
+{
+    for (const char *at = cli_page_html; *at;) {
+        const char *hole = strstr(at, "/*@");
+        fwrite(at, 1, hole ? (size_t)(hole - at) : strlen(at), file);
+        if (!hole)
+            return;
+        if (hole[3] == 'd')
+            json_dump_callback(data, write_data, file, JSON_COMPACT | JSON_REAL_PRECISION(6));
+        else
+            fputs(hole[3] == 'c' ? cli_page_css : cli_page_js, file);
+        at = strstr(hole, "*/") + 2;
+    }
+}
+
+bool cli_page_finish(struct cli_page *page, FILE *file, bool wanted)
+{
+    json_t *data = json_pack("{s:o, s:o}", "panels", page->panels, "names", page->names);
+
+    wanted |= json_array_size(page->panels) > 0;
+    if (wanted)
+        write_page(cli_need(data), file);
+    json_decref(data);
+    gp_map_destroy_all(&page->numbers);
+    free(page);
+    return wanted;
+}

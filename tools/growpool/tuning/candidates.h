@@ -1,0 +1,31 @@
+/* Replays one trace under many sets of flags, in a single pass over it. */
+#pragma once
+
+#include "input/traces.h"
+
+#include "analysis/replay.h"
+
+struct cli_trial {
+    char *settings; /* NAME=VALUE words, separated by spaces */
+    struct gp_flags flags;
+    struct gp_replay *replay;
+    const struct gp_replay_result *result;
+};
+
+/* Zero it, and set `reader`, which has been read to its end, and `chosen`, the options' flags. */
+struct cli_trials {
+    struct gp_reader *reader;
+    const struct gp_flags *chosen;
+    struct cli_trial **all;
+    size_t count;
+};
+
+/* Settings that change nothing or that an option has made are dropped, and so is a trial that is
+ * there already. */
+void cli_trials_add(struct cli_trials *trials, const char *format, ...) GP_PRINTF(2, 3);
+/* Runs those that have no result yet. `setup` lacks only the flags. False, having said why. */
+bool cli_trials_run(struct cli_trials *trials, struct gp_replay_setup setup);
+void cli_trials_destroy(struct cli_trials *trials);
+
+/* The trial's settings as an object of strings. */
+json_t *cli_trial_settings(const struct cli_trial *trial);
