@@ -1,0 +1,144 @@
+/* The public API's view of the pools. */
+#include "alloc/context_pool.h"
+#include "device/driver_pools.h"
+#include "pool/describe.h"
+#include "startup.h"
+
+#include <growpool/growpool.h>
+#include <stdio.h>
+
+const char *growpool_version(void)
+{
+    return GP_VERSION;
+}
+
+const char *growpool_status_text(enum growpool_status status)
+{
+    switch (status) {
+    case GROWPOOL_OK:
+        return "success";
+    case GROWPOOL_INVALID:
+        return "invalid argument";
+    case GROWPOOL_OUT_OF_MEMORY:
+        return "out of memory";
+    case GROWPOOL_CUDA_ERROR:
+        return "the CUDA driver failed; is a context current?";
+    }
+    return "unknown status";
+}
+
+static bool is_device(int device)
+{
+    return device >= 0 && device < GP_MAX_DEVICES;
+}
+
+static struct growpool_stats stats_of(const struct gp_ledger *ledger)
+{
+    const struct gp_usage *usage = &ledger->usage;
+    return (struct growpool_stats){
+        .requested = usage->requested.now,
+        .peak_requested = usage->requested.peak,
+        .allocated = usage->allocated.now,
+        .peak_allocated = usage->allocated.peak,
+        .reserved = usage->reserved.now,
+        .peak_reserved = usage->reserved.peak,
+        .limit = ledger->limit == GP_UNLIMITED ? 0 : ledger->limit,
+        .allocations = usage->allocations,
+        .frees = usage->frees,
+        .failures = usage->failures,
+        .chunks_obtained = usage->chunks_obtained,
+        .chunks_released = usage->chunks_released,
+    };
+}
+
+enum growpool_status growpool_get_stats(int device, struct growpool_stats *stats, size_t size)
+{
+    if (!is_device(device) || !stats)
+        return GROWPOOL_INVALID;
+
+    struct growpool_stats known = {0};
+    struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
+    if (gpu) {
+        gp_driver_pools_refresh(gpu);
+        known = stats_of(&gpu->ledger);
+        gp_gpu_unlock(gpu);
+    }
+    memset(stats, 0, size);
+    memcpy(stats, &known, gp_min(size, sizeof known));
+    return GROWPOOL_OK;
+}
+
+enum growpool_status growpool_reset_peaks(int device)
+{
+    if (!is_device(device))
+        return GROWPOOL_INVALID;
+
+    struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
+    if (gpu) {
+        struct gp_usage *usage = &gpu->ledger.usage;
+        usage->requested.peak = usage->requested.now;
+        usage->allocated.peak = usage->allocated.now;
+        usage->reserved.peak = usage->reserved.now;
+        gp_gpu_unlock(gpu);
+    }
+    return GROWPOOL_OK;
+}
+
+static uint64_t release_idle(struct gp_gpu *gpu)
+{
+    uint64_t before = gpu->ledger.usage.reserved.now;
+
+    for (struct gp_context *context = gp_contexts(); context; context = context->next) {
+        if (context->gpu != gpu || !context->handle)
+            continue;
+        gp_context_poll(context);
+        gp_pool_trim(&context->pool);
+        gp_backend_trim(&context->backend);
+    }
+    return gp_excess(before, gpu->ledger.usage.reserved.now);
+}
+
+enum growpool_status growpool_release_idle(int device, uint64_t *released)
+{
+    if (!is_device(device))
+        return GROWPOOL_INVALID;
+
+    struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
+    uint64_t bytes = gpu ? release_idle(gpu) : 0;
+    if (gpu)
+        gp_gpu_unlock(gpu);
+    if (released)
+        *released = bytes;
+    return GROWPOOL_OK;
+}
+
+size_t growpool_block_map(char *buffer, size_t size)
+{
+    struct gp_text json = {0};
+    const char *separator = "";
+
+    gp_text_put(&json, "{\"devices\":[");
+    for (int device = 0; device < GP_MAX_DEVICES; device++) {
+        struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
+        if (!gpu)
+            continue;
+        gp_text_put(&json, separator);
+        gp_text_number(&json, "{\"device\":", device);
+        gp_describe_blocks(&json, &gpu->ledger);
+        gp_text_put(&json, "}");
+        gp_gpu_unlock(gpu);
+        separator = ",";
+    }
+    gp_text_put(&json, "]}");
+
+    size_t length = json.failed ? 0 : json.length;
+    if (buffer)
+        snprintf(buffer, size, "%s", gp_text_string(&json));
+    gp_text_destroy(&json);
+    return length;
+}
+
+void growpool_end_warmup(void)
+{
+    gp_contexts_end_warmup();
+}

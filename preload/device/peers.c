@@ -1,0 +1,75 @@
+#include "device/peers.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+struct grant {
+    struct grant *next;
+    CUcontext owner;
+    struct gp_peer peer;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct grant *grants;
+static atomic_bool any_granted;
+
+bool gp_peers_any(void)
+{
+    return atomic_load_explicit(&any_granted, memory_order_acquire);
+}
+
+size_t gp_peers_of(CUcontext owner, struct gp_peer peers[static GP_PEERS_MAX])
+{
+    size_t count = 0;
+    if (!gp_peers_any())
+        return 0;
+
+    pthread_mutex_lock(&lock);
+    for (const struct grant *grant = grants; grant && count < GP_PEERS_MAX; grant = grant->next)
+        if (grant->owner == owner)
+            peers[count++] = grant->peer;
+    pthread_mutex_unlock(&lock);
+    return count;
+}
+
+bool gp_peers_add(CUcontext owner, struct gp_peer peer)
+{
+    struct gp_peer present[GP_PEERS_MAX];
+    struct grant *grant = gp_peers_of(owner, present) < GP_PEERS_MAX ? malloc(sizeof *grant) : NULL;
+    if (!grant)
+        return false;
+
+    pthread_mutex_lock(&lock);
+    *grant = (struct grant){grants, owner, peer};
+    grants = grant;
+    any_granted = true;
+    pthread_mutex_unlock(&lock);
+    return true;
+}
+
+/* NULL matches any context. */
+static void remove_matching(CUcontext owner, CUcontext peer)
+{
+    pthread_mutex_lock(&lock);
+    for (struct grant **link = &grants, *grant; (grant = *link);) {
+        if ((!owner || grant->owner == owner) && (!peer || grant->peer.context == peer)) {
+            *link = grant->next;
+            free(grant);
+        } else {
+            link = &grant->next;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void gp_peers_remove(CUcontext owner, CUcontext peer)
+{
+    remove_matching(owner, peer);
+}
+
+void gp_peers_forget(CUcontext context)
+{
+    remove_matching(context, NULL);
+    remove_matching(NULL, context);
+}

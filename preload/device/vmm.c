@@ -1,0 +1,162 @@
+#include "device/vmm.h"
+
+#include "base/pages.h"
+#include "driver/driver.h"
+
+static bool device_has(CUdevice_attribute attribute, CUdevice device)
+{
+    int value = 0;
+    /* After a mishap, the call that needs the feature will tell. */
+    return gp_is_transient_error(gp_driver()->cuDeviceGetAttribute(&value, attribute, device)) ||
+           value;
+}
+
+bool gp_virtual_is_supported(CUdevice device)
+{
+    return device_has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device);
+}
+
+void gp_virtual_init(struct gp_virtual *memory, CUdevice device, uint64_t page)
+{
+    *memory = (struct gp_virtual){
+        .properties.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .properties.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+        /* Plain memory can be registered with a network card, so this has to be. */
+        .properties.allocFlags.gpuDirectRDMACapable =
+            device_has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, device),
+        .page = page,
+        .readers = UINT64_C(1) << device,
+    };
+}
+
+static CUmemGenericAllocationHandle *page_at(const struct gp_virtual *memory, uint64_t addr)
+{
+    return &memory->pages[(addr - memory->home) / memory->page];
+}
+
+static CUresult set_access(uint64_t addr, uint64_t size, uint64_t devices, bool allowed)
+{
+    CUmemAccessDesc grants[GP_MAX_DEVICES];
+    size_t count = 0;
+
+    for (; devices; devices &= devices - 1)
+        grants[count++] = (CUmemAccessDesc){
+            .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = __builtin_ctzll(devices)},
+            .flags = allowed ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_NONE,
+        };
+    return gp_driver()->cuMemSetAccess(addr, size, grants, count);
+}
+
+/* Maps the runs' pages side by side from `addr`: all of them, or none. */
+static CUresult map_runs(const struct gp_virtual *memory, uint64_t addr, const struct gp_run *runs,
+                         size_t count)
+{
+    CUresult result = CUDA_SUCCESS;
+    uint64_t mapped = 0;
+
+    for (const struct gp_run *run = runs; run < runs + count; run++) {
+        for (uint64_t at = 0; at < run->size && result == CUDA_SUCCESS; at += memory->page) {
+            result = gp_driver()->cuMemMap(addr + mapped, memory->page, 0,
+                                           *page_at(memory, run->addr + at), 0);
+            mapped += result == CUDA_SUCCESS ? memory->page : 0;
+        }
+    }
+    if (result == CUDA_SUCCESS)
+        result = set_access(addr, mapped, memory->readers, true);
+    if (result != CUDA_SUCCESS && mapped > 0)
+        gp_driver()->cuMemUnmap(addr, mapped);
+    return result;
+}
+
+static CUresult adopt_home(struct gp_virtual *memory, uint64_t addr, uint64_t size)
+{
+    memory->pages = gp_pages_get(size / memory->page * sizeof *memory->pages);
+    if (!memory->pages)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    memory->home = addr;
+    memory->slots = size / memory->page;
+    return CUDA_SUCCESS;
+}
+
+CUresult gp_virtual_map(struct gp_virtual *memory, uint64_t size, const struct gp_run *runs,
+                        size_t count, uint64_t *addr)
+{
+    CUdeviceptr range;
+    CUresult result = gp_driver()->cuMemAddressReserve(&range, size, 0, 0, 0);
+    if (result != CUDA_SUCCESS)
+        return result;
+
+    result = count ? map_runs(memory, range, runs, count) : adopt_home(memory, range, size);
+    if (result == CUDA_SUCCESS)
+        *addr = range;
+    else
+        gp_driver()->cuMemAddressFree(range, size);
+    return result;
+}
+
+CUresult gp_virtual_back(struct gp_virtual *memory, uint64_t addr)
+{
+    CUmemGenericAllocationHandle *page = page_at(memory, addr);
+    if (*page) /* one that could not be unmapped */
+        return CUDA_SUCCESS;
+
+    CUresult result = gp_driver()->cuMemCreate(page, memory->page, &memory->properties, 0);
+    if (result == CUDA_SUCCESS) {
+        result = map_runs(memory, addr, &(struct gp_run){addr, memory->page}, 1);
+        if (result != CUDA_SUCCESS)
+            gp_driver()->cuMemRelease(*page);
+    }
+    if (result != CUDA_SUCCESS)
+        *page = 0;
+    return result;
+}
+
+void gp_virtual_unmap(uint64_t addr, uint64_t size)
+{
+    if (gp_driver_took_back(gp_driver()->cuMemUnmap(addr, size), size))
+        gp_driver()->cuMemAddressFree(addr, size);
+}
+
+void gp_virtual_unback(struct gp_virtual *memory, uint64_t addr)
+{
+    CUmemGenericAllocationHandle *page = page_at(memory, addr);
+    if (!gp_driver_took_back(gp_driver()->cuMemUnmap(addr, memory->page), memory->page))
+        return;
+    gp_driver_took_back(gp_driver()->cuMemRelease(*page), memory->page);
+    *page = 0;
+}
+
+CUresult gp_virtual_share(struct gp_virtual *memory, const struct gp_pool *pool, CUdevice peer,
+                          bool allowed)
+{
+    uint64_t device = UINT64_C(1) << peer;
+    CUresult result = CUDA_SUCCESS;
+
+    if (peer == memory->properties.location.id || allowed == ((memory->readers & device) != 0))
+        return CUDA_SUCCESS;
+    for (size_t slot = 0; slot < memory->slots && result == CUDA_SUCCESS; slot++)
+        if (memory->pages[slot])
+            result = set_access(memory->home + slot * memory->page, memory->page, device, allowed);
+    for (const struct gp_chunk *chunk = gp_arena_first_chunk(&pool->arena);
+         chunk && result == CUDA_SUCCESS; chunk = gp_chunk_next(chunk))
+        if (chunk->purpose == GP_VIEW)
+            result = set_access(chunk->span.addr, chunk->span.size, device, allowed);
+    if (result == CUDA_SUCCESS)
+        memory->readers ^= device;
+    return result;
+}
+
+void gp_virtual_close(struct gp_virtual *memory, const struct gp_pool *pool)
+{
+    if (!memory->pages)
+        return;
+    for (const struct gp_chunk *chunk = gp_arena_first_chunk(&pool->arena); chunk;
+         chunk = gp_chunk_next(chunk))
+        if (chunk->purpose == GP_VIEW)
+            gp_virtual_unmap(chunk->span.addr, chunk->span.size);
+    for (size_t slot = 0; slot < memory->slots; slot++)
+        if (memory->pages[slot])
+            gp_virtual_unback(memory, memory->home + slot * memory->page);
+    gp_driver()->cuMemAddressFree(memory->home, memory->slots * memory->page);
+    gp_pages_put(memory->pages, memory->slots * sizeof *memory->pages);
+}

@@ -1,0 +1,29 @@
+/* What the job may learn of a pointer: its block's extent and identity, never its chunk's. */
+#pragma once
+
+#include "driver/abi.h"
+#include "pool/arena.h"
+
+struct gp_extent {
+    uint64_t base, size;
+    uint64_t buffer_id;
+    CUcontext context;
+    CUmemoryPool pool;
+};
+
+/* The driver counts its buffer ids up from 1. Ours stay clear of them, and apart by `series`. */
+static inline uint64_t gp_buffer_id(unsigned series, uint64_t serial)
+{
+    return (uint64_t)(series + 1) << 48 | serial;
+}
+
+/*
+ * The live block that the job asked `addr` of, or NULL; the rounding at its end is not the job's.
+ */
+static inline struct gp_block *gp_block_holding(const struct gp_arena *arena, uint64_t addr)
+{
+    struct gp_block *block = gp_arena_block_around(arena, addr);
+    bool holds =
+        block && block->state == GP_BLOCK_LIVE && addr - block->span.addr < block->requested;
+    return holds ? block : NULL;
+}

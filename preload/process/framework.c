@@ -1,0 +1,86 @@
+#include "process/framework.h"
+
+#include "base/base.h"
+#include "process/fork_gate.h"
+
+#include <fnmatch.h>
+#include <link.h>
+#include <stdlib.h>
+
+/* Both are extended globs. The values are exactly those that the framework acts on. */
+struct setting {
+    const char *variable, *values;
+};
+
+#define ASYNC_BACKEND "*backend*( ):*( )cudaMallocAsync*"
+
+static const struct framework {
+    const char *libraries;
+    struct setting off;        /* each tensor is then a cudaMalloc */
+    struct setting ordered[2]; /* or a cudaMallocAsync */
+} frameworks[GP_CACHES] = {
+    [GP_CACHE_PYTORCH] = {"*/libc10_cuda*.so",
+                          {"PYTORCH_NO_CUDA_MEMORY_CACHING", "1"},
+                          {{"PYTORCH_CUDA_ALLOC_CONF", ASYNC_BACKEND},
+                           {"PYTORCH_ALLOC_CONF", ASYNC_BACKEND}}},
+    [GP_CACHE_PADDLE] = {"*/@(libpaddle|libpaddle_inference|core_avx|core_noavx).so",
+                         .off = {"FLAGS_use_system_allocator", "@(1|true|True|TRUE)"}},
+    [GP_CACHE_JAX] = {"*/xla_cuda_plugin.so",
+                      {"XLA_PYTHON_CLIENT_ALLOCATOR", "platform"},
+                      {{"XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"}}},
+    [GP_CACHE_CUPY] = {.libraries = "*/cupy/cuda/memory.*so"},
+};
+
+struct search {
+    unsigned long long loads; /* the loader's count when this was found */
+    bool begun;
+    struct gp_frameworks found;
+};
+
+static bool matches(const char *glob, const char *text)
+{
+    return text && fnmatch(glob, text, FNM_EXTMATCH) == 0;
+}
+
+static bool is_set(struct setting setting)
+{
+    return setting.variable && matches(setting.values, getenv(setting.variable));
+}
+
+static int inspect(struct dl_phdr_info *library, size_t size, void *context)
+{
+    struct search *search = context;
+    (void)size;
+
+    if (!search->begun) {
+        if (search->loads == library->dlpi_adds)
+            return 1;
+        *search = (struct search){.loads = library->dlpi_adds, .begun = true};
+    }
+    search->found.runtime |= matches("*/libcudart[.-]*", library->dlpi_name);
+    for (enum gp_cache which = GP_NO_CACHE + 1; which < GP_CACHES; which++) {
+        const struct framework *each = &frameworks[which];
+        if (!matches(each->libraries, library->dlpi_name))
+            continue;
+        search->found.paddle |= which == GP_CACHE_PADDLE;
+        if (is_set(each->off))
+            continue;
+        if (which != GP_CACHE_JAX) /* which has no flush */
+            search->found.flusher = gp_cache_names[which];
+        if (!is_set(each->ordered[0]) && !is_set(each->ordered[1]))
+            search->found.cache = which;
+        search->found.paddle_pool |= which == GP_CACHE_PADDLE;
+    }
+    return 0;
+}
+
+struct gp_frameworks gp_frameworks_find(void)
+{
+    static _Thread_local struct search search;
+
+    search.begun = false;
+    gp_fork_gate_enter();
+    dl_iterate_phdr(inspect, &search);
+    gp_fork_gate_leave();
+    return search.found;
+}

@@ -1,0 +1,334 @@
+#include "tracing/python.h"
+
+#include "base/map.h"
+#include "base/message.h"
+#include "hooks/dlsym_route.h"
+#include "startup.h"
+#include "trace/format.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define MOST_FRAMES 128
+#define NAME_BYTES  1024
+
+/* Offsets that every known version shares. */
+#define OBJECT_TYPE     8
+#define TYPE_BASIC_SIZE 32
+#define STRING_LENGTH   16
+#define STRING_STATE    32
+
+#define OWNED_BY_C 3 /* a frame that only marks an entry to the interpreter */
+
+/* The others, for x86-64, as offsetof() gives them with each version's headers. 0 is "has none". */
+static const struct layout {
+    int minor;
+    /* In the thread's state; the last, in a cframe if any. */
+    uint8_t thread_id, cframe, first_frame;
+    uint8_t previous, code, position, owner;   /* in a frame */
+    uint8_t code_size, first_line, file, name; /* of a code object; its instructions follow it */
+    uint8_t ascii_text, other_text;            /* in a string */
+} layouts[] = {
+    {10, 176, 0, 24, 24, 32, 96, 0, 176, 40, 104, 112, 48, 72},
+    {11, 152, 56, 8, 48, 32, 56, 0, 184, 72, 112, 120, 48, 72},
+    {12, 136, 56, 0, 8, 0, 56, 70, 192, 68, 112, 120, 40, 56},
+    {13, 152, 0, 72, 8, 0, 56, 70, 200, 68, 112, 120, 40, 56},
+};
+
+struct interpreter {
+    const struct layout *layout; /* NULL if there is none that we know */
+    const char *code_type, *string_type;
+    const char *(*this_thread)(void);
+    int (*is_finalizing)(void), (*holds_gil)(void);
+    int (*line_at)(const char *code, int offset);
+    /* From 3.11. */
+    int (*location_at)(const char *code, int offset, int *line, int *, int *, int *);
+};
+
+/* Each thread has a copy, so that reading it needs no lock. */
+static _Thread_local struct interpreter python;
+static _Thread_local bool copied, trusted;
+static _Thread_local int probe[2]; /* a pipe, until the layout is trusted */
+
+static void *symbol(const char *name)
+{
+    return gp_next_dlsym()(RTLD_DEFAULT, name);
+}
+
+/* 0 for a pre-release. */
+static int minor_version(const char *(*get_version)(void))
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    const unsigned long *packed = symbol("Py_Version"); /* from 3.11; 3.12.1 is 0x030c01f0 */
+    int minor = 0, micro;
+    char after = 0;
+
+    if (packed)
+        return (*packed & 0xff0000f0) == 0x030000f0 ? (int)(*packed >> 16 & 0xff) : 0;
+    dlerror();
+    /* Each call of Py_GetVersion() may rewrite the text that it gives. */
+    pthread_mutex_lock(&lock);
+    sscanf(get_version(), "3.%d.%d%c", &minor, &micro, &after);
+    pthread_mutex_unlock(&lock);
+    return after == ' ' || after == '+' ? minor : 0;
+}
+
+static void seek(void)
+{
+    const char *(*get_version)(void) = symbol("Py_GetVersion");
+    /* Debugging and free-threaded builds lay their objects out otherwise. */
+    bool is_unusual = symbol("_Py_NegativeRefcount") || symbol("_Py_ForgetReference") ||
+                      symbol("_Py_MergeZeroLocalRefcount");
+
+    python = (struct interpreter){
+        .code_type = symbol("PyCode_Type"),
+        .string_type = symbol("PyUnicode_Type"),
+        .this_thread = symbol("PyGILState_GetThisThreadState"),
+        .is_finalizing = symbol(symbol("Py_IsFinalizing") ? "Py_IsFinalizing" : "_Py_IsFinalizing"),
+        .holds_gil = symbol("PyGILState_Check"),
+        .line_at = symbol("PyCode_Addr2Line"),
+        .location_at = symbol("PyCode_Addr2Location"),
+    };
+    dlerror();
+    if (!get_version)
+        return;
+    int minor = minor_version(get_version);
+    bool is_whole = python.code_type && python.string_type && python.this_thread &&
+                    python.is_finalizing && python.line_at;
+    for (size_t i = 0; i < GP_COUNT(layouts) && is_whole && !is_unusual; i++)
+        if (layouts[i].minor == minor &&
+            *(const size_t *)(python.code_type + TYPE_BASIC_SIZE) == layouts[i].code_size)
+            python.layout = &layouts[i];
+    if (!python.layout && gp_shim_flags.stacks == GP_STACKS_PYTHON)
+        GP_SAY_ONCE("trace_stacks knows only ordinary builds of Python 3.10 to 3.13, so this job's "
+                    "stacks are native ones");
+}
+
+/*
+ * It is sought once, since that needs the loader's lock, whose holder may be waiting for a thread.
+ */
+static void copy_interpreter(void)
+{
+    static struct interpreter found;
+    static atomic_flag taken;
+    static atomic_bool is_found;
+
+    copied = true;
+    if (is_found) {
+        python = found;
+        return;
+    }
+    seek();
+    if (!atomic_flag_test_and_set(&taken)) {
+        found = python;
+        is_found = true;
+    }
+}
+
+bool gp_python_holds_gil(void)
+{
+    if (!copied)
+        copy_interpreter();
+    return python.holds_gil && python.this_thread && python.this_thread() && python.holds_gil();
+}
+
+/* Until the layout has proved right, the kernel does the reading, so that a wild pointer is no
+ * crash. */
+__attribute__((cold, noinline)) static bool read_by_kernel(const char *from, void *to, size_t size)
+{
+    return write(probe[1], from, size) == (ssize_t)size &&
+           read(probe[0], to, size) == (ssize_t)size;
+}
+
+static bool peek(const char *object, size_t offset, void *value, size_t size)
+{
+    if (!object)
+        return false;
+    if (trusted)
+        return memcpy(value, object + offset, size);
+    return read_by_kernel(object + offset, value, size);
+}
+
+static const char *pointer_in(const char *object, size_t offset)
+{
+    const char *pointer = NULL;
+    return peek(object, offset, &pointer, sizeof pointer) ? pointer : NULL;
+}
+
+struct frame {
+    const char *code, *file, *name;
+    int first_line, offset;
+};
+
+static bool read_frame(const char *raw, struct frame *frame)
+{
+    const struct layout *layout = python.layout;
+
+    frame->code = pointer_in(raw, layout->code);
+    if (pointer_in(frame->code, OBJECT_TYPE) != python.code_type)
+        return false;
+    frame->file = pointer_in(frame->code, layout->file);
+    frame->name = pointer_in(frame->code, layout->name);
+    if (layout->minor > 10)
+        frame->offset = (int)((uintptr_t)pointer_in(raw, layout->position) -
+                              (uintptr_t)frame->code - layout->code_size);
+    else if (peek(raw, layout->position, &frame->offset, sizeof frame->offset))
+        frame->offset *= 2;
+    return peek(frame->code, layout->first_line, &frame->first_line, sizeof frame->first_line) &&
+           pointer_in(frame->file, OBJECT_TYPE) == python.string_type &&
+           pointer_in(frame->name, OBJECT_TYPE) == python.string_type;
+}
+
+/* Returns how many it has read, the innermost first; or -1 if they are not what they should be. */
+GP_HOT static int walk(struct frame frames[static MOST_FRAMES])
+{
+    const struct layout *layout = python.layout;
+    const char *thread = python.is_finalizing() ? NULL : python.this_thread();
+    int count = 0;
+
+    if (!thread)
+        return 0;
+    if (pointer_in(thread, layout->thread_id) != (const char *)pthread_self())
+        return trusted ? 0 : -1;
+    const char *raw = pointer_in(layout->cframe ? pointer_in(thread, layout->cframe) : thread,
+                                 layout->first_frame);
+    /* An interpreter that is ending frees the frames of its other threads, running or not. */
+    for (int step = 0;
+         raw && count < MOST_FRAMES && step < 2 * MOST_FRAMES && !python.is_finalizing(); step++) {
+        char owner = 0;
+        if (layout->owner)
+            peek(raw, layout->owner, &owner, 1);
+        frames[count] = (struct frame){0};
+        if (owner != OWNED_BY_C && !read_frame(raw, &frames[count++]))
+            return trusted ? count - 1 : -1;
+        raw = pointer_in(raw, layout->previous);
+    }
+    return count;
+}
+
+static int read_frames(struct frame frames[static MOST_FRAMES])
+{
+    if (!copied)
+        copy_interpreter();
+    if (!python.layout || python.is_finalizing() || !python.this_thread())
+        return 0;
+    if (trusted)
+        return walk(frames);
+    if (pipe2(probe, O_CLOEXEC | O_NONBLOCK) != 0)
+        return 0;
+
+    int count = walk(frames);
+    close(probe[0]);
+    close(probe[1]);
+    trusted = count > 0;
+    if (count >= 0)
+        return count;
+    python.layout = NULL;
+    GP_SAY_ONCE(
+        "this Python's frames are not as trace_stacks expects, so its stacks are native ones");
+    return 0;
+}
+
+struct string {
+    const char *characters;
+    size_t width, length;
+};
+
+static struct string string_at(const char *object)
+{
+    uint8_t state = object[STRING_STATE];
+    bool is_compact = state & 0x20, is_ascii = state & 0x40;
+
+    return (struct string){object +
+                               (is_ascii ? python.layout->ascii_text : python.layout->other_text),
+                           gp_min(state >> 2 & 7, sizeof(uint32_t)),
+                           is_compact ? *(const size_t *)(object + STRING_LENGTH) : 0};
+}
+
+/* By its length and its end, which is where names differ. */
+static uint64_t fingerprint(const char *object)
+{
+    struct string string = string_at(object);
+    uint64_t words[2] = {0}, size = string.length * string.width;
+
+    if (size >= sizeof words)
+        memcpy(words, string.characters + size - sizeof words, sizeof words);
+    else
+        memcpy(words, string.characters, size);
+    return gp_hash(words[0] + size) ^ words[1];
+}
+
+uint64_t gp_python_hash(void)
+{
+    struct frame frames[MOST_FRAMES];
+    uint64_t hash = 0;
+
+    /* Code that is made at run time is freed again, and its addresses recur, so those are not
+     * enough. */
+    for (int i = read_frames(frames); i-- > 0 && !python.is_finalizing();) {
+        hash = gp_hash_on(hash, (uintptr_t)frames[i].code ^ (uint64_t)frames[i].offset << 47);
+        hash = gp_hash_on(hash, fingerprint(frames[i].file) + frames[i].first_line +
+                                    31 * fingerprint(frames[i].name));
+    }
+    return hash;
+}
+
+static char *put_utf8(char *at, uint32_t code)
+{
+    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+
+    *at++ = (char)(more ? 0xff80 >> more | code >> 6 * more : code);
+    while (more-- > 0)
+        *at++ = (char)(0x80 | (code >> 6 * more & 0x3f));
+    return at;
+}
+
+/* Python's own conversion would allocate. */
+static const char *text_of(const char *object, char text[static NAME_BYTES])
+{
+    struct string string = string_at(object);
+    char *at = text;
+
+    for (size_t i = 0; i < string.length && at < text + NAME_BYTES - 5; i++) {
+        uint32_t code = 0;
+        memcpy(&code, string.characters + i * string.width, string.width);
+        at = put_utf8(at, code);
+    }
+    *at = '\0';
+    return text;
+}
+
+/* Later versions' line_at() reads tables that another thread's profiler may be rebuilding. */
+static int line_of(const struct frame *frame)
+{
+    int line = 0, unused;
+
+    if (!python.location_at)
+        return python.line_at(frame->code, frame->offset);
+    python.location_at(frame->code, frame->offset, &line, &unused, &unused, &unused);
+    return line;
+}
+
+void gp_python_describe(struct gp_text *out)
+{
+    struct frame frames[MOST_FRAMES];
+    char file[NAME_BYTES], name[NAME_BYTES];
+    int count = read_frames(frames), done = 0;
+
+    for (; done < count && !python.is_finalizing(); done++) {
+        const struct frame *frame = &frames[done];
+        int line = line_of(frame);
+        gp_text_put(out, done ? "," : ",\"python\":[");
+        gp_format_source_line(out, text_of(frame->file, file), line > 0 ? line : 0,
+                              text_of(frame->name, name));
+    }
+    gp_text_put(out, done ? "]" : "");
+}
+
+uintptr_t gp_python_address(void)
+{
+    return python.layout ? (uintptr_t)python.line_at : 0;
+}
