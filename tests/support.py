@@ -126,6 +126,7 @@ class Machine:
         """Runs a job with tracing on, and requires its traces to pass `check`."""
         done = self.run(command, flags, {"GROWPOOL_TRACE_FILE": "trace.%p.jsonl"} | (env or {}))
         self.cli("check", *self.traces())
+        assert "simgpu: an event was used after" not in done.stderr
         return done
 
     def events(self, *ops):

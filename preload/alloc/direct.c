@@ -1,108 +1,24 @@
 #include "alloc/direct.h"
 
+#include "alloc/ordered_frees.h"
 #include "alloc/reclaim.h"
-#include "base/clock.h"
+#include "base/cancel.h"
 #include "device/driver_pools.h"
-#include "driver/driver.h"
+#include "driver/context.h"
+#include "pool/direct.h"
+#include "process/framework.h"
 #include "process/stopwatch.h"
 #include "startup.h"
-#include "status/oom.h"
 #include "tracing/stack.h"
 
-struct gp_claim gp_claim_on(CUdevice device, enum gp_route route, struct gp_call call,
-                            uint64_t size)
-{
-    struct gp_claim claim = {.route = route, .call = call, .size = gp_min(size, GP_SIZE_MAX)};
-
-    if (size == 0 || device < 0 || device >= GP_MAX_DEVICES || !gp_shim_start() ||
-        (route == GP_MANAGED && !gp_shim_flags.count_managed))
-        return claim;
-    if (route != GP_STREAM_ORDERED) { /* those come a tensor at a time, and have their stack */
-        gp_shim_look_again();
-        gp_stack_note();
-    }
-    CUresult result = gp_gpu_lock_set_up(device);
-    claim.gpu = result == CUDA_SUCCESS ? &gp_gpus[device] : NULL;
-    claim.result = gp_is_transient_error(result) ? result : CUDA_SUCCESS;
-    return claim;
-}
-
-struct gp_claim gp_claim_here(enum gp_route route, enum gp_api api, uint64_t size)
-{
-    CUcontext current = NULL;
-    CUdevice device = -1;
-    CUresult result = gp_driver()->cuCtxGetCurrent(&current);
-    if (gp_is_transient_error(result) ||
-        gp_is_transient_error(result = gp_driver_ask_device(current, &device)))
-        return (struct gp_claim){.result = result};
-
-    CUcontext owner = device < 0 ? NULL : gp_driver_owner_of_memory(current, device);
-    struct gp_claim claim = gp_claim_on(device, route, (struct gp_call){.api = api}, size);
-    claim.owner = owner;
-    return claim;
-}
-
-static bool fits(const struct gp_claim *claim)
-{
-    struct gp_gpu *gpu = claim->gpu;
-
-    /* Chunks on their way out still take memory. */
-    if (gpu->leaving > 0 && claim->size + gpu->leaving > gp_ledger_room(&gpu->ledger))
-        gp_gpu_await_departures(gpu);
-    return claim->route == GP_STREAM_ORDERED
-               ? gp_driver_pool_admits(claim->owner, claim->size, claim->remedies > 1)
-               : claim->size <= gp_ledger_room(&gpu->ledger);
-}
-
-/*
- * Tries the next thing that may help, the cheapest first. False when none is left. A driver pool is
- * asked again even if there was nothing to wait for, since its frees come due by themselves.
- */
-static bool remedy(struct gp_claim *claim)
-{
-    struct gp_gpu *gpu = claim->gpu;
-    uint64_t most = claim->route == GP_MANAGED ? GP_UNLIMITED : gpu->ledger.capacity;
-    unsigned step = claim->remedies++;
-
-    if (claim->size > gp_min(most, gpu->ledger.limit))
-        return false;
-    if (step == 0) {
-        claim->deadline_ns = gp_now_ns() + gp_shim_flags.retry_ms * GP_NS_PER_MS;
-    } else if (step > 1 || !(gp_reclaim(gpu, NULL) || claim->route == GP_STREAM_ORDERED)) {
-        if (gp_shim_flags.retry_ms <= 0 || !gp_gpu_await_free(gpu, claim->deadline_ns))
-            return false;
-    }
-    gp_contexts_poll(gpu);
-    gp_driver_pools_trim(gpu);
-    if (claim->status == GP_DEVICE_FULL || !fits(claim))
-        gp_direct_make_room(&gpu->ledger, claim->size);
-    gp_gpu_await_departures(gpu);
-    return true;
-}
-
-bool gp_claim_attempt(struct gp_claim *claim)
-{
-    bool is_first = claim->attempts++ == 0;
-
-    if (!claim->gpu)
-        return is_first && claim->result == CUDA_SUCCESS;
-    gp_stopwatch_stop(claim->started, &gp_driver_ns);
-    if (is_first && gp_inject()) {
-        claim->status = GP_INJECTED;
-    } else if (!is_first && claim->result != CUDA_ERROR_OUT_OF_MEMORY) {
-        return false;
-    } else {
-        claim->status = !is_first ? GP_DEVICE_FULL : fits(claim) ? GP_OK : GP_OVER_LIMIT;
-        while (claim->status != GP_OK && remedy(claim))
-            claim->status = fits(claim) ? GP_OK : GP_OVER_LIMIT;
-    }
-    if (claim->status == GP_OK && !gp_direct_prepare(&claim->gpu->ledger, claim->route))
-        claim->status = GP_NO_HOST_MEMORY;
-    if (claim->status != GP_OK)
-        claim->result = CUDA_ERROR_OUT_OF_MEMORY;
-    claim->started = gp_stopwatch_start();
-    return claim->status == GP_OK;
-}
+struct allocation {
+    const struct gp_direct_request *direct;
+    struct gp_request request;
+    enum gp_status status; /* of the last attempt */
+    CUresult result;
+    uint64_t id; /* of the new block */
+    struct gp_direct_key key;
+};
 
 static void drop(struct gp_gpu *gpu, struct gp_direct *block, struct gp_call call)
 {
@@ -115,37 +31,158 @@ static void drop(struct gp_gpu *gpu, struct gp_direct *block, struct gp_call cal
     gp_gpu_note_free(gpu);
 }
 
-static void record(const struct gp_claim *claim, uint64_t id)
+/* A released handle's number can come back while its memory is still mapped, and ids must differ.
+ */
+static uint64_t unique_id(const struct gp_ledger *ledger, uint64_t handle)
 {
-    struct gp_ledger *ledger = &claim->gpu->ledger;
-    struct gp_direct *former = gp_direct_find(ledger, claim->route, id);
+    uint64_t id = handle & INT64_MAX;
+    while (gp_direct_find(ledger, GP_VIRTUAL, id))
+        id = (id + gp_hash(ledger->usage.allocations) % GP_GIB + 1) & INT64_MAX;
+    return id;
+}
 
-    /* The driver has freed it already, on a thread that has yet to tell us. */
+/* Turns the reservation into a block. */
+static void commit(struct allocation *allocation)
+{
+    const struct gp_request *request = &allocation->request;
+    struct gp_ledger *ledger = &request->gpu->ledger;
+    enum gp_route route = request->direct;
+    uint64_t id = route == GP_VIRTUAL ? unique_id(ledger, allocation->id) : allocation->id;
+
+    /* The driver has freed the id's former block, on a thread that has yet to tell us. */
+    struct gp_direct *former = gp_direct_find(ledger, route, id);
     if (former)
-        drop(claim->gpu, former, (struct gp_call){0});
-    if (claim->route == GP_STREAM_ORDERED)
-        gp_driver_pool_note_alloc(claim->owner, claim->size);
-    gp_direct_add(ledger, claim->route, id, claim->size, claim->call)->owner = claim->owner;
+        drop(request->gpu, former, (struct gp_call){.api = GP_API_NONE});
+    if (route == GP_STREAM_ORDERED) { /* the charge is what the pool now holds, not the size */
+        gp_budget_release(ledger, request->size);
+        gp_driver_pool_note_alloc(allocation->direct->owner, request->size);
+    }
+    struct gp_direct *block = gp_direct_add(ledger, route, id, request->size, request->call);
+    block->owner = allocation->direct->owner;
+    allocation->key = (struct gp_direct_key){request->gpu, route, id, block->serial};
 }
 
-CUresult gp_claim_settle(struct gp_claim *claim, uint64_t id)
+static bool reserve(const struct allocation *allocation)
 {
-    if (!claim->gpu)
-        return claim->result;
-    if (claim->result == CUDA_SUCCESS)
-        record(claim, id);
-    else
-        gp_direct_fail(&claim->gpu->ledger, claim->route, claim->size, claim->call,
-                       claim->status == GP_OK ? GP_DEVICE_ERROR : claim->status);
-
-    if (gp_is_refusal(claim->status) || claim->status == GP_INJECTED)
-        return gp_refuse(claim->gpu, claim->size, claim->call, claim->status);
-    gp_gpu_unlock(claim->gpu);
-    return claim->result;
+    const struct gp_request *request = &allocation->request;
+    uint64_t tolerance = request->direct == GP_STREAM_ORDERED
+                             ? gp_driver_pool_tolerance(allocation->direct->owner, request->size,
+                                                        request->has_waited)
+                             : 0;
+    return gp_budget_reserve(&request->gpu->ledger, request->size, tolerance);
 }
 
-/* The newest there that no other thread is freeing. */
-static struct gp_direct *find_unclaimed(struct gp_ledger *ledger, uint64_t id, bool is_array)
+/* On a retry, idle memory goes back to the driver first. */
+static bool make_room_and_reserve(const struct allocation *allocation)
+{
+    struct gp_gpu *gpu = allocation->request.gpu;
+
+    gp_pools_poll(gpu);
+    gp_driver_pools_trim(gpu);
+    bool is_reserved = allocation->status != GP_DEVICE_FULL && reserve(allocation);
+    if (!is_reserved)
+        gp_direct_make_room(&gpu->ledger, allocation->request.size);
+    return is_reserved || reserve(allocation);
+}
+
+static CUresult forward(void *argument)
+{
+    struct allocation *allocation = argument;
+    uint64_t start = gp_stopwatch_start();
+    CUresult result = allocation->direct->forward(allocation->direct->arguments, &allocation->id);
+    gp_stopwatch_stop(start, &gp_driver_ns);
+    return result;
+}
+
+static enum gp_status call_driver(struct allocation *allocation)
+{
+    const struct gp_request *request = &allocation->request;
+
+    if (gp_request_is_injected(request))
+        return GP_INJECTED;
+    if (!gp_direct_prepare(&request->gpu->ledger, request->direct))
+        return GP_NO_HOST_MEMORY;
+    if (!(request->retries == 0 ? reserve : make_room_and_reserve)(allocation))
+        return GP_OVER_LIMIT;
+
+    enum gp_status status = gp_gpu_take(request->gpu, gp_request_may_postpone(request), forward,
+                                        allocation, &allocation->result);
+    if (status == GP_OK)
+        commit(allocation);
+    else
+        gp_budget_release(&request->gpu->ledger, request->size);
+    return status;
+}
+
+/* With the GPU's lock held. Replay needs the reservation and its block to be one step. */
+static void attempt(struct allocation *allocation)
+{
+    struct gp_request *request = &allocation->request;
+
+    allocation->result = CUDA_ERROR_OUT_OF_MEMORY;
+    allocation->status = call_driver(allocation);
+    if (allocation->status == GP_OK || gp_reclaim_plan(request, allocation->status))
+        return;
+    gp_direct_fail(&request->gpu->ledger, request->direct, request->size, request->call,
+                   allocation->status);
+    gp_request_fail(request, allocation->status);
+}
+
+static bool is_counted(const struct gp_direct_request *direct)
+{
+    return direct->size > 0 && direct->device >= 0 && direct->device < GP_MAX_DEVICES &&
+           gp_startup() && (direct->route != GP_MANAGED || gp_shim_flags->count_managed);
+}
+
+CUresult gp_direct_alloc(const struct gp_direct_request *direct, struct gp_direct_key *key)
+{
+    uint64_t id;
+    if (!is_counted(direct))
+        return direct->forward(direct->arguments, &id);
+
+    /* Stream-ordered requests come a tensor at a time, and their hook has noted the stack. */
+    if (direct->route != GP_STREAM_ORDERED) {
+        gp_frameworks_rescan();
+        gp_stack_note();
+    }
+    struct gp_gpu *gpu = &gp_gpus[direct->device];
+    CUresult result = gp_gpu_open(gpu);
+    if (result == CUDA_SUCCESS)
+        result = gp_ordered_frees_note_context(direct->context);
+    if (result != CUDA_SUCCESS)
+        return gp_is_transient_error(result) ? result : direct->forward(direct->arguments, &id);
+
+    GP_CANCEL_GUARD();
+    struct allocation allocation = {
+        .direct = direct,
+        .request = {gpu, direct->context, .direct = direct->route,
+                    .size = gp_min(direct->size, GP_SIZE_MAX), .call = direct->call},
+    };
+    do {
+        gp_gpu_lock(gpu);
+        attempt(&allocation);
+        gp_gpu_unlock(gpu);
+    } while (gp_request_continues(&allocation.request));
+    if (key)
+        *key = allocation.key;
+    return allocation.result;
+}
+
+CUresult gp_direct_alloc_in_context(struct gp_direct_request request)
+{
+    CUcontext current = NULL;
+    CUresult result = gp_driver()->cuCtxGetCurrent(&current);
+
+    if (gp_is_transient_error(result) ||
+        gp_is_transient_error(result = gp_context_get_device(current, &request.device)))
+        return result;
+    if (request.device >= 0)
+        request.owner = request.context = gp_context_owner(current, request.device);
+    return gp_direct_alloc(&request, NULL);
+}
+
+/* The newest block with that id that no other thread is freeing. */
+static struct gp_direct *find_to_free(struct gp_ledger *ledger, uint64_t id, bool is_array)
 {
     static const enum gp_route routes[][4] = {{GP_STREAM_ORDERED, GP_PITCHED, GP_MANAGED},
                                               {GP_ARRAY}};
@@ -153,55 +190,55 @@ static struct gp_direct *find_unclaimed(struct gp_ledger *ledger, uint64_t id, b
 
     for (const enum gp_route *route = routes[is_array]; *route; route++) {
         struct gp_direct *block = gp_direct_find(ledger, *route, id);
-        if (block && !block->is_parting && (!newest || block->serial > newest->serial))
+        if (block && !block->is_being_freed && (!newest || block->serial > newest->serial))
             newest = block;
     }
     return newest;
 }
 
-struct gp_parting gp_parting_of(uint64_t id, bool is_array)
+struct gp_direct_key gp_direct_begin_free(uint64_t id, bool is_array)
 {
-    struct gp_parting parting = {.id = id};
+    struct gp_direct_key key = {0};
 
-    for (CUdevice device = 0; id && device < GP_MAX_DEVICES && !parting.gpu; device++) {
-        struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
-        if (!gpu)
-            continue;
-        struct gp_direct *block = find_unclaimed(&gpu->ledger, id, is_array);
+    for (struct gp_gpu *gpu = NULL; id && !key.gpu && (gpu = gp_gpu_next(gpu));) {
+        gp_gpu_lock(gpu);
+        struct gp_direct *block = find_to_free(&gpu->ledger, id, is_array);
         if (block) {
-            block->is_parting = true;
-            parting = (struct gp_parting){gpu, block->route, id, block->serial};
+            block->is_being_freed = true;
+            key = (struct gp_direct_key){gpu, block->route, id, block->serial};
         }
         gp_gpu_unlock(gpu);
     }
-    return parting;
+    return key;
 }
 
-CUresult gp_parting_end(struct gp_parting parting, struct gp_call call, CUresult result)
+CUresult gp_direct_end_free(struct gp_direct_key key, struct gp_call call, CUresult result)
 {
-    if (!parting.gpu)
+    if (!key.gpu)
         return result;
 
-    gp_gpu_lock(parting.gpu);
-    struct gp_direct *block = gp_direct_find(&parting.gpu->ledger, parting.route, parting.id);
-    if (block && block->serial == parting.serial) {
-        block->is_parting = false;
+    gp_gpu_lock(key.gpu);
+    struct gp_direct *block = gp_direct_find(&key.gpu->ledger, key.route, key.id);
+    /* Another thread's allocation may have got the id since the driver freed it. */
+    if (block && block->serial == key.serial) {
+        block->is_being_freed = false;
         if (result == CUDA_SUCCESS)
-            drop(parting.gpu, block, call);
+            drop(key.gpu, block, call);
     }
-    gp_gpu_unlock(parting.gpu);
+    gp_gpu_unlock(key.gpu);
     return result;
 }
 
-void gp_claims_forget(struct gp_gpu *gpu, CUcontext context)
+void gp_direct_forget(struct gp_gpu *gpu, CUcontext context)
 {
+    assert(gp_lock_is_held(&gpu->lock));
     for (int route = 0; route < GP_ROUTES; route++) {
         const struct gp_map *blocks = &gpu->ledger.direct[route].blocks;
         /* A removal may move another block into the same slot. */
         for (size_t i = 0; i < blocks->capacity; i++)
             for (struct gp_direct *block;
                  (block = blocks->slots[i].value) && block->owner == context;)
-                drop(gpu, block, (struct gp_call){0});
+                drop(gpu, block, (struct gp_call){.api = GP_API_NONE});
     }
-    gp_queued_forget(&gpu->queued, context);
+    gp_driver_frees_forget(&gpu->driver_frees, context);
 }

@@ -1,56 +1,44 @@
 /*
- * A request that the driver serves itself (pool/direct.h). A hook makes its call in this loop:
- *
- *     struct gp_claim claim = gp_claim_here(route, api, size);
- *     while (gp_claim_attempt(&claim))
- *         claim.result = gp_driver()->cuSomething(...);
- *     return gp_claim_settle(&claim, claim.result ? 0 : id);
- *
- * An attempt is made only when the limit has room, and the GPU's lock keeps that room until the
- * claim is settled. After a refusal, ours or the driver's, the loop makes room and goes round
- * again.
+ * Requests that the driver serves itself, and the ledger only counts (pool/direct.h). The driver is
+ * called only when the limit has room. After a refusal, ours or the driver's, room is made and the
+ * call is tried again. Callers hold no lock, except where noted.
  */
 #pragma once
 
 #include "device/gpu.h"
-#include "pool/direct.h"
 
-struct gp_claim {
-    struct gp_gpu *gpu; /* locked; or NULL if the call is only forwarded */
+struct gp_direct_request {
     enum gp_route route;
     struct gp_call call;
-    uint64_t size;
-    void *owner;     /* the context that the block dies with, or its struct gp_driver_pool */
-    CUresult result; /* of the last attempt, or the mishap that rules one out */
+    uint64_t size; /* with 0 the call is only forwarded: the driver knows what to say of it */
+    /* Makes the job's call, and on success sets the new block's address or handle. */
+    CUresult (*forward)(const void *arguments, uint64_t *id);
+    const void *arguments;
 
-    enum gp_status status;
-    unsigned attempts, remedies;
-    uint64_t deadline_ns, started;
+    CUdevice device;   /* with -1 the call is only forwarded */
+    CUcontext context; /* that the request is made in; may be NULL */
+    void *owner;       /* the context that the block dies with, or its struct gp_driver_pool */
 };
 
-/* A `size` of 0 or a `device` of -1 is left to the driver, which knows what to say of it. */
-struct gp_claim gp_claim_on(CUdevice device, enum gp_route route, struct gp_call call,
-                            uint64_t size);
-/* In the current context. */
-struct gp_claim gp_claim_here(enum gp_route route, enum gp_api api, uint64_t size);
-bool gp_claim_attempt(struct gp_claim *claim);
-/* `id` is the new block's address or handle. Unlocks the GPU. */
-CUresult gp_claim_settle(struct gp_claim *claim, uint64_t id);
-
-/*
- * The driver's free may wait, so it is made with no lock held, between these two. By then the block
- * may be gone, and its address another's, on any device.
- */
-struct gp_parting {
-    struct gp_gpu *gpu; /* NULL if the block is unknown */
+/* Names one block for good. Its id alone could come back, as another block's. */
+struct gp_direct_key {
+    struct gp_gpu *gpu; /* NULL if the block is not counted */
     enum gp_route route;
     uint64_t id, serial;
 };
 
-/* Looks for a block with an address, or with `is_array`, for an array. */
-struct gp_parting gp_parting_of(uint64_t id, bool is_array);
-/* Returns `result`, which is the driver's. */
-CUresult gp_parting_end(struct gp_parting parting, struct gp_call call, CUresult result);
+/* `key` may be NULL. */
+CUresult gp_direct_alloc(const struct gp_direct_request *request, struct gp_direct_key *key);
+/* Takes the device, the context and the owner from the current context. */
+CUresult gp_direct_alloc_in_context(struct gp_direct_request request);
 
-/* The context is gone, and its direct blocks with it. The caller holds the GPU's lock. */
-void gp_claims_forget(struct gp_gpu *gpu, CUcontext context);
+/*
+ * The driver's free may wait for the GPU, so it is made between these two, with no lock held. The
+ * first looks for an address, or with `is_array` for an array. The second returns the driver's
+ * `result`.
+ */
+struct gp_direct_key gp_direct_begin_free(uint64_t id, bool is_array);
+CUresult gp_direct_end_free(struct gp_direct_key key, struct gp_call call, CUresult result);
+
+/* With the GPU's lock held: the context is gone, and its direct blocks with it. */
+void gp_direct_forget(struct gp_gpu *gpu, CUcontext context);

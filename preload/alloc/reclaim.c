@@ -1,85 +1,174 @@
 #include "alloc/reclaim.h"
 
-#include "base/clock.h"
+#include "base/cancel.h"
+#include "base/thread.h"
 #include "device/driver_pools.h"
-#include "startup.h"
+#include "process/state.h"
+#include "status/dump.h"
+#include "status/oom.h"
 #include "sync/wait.h"
 
-static bool reclaim_held(struct gp_context *context)
+/* A stream may be waiting for the very thread that is short of memory, so the wait has an end. */
+#define STREAM_TIMEOUT_NS (5 * GP_NS_PER_S)
+/* A stream that reaches a free wakes nobody, so a request that waits for one looks this often. */
+#define STREAM_POLL_NS (10 * GP_NS_PER_MS)
+
+/* A request can already use all that was freed on its own pool's only lane. */
+static bool could_use_lanes(const struct gp_request *request, const struct gp_cuda_pool *pool)
 {
-    CUcontext handle = context->handle;
-    uint32_t pool = context->pool.id;
-    uint64_t tickets = context->held.tickets;
-    if (!handle || STAILQ_EMPTY(&context->held.waiting))
+    return pool != request->pool || pool->core.stitched.shared;
+}
+
+static bool has_pending_frees(const struct gp_request *request, const struct gp_cuda_pool *pool)
+{
+    bool is_pending = gp_deferred_any(&pool->deferred);
+
+    for (uint16_t lane = 1; could_use_lanes(request, pool) && lane < pool->streams.end; lane++)
+        is_pending |= gp_lane_is_pending(&pool->streams, lane);
+    return is_pending;
+}
+
+static enum gp_next_step choose_step(struct gp_request *request)
+{
+    struct gp_gpu *gpu = request->gpu;
+    bool is_pending = gp_driver_frees_poll(&gpu->driver_frees, UINT64_MAX);
+
+    GP_EACH_POOL (pool, gpu)
+        is_pending |= has_pending_frees(request, pool);
+    if (!request->has_waited) {
+        bool has_trimmed = gp_driver_pools_trim(gpu);
+        /* A pool has given up its idle chunks already. A direct request's retry does that. */
+        if (request->retries == 0 && (has_trimmed || request->direct))
+            return GP_STEP_RETRY;
+        /* A driver's pool is always asked again: its frees complete without our knowing. */
+        if (is_pending || has_trimmed || request->direct == GP_STREAM_ORDERED)
+            return GP_STEP_WAIT_FOR_STREAMS;
+    }
+    uint64_t now = gp_now_ns();
+    request->frees_seen = gpu->frees;
+    request->wake_ns = gp_min(request->deadline_ns, is_pending ? now + STREAM_POLL_NS : UINT64_MAX);
+    return now < request->deadline_ns ? GP_STEP_WAIT_FOR_FREE : GP_STEP_NONE;
+}
+
+bool gp_reclaim_plan(struct gp_request *request, enum gp_status status)
+{
+    const struct gp_ledger *ledger = &request->gpu->ledger;
+    uint64_t capacity = request->direct == GP_MANAGED ? GP_UNLIMITED : ledger->capacity;
+
+    assert(gp_lock_is_held(&request->gpu->lock));
+    if (status == GP_POSTPONED) {
+        request->releases_seen = request->gpu->pending_releases.queued;
+        request->next = GP_STEP_WAIT_FOR_RELEASES;
+        return true;
+    }
+    if (!gp_is_refusal(status) || request->size > gp_min(capacity, ledger->limit))
         return false;
-
-    gp_context_unlock(context);
-    gp_lifetimes_pin();
-    bool waited = context->handle == handle && gp_wait_for(handle, context->gpu) == CUDA_SUCCESS;
-    gp_lifetimes_unpin();
-    gp_gpu_lock(context->gpu);
-    if (context->handle && context->pool.id == pool)
-        gp_held_poll(&context->held, waited ? tickets : 0);
-    return true;
+    if (request->retries == 0 && gp_shim_flags->retry_ms > 0)
+        request->deadline_ns = gp_now_ns() + gp_shim_flags->retry_ms * GP_NS_PER_MS;
+    request->next = choose_step(request);
+    return request->next != GP_STEP_NONE;
 }
 
-static bool reclaim_from_streams(struct gp_context *context, bool with_lanes)
+void gp_request_fail(struct gp_request *request, enum gp_status status)
 {
-    uint64_t frees = with_lanes ? context->pool.stitched.frees : 0;
-    uint64_t deadline = gp_now_ns() + GP_STREAM_PATIENCE_NS;
-    uint32_t pool = context->pool.id;
-    bool pending = context->held.distant;
-
-    for (uint16_t lane = 1; with_lanes && lane < context->lanes.end; lane++)
-        pending |= gp_lane_is_pending(&context->lanes, lane);
-    while (pending && context->handle && context->pool.id == pool && gp_now_ns() < deadline) {
-        gp_held_poll(&context->held, 0);
-        if (gp_lanes_poll(&context->lanes) > frees && !context->held.distant)
-            break;
-        gp_context_unlock(context);
-        gp_pause();
-        gp_gpu_lock(context->gpu);
-    }
-    return pending;
+    if (!gp_is_refusal(status) && status != GP_INJECTED)
+        return;
+    gp_oom_record(request->gpu, request->context, request->size, request->call, status);
+    request->next = GP_STEP_DUMP;
 }
 
-bool gp_reclaim(struct gp_gpu *gpu, const struct gp_context *requester)
+static void wait_for_driver_frees(struct gp_gpu *gpu)
 {
-    bool reclaimed = gp_queued_await(gpu);
-    reclaimed |= gp_driver_pools_trim(gpu);
+    uint64_t deadline = gp_now_ns() + STREAM_TIMEOUT_NS, through = 0;
 
-    for (struct gp_context *context = gp_contexts(); context; context = context->next) {
-        if (context->gpu != gpu)
-            continue;
-        /* A pool's only lane is the requester's to use already. */
-        reclaimed |= reclaim_held(context);
-        reclaimed |=
-            reclaim_from_streams(context, context != requester || context->pool.stitched.shared);
+    for (;; gp_thread_pause()) {
+        gp_gpu_lock(gpu);
+        through = through ? through : gp_driver_frees_await(&gpu->driver_frees);
+        bool is_queued = gp_driver_frees_poll(&gpu->driver_frees, through);
+        gp_gpu_unlock(gpu);
+        if (!is_queued || gp_now_ns() >= deadline)
+            return;
     }
-    return reclaimed;
 }
 
-enum gp_status gp_reclaim_and_retry(struct gp_context *context, uint64_t size, struct gp_call call,
-                                    enum gp_status refusal, struct gp_block **block)
+/* A cudaFree that could not wait has no event, so this waits for its whole context instead. */
+static void wait_for_deferred_frees(struct gp_cuda_pool *pool)
 {
-    int64_t patience_ms = gp_shim_flags.retry_ms;
-    uint64_t deadline = gp_now_ns() + patience_ms * GP_NS_PER_MS;
-    uint32_t pool = context->pool.id;
-    enum gp_status status = refusal;
+    GP_CANCEL_GUARD();
+    struct gp_context_ref ref;
 
-    /* A request that no card could serve is not worth a wait. */
-    if (size > gp_min(context->pool.stitched.capacity, context->gpu->ledger.limit))
-        return status;
-    if (gp_driver_pools_trim(context->gpu))
-        status = gp_pool_alloc(&context->pool, size, call, block);
-    while (gp_is_refusal(status)) {
-        bool freed = gp_reclaim(context->gpu, context) ||
-                     (patience_ms > 0 && gp_gpu_await_free(context->gpu, deadline));
-        if (!freed || !context->handle || context->pool.id != pool)
-            break;
-        status = gp_pool_alloc(&context->pool, size, call, block);
-        if (patience_ms <= 0 || gp_now_ns() >= deadline)
-            break;
+    gp_gpu_lock(pool->gpu);
+    uint32_t id = pool->core.id;
+    uint64_t count = pool->deferred.count;
+    CUcontext context = pool->deferred.without_event > 0 ? pool->backend.context : NULL;
+    if (context)
+        gp_context_ref(&ref, context);
+    gp_gpu_unlock(pool->gpu);
+    if (!context)
+        return;
+
+    CUresult result = gp_wait_for_context(context, pool->gpu);
+    gp_context_unref(&ref);
+    if (result == CUDA_SUCCESS)
+        result = gp_wait_for_peers(context);
+
+    gp_gpu_lock(pool->gpu);
+    if (pool->core.id == id) /* else the record has passed to another context */
+        gp_deferred_poll(&pool->deferred, result == CUDA_SUCCESS ? count : 0);
+    gp_gpu_unlock(pool->gpu);
+}
+
+/* Waits for the frees that were queued on streams when it began. */
+static void wait_for_stream_frees(const struct gp_request *request, struct gp_cuda_pool *pool)
+{
+    uint64_t deadline = gp_now_ns() + STREAM_TIMEOUT_NS;
+    uint64_t on_lanes = UINT64_MAX, deferred = UINT64_MAX;
+
+    for (;; gp_thread_pause()) {
+        gp_gpu_lock(pool->gpu);
+        on_lanes = gp_min(on_lanes, could_use_lanes(request, pool) ? pool->core.stitched.frees : 0);
+        deferred = gp_min(deferred, pool->deferred.count);
+        gp_deferred_poll(&pool->deferred, 0);
+        bool is_queued = has_pending_frees(request, pool) &&
+                         (gp_stream_events_poll(&pool->streams) <= on_lanes ||
+                          gp_deferred_is_queued(&pool->deferred, deferred));
+        gp_gpu_unlock(pool->gpu);
+        if (!is_queued || gp_now_ns() >= deadline)
+            return;
     }
-    return status;
+}
+
+static void wait_for_streams(const struct gp_request *request)
+{
+    struct gp_gpu *gpu = request->gpu;
+
+    wait_for_driver_frees(gpu);
+    GP_EACH_POOL (pool, gpu) {
+        wait_for_deferred_frees(pool);
+        wait_for_stream_frees(request, pool);
+    }
+    gp_gpu_lock(gpu);
+    gp_driver_pools_trim(gpu);
+    gp_gpu_unlock(gpu);
+}
+
+bool gp_request_take_step(struct gp_request *request)
+{
+    enum gp_next_step step = request->next;
+
+    request->next = GP_STEP_NONE;
+    if (step == GP_STEP_WAIT_FOR_RELEASES) {
+        request->postponements++;
+        gp_pending_releases_await(&request->gpu->pending_releases, request->releases_seen);
+        return true;
+    }
+    request->retries++;
+    request->has_waited = step == GP_STEP_WAIT_FOR_STREAMS;
+    if (step == GP_STEP_WAIT_FOR_STREAMS)
+        wait_for_streams(request);
+    else if (step == GP_STEP_WAIT_FOR_FREE)
+        gp_gpu_await_free(request->gpu, request->frees_seen, request->wake_ns);
+    else if (step == GP_STEP_DUMP)
+        gp_dump_at_refusal(request->gpu);
+    return step != GP_STEP_DUMP;
 }

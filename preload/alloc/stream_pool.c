@@ -1,259 +1,116 @@
 #include "alloc/stream_pool.h"
 
-#include "alloc/reclaim.h"
-#include "device/driver_pools.h"
-#include "startup.h"
-#include "status/oom.h"
-#include "sync/capture.h"
-#include "tracing/stack.h"
+#include "alloc/context_pool.h"
+#include "alloc/ordered_frees.h"
+#include "base/cancel.h"
+#include "driver/context.h"
+#include "process/state.h"
 
-/* The lane that this thread used last, which spares the next call its questions to the driver. */
-static _Thread_local struct {
-    struct gp_stream_id id;
-    struct gp_context *record;
-    uint16_t lane;
-} recent;
+static struct gp_stream_pool *_Atomic pools[GP_MAX_DEVICES];
 
-static uint64_t this_thread(void)
+struct gp_stream_pool *gp_stream_pool_on(const struct gp_gpu *gpu)
 {
-    static atomic_uint_fast64_t threads;
-    static _Thread_local uint64_t number;
-    return number ? number : (number = ++threads);
+    return atomic_load_explicit(&pools[gp_gpu_device(gpu)], memory_order_acquire);
 }
 
-static struct gp_stream_id identify(CUstream stream)
+static bool copy_peer_access(struct gp_stream_pool *pool, CUmemoryPool default_pool)
 {
-    struct gp_stream_id id = {.stream = stream ? stream : CU_STREAM_LEGACY};
+    int devices = 0;
 
-    if (id.stream == CU_STREAM_LEGACY || id.stream == CU_STREAM_PER_THREAD)
-        gp_driver()->cuCtxGetCurrent(&id.context);
-    else if (id.stream == recent.id.stream)
-        id.context = recent.id.context; /* if the handle has recurred, its lane is detached */
-    if (id.stream == CU_STREAM_PER_THREAD)
-        id.thread = this_thread();
-    return id;
-}
-
-/* Completes `id`, and gives its device; or -1 if it is invalid, or a green context's. */
-static CUdevice look_up(struct gp_stream_id *id)
-{
-    /* A green context would take our events with it. */
-    if (!gp_driver_is_ordinary(id->stream) ||
-        gp_driver()->cuStreamGetCtx(id->stream, &id->context) != CUDA_SUCCESS)
-        return -1;
-    return gp_driver_device_of(id->context);
-}
-
-static uint16_t assign_lane(struct gp_context *record, struct gp_stream_id id)
-{
-    recent.id = id;
-    recent.record = record;
-    return recent.lane = gp_lanes_find(&record->lanes, id);
-}
-
-/* The record of the stream's device, locked, and the stream's lane; or NULL for the driver to
- * serve. */
-static struct gp_context *lock_lane(CUstream stream, uint16_t *lane)
-{
-    struct gp_stream_id id = identify(stream);
-    struct gp_context *record = recent.record;
-
-    if (record && id.stream == recent.id.stream) {
-        gp_gpu_lock(record->gpu);
-        if (gp_lane_is(&record->lanes, *lane = recent.lane, id))
-            return record;
-        gp_context_unlock(record);
-    }
-    CUdevice device = look_up(&id);
-    if (device < 0 || !(record = gp_context_stream_ordered(device, id.context)))
-        return NULL;
-    if ((*lane = assign_lane(record, id)) != GP_CLEAN)
-        return record;
-    gp_context_unlock(record);
-    return NULL;
-}
-
-static bool policy_allows(const struct gp_context *record, CUmemPool_attribute reuse)
-{
-    int allowed = 1;
-    gp_driver()->cuMemPoolGetAttribute(record->default_pool, reuse, &allowed);
-    return allowed;
-}
-
-static void keep_to_threshold(struct gp_context *record)
-{
-    if (GP_UNLIKELY(record->pool.stitched.backed.now > record->release_threshold)) {
-        gp_lanes_poll(&record->lanes);
-        gp_pool_trim_to(&record->pool, record->release_threshold);
-    }
-}
-
-static uint64_t shortfall(struct gp_pool *pool, size_t size, uint16_t lane)
-{
-    size = gp_round_up(gp_min(size, GP_SIZE_MAX), pool->policy.alignment);
-    return gp_stitch_shortfall(pool, size, lane);
-}
-
-/* A wait ties two streams together, so none is made for a request that would fail anyway. */
-static bool borrow(struct gp_context *record, size_t size, uint16_t lane)
-{
-    struct gp_pool *pool = &record->pool;
-    uint64_t growth =
-        gp_min(gp_ledger_room(pool->ledger), pool->device->ops->available(pool->device));
-    bool borrowed = false;
-
-    if (size > growth + (pool->stitched.backed.now - pool->requested.now) ||
-        !policy_allows(record, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES))
+    if (gp_is_transient_error(gp_driver()->cuDeviceGetCount(&devices)))
         return false;
-    while (shortfall(pool, size, lane) > growth && gp_lanes_borrow(&record->lanes, lane))
-        borrowed = true;
-    return borrowed;
-}
-
-/* Other streams' memory is looked at only rather than grow, and waited for only if that fails. */
-static enum gp_status allocate(struct gp_context *record, size_t size, struct gp_call call,
-                               struct gp_block **block)
-{
-    struct gp_pool *pool = &record->pool;
-
-    if (gp_inject_in(pool, size, call))
-        return GP_INJECTED;
-    if (GP_UNLIKELY(gp_held_any(&record->held)))
-        gp_held_poll(&record->held, 0);
-    if (GP_UNLIKELY(gp_stitch_has_excess_views(&pool->stitched)) ||
-        (pool->stitched.shared && shortfall(pool, size, call.lane) > 0 &&
-         policy_allows(record, CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC)))
-        gp_lanes_poll(&record->lanes);
-
-    enum gp_status status = gp_pool_alloc(pool, size, call, block);
-    if (gp_is_refusal(status) && pool->stitched.shared && borrow(record, size, call.lane))
-        status = gp_pool_alloc(pool, size, call, block);
-    if (!gp_is_refusal(status))
-        return status;
-
-    record->lanes.lanes[call.lane]->users++;
-    status = gp_reclaim_and_retry(record, size, call, status, block);
-    record->lanes.lanes[call.lane]->users--;
-    return status;
-}
-
-/* False if the call is the driver's to serve. `pool` is NULL for the device's current one. */
-static bool serve(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream stream,
-                  CUresult *result)
-{
-    if (!out || size == 0 || !(gp_shim_active() || gp_shim_start()) || gp_capture_holds(stream))
-        return false;
-    gp_stack_note();
-    if (!gp_shim_flags.stream_ordered)
-        return false;
-
-    struct gp_call call = {.api = GP_API_MEM_ALLOC_ASYNC, .stream = (uintptr_t)stream};
-    struct gp_context *record = lock_lane(stream, &call.lane);
-    if (!record)
-        return false;
-    if ((pool ? pool : record->current_pool) != record->default_pool) {
-        gp_context_unlock(record);
-        return false;
+    for (CUdevice peer = 0; peer < devices && peer < GP_MAX_DEVICES; peer++) {
+        CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = peer};
+        CUmemAccess_flags access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+        if (gp_is_transient_error(
+                gp_driver()->cuMemPoolGetAccess(&access, default_pool, &location)))
+            return false;
+        if (access != CU_MEM_ACCESS_FLAGS_PROT_NONE)
+            gp_backend_share(&pool->base.backend, peer);
     }
-
-    struct gp_block *block = NULL;
-    enum gp_status status = GP_OK;
-    if ((*result = gp_capture_check()) == CUDA_SUCCESS) {
-        status = allocate(record, size, call, &block);
-        *result = gp_backend_result(&record->backend, status);
-    }
-    if (GP_UNLIKELY(gp_is_refusal(status) || status == GP_INJECTED)) {
-        gp_refuse(record->gpu, size, call, status);
-        return true;
-    }
-    if (block)
-        *out = block->span.addr;
-    gp_context_unlock(record);
-
-    if (block && gp_shim_flags.fill_value >= 0)
-        gp_driver()->cuMemsetD8Async(*out, gp_shim_flags.fill_value, size, stream);
-    if (block && gp_shim_flags.sync_after_alloc)
-        gp_driver()->cuStreamSynchronize(stream);
     return true;
 }
 
-static CUresult request(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream stream,
-                        bool per_thread)
+/* Takes over what the job has set on the driver's pool so far. */
+static bool replace_default_pool(struct gp_stream_pool *pool)
 {
-    CUresult result;
-    return serve(out, size, pool, per_thread ? gp_per_thread(stream) : stream, &result)
-               ? result
-               : gp_driver_pool_alloc(out, size, pool, stream, per_thread);
+    const struct gp_driver *driver = gp_driver();
+    CUdevice device = gp_gpu_device(pool->base.gpu);
+    CUmemoryPool default_pool;
+    cuuint64_t threshold = 0;
+
+    if (driver->cuDeviceGetDefaultMemPool(&default_pool, device) != CUDA_SUCCESS ||
+        driver->cuDeviceGetMemPool(&pool->current_pool, device) != CUDA_SUCCESS ||
+        gp_is_transient_error(driver->cuMemPoolGetAttribute(
+            default_pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold)) ||
+        !copy_peer_access(pool, default_pool))
+        return false;
+    /* The driver applies its default of 0 only at a synchronise. At each free it would be slow. */
+    pool->release_threshold = threshold ? threshold : GP_UNLIMITED;
+    pool->default_pool = default_pool;
+    return true;
 }
 
-CUresult cuMemAllocAsync(CUdeviceptr *out, size_t size, CUstream stream)
+static struct gp_stream_pool *open_locked(struct gp_gpu *gpu)
 {
-    return request(out, size, NULL, stream, false);
-}
+    struct gp_stream_pool *pool = gp_stream_pool_on(gpu);
 
-CUresult cuMemAllocAsync_ptsz(CUdeviceptr *out, size_t size, CUstream stream)
-{
-    return request(out, size, NULL, stream, true);
-}
-
-CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream stream)
-{
-    return pool ? request(out, size, pool, stream, false)
-                : gp_driver()->cuMemAllocFromPoolAsync(out, size, pool, stream);
-}
-
-CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *out, size_t size, CUmemoryPool pool,
-                                      CUstream stream)
-{
-    return pool ? request(out, size, pool, stream, true)
-                : gp_driver()->cuMemAllocFromPoolAsync_ptsz(out, size, pool, stream);
-}
-
-/* Unlocks the record. */
-static void finish_free(struct gp_context *record)
-{
-    keep_to_threshold(record);
-    gp_gpu_note_free(record->gpu);
-    gp_context_unlock(record);
-}
-
-void gp_async_free_now(struct gp_context *record, struct gp_block *block)
-{
-    /* The job is done with the block, but the owner before it on that stream may not be. */
-    uint16_t lane = gp_lane_is_pending(&record->lanes, block->lane) ? block->lane : GP_CLEAN;
-
-    gp_pool_free(&record->pool, block, (struct gp_call){.api = GP_API_MEM_FREE, .lane = lane});
-    if (lane != GP_CLEAN)
-        gp_lanes_note_rider(&record->lanes, lane);
-    finish_free(record);
-}
-
-CUresult gp_async_free(struct gp_context *record, struct gp_block *block, CUstream stream)
-{
-    struct gp_call call = {GP_API_MEM_FREE_ASYNC, recent.lane, (uintptr_t)stream};
-    struct gp_stream_id id = identify(stream);
-    uint64_t size = block->span.size;
-
-    if (GP_UNLIKELY(!gp_lane_is(&record->lanes, call.lane, id)))
-        call.lane = look_up(&id) == record->gpu->ledger.device ? assign_lane(record, id) : GP_CLEAN;
-    if (GP_UNLIKELY(call.lane == GP_CLEAN)) {
-        CUresult result = gp_held_add_elsewhere(&record->held, block, call, stream);
-        gp_context_unlock(record);
-        return result;
+    if (!pool && (pool = gp_cuda_pool_create(gpu, sizeof *pool))) {
+        gp_cuda_pool_open(&pool->base, NULL);
+        pools[gp_gpu_device(gpu)] = pool;
     }
-    gp_pool_free(&record->pool, block, call);
-    gp_lanes_note_free(&record->lanes, call.lane, size);
-    finish_free(record);
-    return CUDA_SUCCESS;
+    return pool && (pool->default_pool || replace_default_pool(pool)) ? pool : NULL;
 }
 
-void gp_async_detach(CUstream stream)
+/* False if the GPU can have no such pool. */
+static bool prepare(struct gp_gpu *gpu, CUcontext context)
 {
-    for (struct gp_context *record = gp_contexts(); record; record = record->next) {
-        if (!record->stream_ordered)
+    struct gp_context_pool *keeper;
+
+    if (!gp_vmm_is_supported(gp_gpu_device(gpu))) {
+        GP_SAY_ONCE("device %d has no virtual memory, so the driver serves its cudaMallocAsync "
+                    "despite serve_stream_ordered",
+                    gp_gpu_device(gpu));
+        return false;
+    }
+    if (gp_gpu_open(gpu) != CUDA_SUCCESS)
+        return false;
+    /* The reserve is plain memory, so a context's pool has to take it. */
+    if (gp_shim_flags->reserve)
+        gp_context_pool_open(gpu, context, &keeper);
+    return true;
+}
+
+struct gp_stream_pool *gp_stream_pool_for(CUstream handle, struct gp_stream *stream)
+{
+    if (gp_stream_is_green(handle) || gp_stream_identify(handle, stream) != CUDA_SUCCESS)
+        return NULL;
+    CUdevice device = gp_context_device(stream->context);
+    if (device < 0 || gp_ordered_frees_note_context(stream->context) != CUDA_SUCCESS)
+        return NULL;
+
+    struct gp_gpu *gpu = &gp_gpus[device];
+    struct gp_stream_pool *pool = gp_stream_pool_on(gpu);
+    if (pool && pool->default_pool)
+        return pool;
+    if (!pool && !prepare(gpu, stream->context))
+        return NULL;
+
+    GP_CANCEL_GUARD();
+    gp_gpu_lock(gpu);
+    pool = open_locked(gpu);
+    gp_gpu_unlock(gpu);
+    return pool;
+}
+
+void gp_stream_pools_detach(CUstream stream)
+{
+    GP_EACH_GPU (gpu) {
+        struct gp_stream_pool *pool = gp_stream_pool_on(gpu);
+        if (!pool)
             continue;
-        gp_gpu_lock(record->gpu);
-        gp_lanes_detach(&record->lanes, stream);
-        gp_context_unlock(record);
+        gp_gpu_lock(gpu);
+        gp_stream_events_detach(&pool->base.streams, stream);
+        gp_gpu_unlock(gpu);
     }
 }

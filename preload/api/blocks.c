@@ -1,13 +1,13 @@
 /* The public fixed-block allocator: a set of ids over one allocation, made as the job's own are. */
+#include "base/lock.h"
 #include "driver/abi.h"
 #include "pool/ids.h"
 
 #include <growpool/growpool.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 struct growpool_blocks {
-    pthread_mutex_t lock;
+    struct gp_lock lock;
     struct gp_ids ids;
     CUdeviceptr base;
     unsigned long long buffer_id;
@@ -47,7 +47,7 @@ enum growpool_status growpool_blocks_create(int64_t count, size_t block_size,
         cuMemFree_v2(base);
         return GROWPOOL_OUT_OF_MEMORY;
     }
-    pthread_mutex_init(&made->lock, NULL);
+    made->lock = (struct gp_lock)GP_LOCK_INITIALIZER(GP_RANK_LEAF);
     made->base = base;
     made->buffer_id = buffer_at(base);
     *blocks = made;
@@ -64,7 +64,6 @@ enum growpool_status growpool_blocks_destroy(struct growpool_blocks *blocks)
         if (result != CUDA_SUCCESS)
             return status_of(result);
     }
-    pthread_mutex_destroy(&blocks->lock);
     gp_ids_destroy(&blocks->ids);
     free(blocks);
     return GROWPOOL_OK;
@@ -75,9 +74,9 @@ enum growpool_status growpool_blocks_take(struct growpool_blocks *blocks, size_t
 {
     if (!blocks || (count && !ids))
         return GROWPOOL_INVALID;
-    pthread_mutex_lock(&blocks->lock);
+    gp_lock(&blocks->lock);
     bool taken = gp_ids_take(&blocks->ids, count, ids);
-    pthread_mutex_unlock(&blocks->lock);
+    gp_unlock(&blocks->lock);
     return taken ? GROWPOOL_OK : GROWPOOL_OUT_OF_MEMORY;
 }
 
@@ -86,9 +85,9 @@ enum growpool_status growpool_blocks_give(struct growpool_blocks *blocks, size_t
 {
     if (!blocks || (count && !ids))
         return GROWPOOL_INVALID;
-    pthread_mutex_lock(&blocks->lock);
+    gp_lock(&blocks->lock);
     bool given = gp_ids_give(&blocks->ids, count, ids);
-    pthread_mutex_unlock(&blocks->lock);
+    gp_unlock(&blocks->lock);
     return given ? GROWPOOL_OK : GROWPOOL_INVALID;
 }
 
@@ -96,9 +95,9 @@ size_t growpool_blocks_free_count(struct growpool_blocks *blocks)
 {
     if (!blocks)
         return 0;
-    pthread_mutex_lock(&blocks->lock);
+    gp_lock(&blocks->lock);
     size_t count = blocks->ids.free_count;
-    pthread_mutex_unlock(&blocks->lock);
+    gp_unlock(&blocks->lock);
     return count;
 }
 

@@ -1,8 +1,8 @@
 /* The public API's view of the pools. */
-#include "alloc/context_pool.h"
+#include "alloc/pools.h"
+#include "base/emit.h"
 #include "device/driver_pools.h"
 #include "pool/describe.h"
-#include "startup.h"
 
 #include <growpool/growpool.h>
 #include <stdio.h>
@@ -57,8 +57,9 @@ enum growpool_status growpool_get_stats(int device, struct growpool_stats *stats
         return GROWPOOL_INVALID;
 
     struct growpool_stats known = {0};
-    struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
+    struct gp_gpu *gpu = gp_gpu_in_use(device);
     if (gpu) {
+        gp_gpu_lock(gpu);
         gp_driver_pools_refresh(gpu);
         known = stats_of(&gpu->ledger);
         gp_gpu_unlock(gpu);
@@ -73,8 +74,9 @@ enum growpool_status growpool_reset_peaks(int device)
     if (!is_device(device))
         return GROWPOOL_INVALID;
 
-    struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
+    struct gp_gpu *gpu = gp_gpu_in_use(device);
     if (gpu) {
+        gp_gpu_lock(gpu);
         struct gp_usage *usage = &gpu->ledger.usage;
         usage->requested.peak = usage->requested.now;
         usage->allocated.peak = usage->allocated.now;
@@ -86,16 +88,18 @@ enum growpool_status growpool_reset_peaks(int device)
 
 static uint64_t release_idle(struct gp_gpu *gpu)
 {
+    gp_gpu_lock(gpu);
     uint64_t before = gpu->ledger.usage.reserved.now;
-
-    for (struct gp_context *context = gp_contexts(); context; context = context->next) {
-        if (context->gpu != gpu || !context->handle)
+    GP_EACH_POOL (pool, gpu) {
+        if (!pool->is_open)
             continue;
-        gp_context_poll(context);
-        gp_pool_trim(&context->pool);
-        gp_backend_trim(&context->backend);
+        gp_cuda_pool_poll(pool);
+        gp_pool_trim(&pool->core);
+        gp_backend_trim(&pool->backend);
     }
-    return gp_excess(before, gpu->ledger.usage.reserved.now);
+    uint64_t released = gp_excess(before, gpu->ledger.usage.reserved.now);
+    gp_gpu_unlock(gpu);
+    return released;
 }
 
 enum growpool_status growpool_release_idle(int device, uint64_t *released)
@@ -103,10 +107,8 @@ enum growpool_status growpool_release_idle(int device, uint64_t *released)
     if (!is_device(device))
         return GROWPOOL_INVALID;
 
-    struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
+    struct gp_gpu *gpu = gp_gpu_in_use(device);
     uint64_t bytes = gpu ? release_idle(gpu) : 0;
-    if (gpu)
-        gp_gpu_unlock(gpu);
     if (released)
         *released = bytes;
     return GROWPOOL_OK;
@@ -115,21 +117,19 @@ enum growpool_status growpool_release_idle(int device, uint64_t *released)
 size_t growpool_block_map(char *buffer, size_t size)
 {
     struct gp_text json = {0};
-    const char *separator = "";
 
-    gp_text_put(&json, "{\"devices\":[");
-    for (int device = 0; device < GP_MAX_DEVICES; device++) {
-        struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
-        if (!gpu)
-            continue;
-        gp_text_put(&json, separator);
-        gp_text_number(&json, "{\"device\":", device);
+    gp_emit_object(&json, NULL);
+    gp_emit_array(&json, "devices");
+    GP_EACH_GPU (gpu) {
+        gp_emit_object(&json, NULL);
+        gp_emit_number(&json, "device", gp_gpu_device(gpu));
+        gp_gpu_lock(gpu);
         gp_describe_blocks(&json, &gpu->ledger);
-        gp_text_put(&json, "}");
         gp_gpu_unlock(gpu);
-        separator = ",";
+        gp_emit_object_end(&json);
     }
-    gp_text_put(&json, "]}");
+    gp_emit_array_end(&json);
+    gp_emit_object_end(&json);
 
     size_t length = json.failed ? 0 : json.length;
     if (buffer)
@@ -140,5 +140,5 @@ size_t growpool_block_map(char *buffer, size_t size)
 
 void growpool_end_warmup(void)
 {
-    gp_contexts_end_warmup();
+    gp_pools_end_warmup();
 }

@@ -1,25 +1,28 @@
 #include "device/backend.h"
 
+#include "base/cancel.h"
 #include "device/peers.h"
-#include "driver/driver.h"
+#include "driver/context.h"
+#include "process/state.h"
 #include "process/stopwatch.h"
-#include "startup.h"
 
-/* A call of the pool's own to the driver: out of any capture's way, and timed. */
-struct errand {
+/* Driver calls that the pool makes are timed, cannot be cancelled, and disturb no capture. */
+struct internal_call {
+    struct gp_cancel_guard guard;
     CUstreamCaptureMode mode;
     uint64_t start;
 };
 
-static struct errand begin_errand(void)
+static struct internal_call begin_call(void)
 {
-    return (struct errand){gp_driver_relax(), gp_stopwatch_start()};
+    return (struct internal_call){gp_cancel_guard_begin(), gp_driver_relax(), gp_stopwatch_start()};
 }
 
-static void end_errand(struct errand errand)
+static void end_call(struct internal_call call)
 {
-    gp_stopwatch_stop(errand.start, &gp_driver_ns);
-    gp_driver_restore_mode(errand.mode);
+    gp_stopwatch_stop(call.start, &gp_driver_ns);
+    gp_driver_restore_mode(call.mode);
+    gp_cancel_guard_end(&call.guard);
 }
 
 CUresult gp_backend_stream(struct gp_backend *backend, CUstream *stream)
@@ -39,7 +42,7 @@ CUresult gp_backend_share(struct gp_backend *backend, CUdevice peer)
     };
     if (backend->async_pool)
         return gp_driver()->cuMemPoolSetAccess(backend->async_pool, &access, 1);
-    return gp_virtual_share(&backend->virtual_memory, backend->pool, peer, true);
+    return gp_vmm_share(&backend->vmm, backend->pool, peer, true);
 }
 
 static void share_with_peers(struct gp_backend *backend)
@@ -85,127 +88,123 @@ static CUresult allocate_async(struct gp_backend *backend, uint64_t size, CUdevi
     return result;
 }
 
-static CUresult allocate(struct gp_backend *backend, uint64_t size, CUdeviceptr *addr)
+struct piece {
+    struct gp_backend *backend;
+    CUdeviceptr addr;
+    uint64_t size;
+};
+
+static CUresult allocate_chunk(void *argument)
 {
+    struct piece *chunk = argument;
+    struct gp_backend *backend = chunk->backend;
     bool pushed;
-    CUresult result = gp_driver_enter(backend->context, &pushed);
+    CUresult result = gp_context_enter(backend->context, &pushed);
     if (result != CUDA_SUCCESS)
         return result;
 
-    struct errand errand = begin_errand();
-    result = gp_shim_flags.async_backend ? allocate_async(backend, size, addr)
-                                         : gp_driver()->cuMemAlloc_v2(addr, size);
-    end_errand(errand);
-    gp_driver_leave(pushed);
+    struct internal_call call = begin_call();
+    result = gp_shim_flags->async_backend ? allocate_async(backend, chunk->size, &chunk->addr)
+                                          : gp_driver()->cuMemAlloc_v2(&chunk->addr, chunk->size);
+    end_call(call);
+    gp_context_leave(pushed);
     return result;
 }
 
-static CUresult create_page(struct gp_backend *backend, uint64_t size, CUdeviceptr *addr)
+static CUresult create_page(void *argument)
 {
-    (void)size;
-    struct errand errand = begin_errand();
-    CUresult result = gp_virtual_back(&backend->virtual_memory, *addr);
-    end_errand(errand);
+    const struct piece *page = argument;
+    struct internal_call call = begin_call();
+    CUresult result = gp_vmm_commit(&page->backend->vmm, page->addr);
+    end_call(call);
     return result;
 }
 
-static enum gp_status status_of(struct gp_backend *backend, CUresult result)
+static enum gp_status take(gp_taker *create, struct piece *piece)
 {
-    if (result == CUDA_SUCCESS)
-        return GP_OK;
-    backend->error = result;
-    return result == CUDA_ERROR_OUT_OF_MEMORY ? GP_DEVICE_FULL : GP_DEVICE_ERROR;
-}
+    struct gp_backend *backend = piece->backend;
+    CUresult result;
 
-/* Chunks on their way out still take memory, and sending them waits: do so only if that matters. */
-static enum gp_status acquire(struct gp_backend *backend, __typeof__(allocate) *create,
-                              uint64_t size, CUdeviceptr *addr)
-{
-    struct gp_gpu *gpu = backend->gpu;
-    uint64_t leaving = gpu->leaving;
-
-    if (size + leaving > gp_ledger_room(&gpu->ledger))
-        gp_gpu_await_departures(gpu);
-    CUresult result = create(backend, size, addr);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY && leaving > 0) {
-        gp_gpu_await_departures(gpu);
-        result = create(backend, size, addr);
-    }
-    return status_of(backend, result);
+    enum gp_status status =
+        gp_gpu_take(backend->gpu, backend->may_postpone, create, piece, &result);
+    if (status == GP_DEVICE_ERROR)
+        backend->error = result;
+    return status;
 }
 
 static enum gp_status obtain(struct gp_device *device, uint64_t size, uint64_t *addr)
 {
-    CUdeviceptr chunk;
-    enum gp_status status = acquire((struct gp_backend *)device, allocate, size, &chunk);
+    struct piece chunk = {(struct gp_backend *)device, .size = size};
+    enum gp_status status = take(allocate_chunk, &chunk);
     if (status == GP_OK)
-        *addr = chunk;
+        *addr = chunk.addr;
     return status;
 }
 
-static enum gp_status back(struct gp_device *device, uint64_t addr, uint64_t size)
+static enum gp_status commit(struct gp_device *device, uint64_t addr, uint64_t size)
 {
-    return acquire((struct gp_backend *)device, create_page, size, &(CUdeviceptr){addr});
+    return take(create_page, &(struct piece){(struct gp_backend *)device, addr, size});
 }
 
 static enum gp_status map(struct gp_device *device, uint64_t size, const struct gp_run *runs,
                           size_t count, uint64_t *addr)
 {
     struct gp_backend *backend = (struct gp_backend *)device;
-    struct errand errand = begin_errand();
-    CUresult result = gp_virtual_map(&backend->virtual_memory, size, runs, count, addr);
-    end_errand(errand);
-    return status_of(backend, result);
+    struct internal_call call = begin_call();
+    CUresult result = gp_vmm_map(&backend->vmm, size, runs, count, addr);
+    end_call(call);
+    if (result == CUDA_SUCCESS)
+        return GP_OK;
+    backend->error = result;
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? GP_DEVICE_FULL : GP_DEVICE_ERROR;
 }
 
 static void unmap(struct gp_device *device, uint64_t addr, uint64_t size)
 {
     (void)device;
-    struct errand errand = begin_errand();
-    gp_virtual_unmap(addr, size);
-    end_errand(errand);
+    struct internal_call call = begin_call();
+    gp_vmm_unmap(addr, size);
+    end_call(call);
 }
 
-static void unback(struct gp_device *device, uint64_t addr, uint64_t size)
+static void decommit(struct gp_device *device, uint64_t addr, uint64_t size)
 {
     (void)size;
-    struct errand errand = begin_errand();
-    gp_virtual_unback(&((struct gp_backend *)device)->virtual_memory, addr);
-    end_errand(errand);
+    struct internal_call call = begin_call();
+    gp_vmm_decommit(&((struct gp_backend *)device)->vmm, addr);
+    end_call(call);
 }
 
 static void release(struct gp_device *device, uint64_t addr, uint64_t size)
 {
     const struct gp_backend *backend = (struct gp_backend *)device;
-    /*
-     * What the driver's pool keeps is outside the ledger, so it may keep only what nothing bounds.
-     */
-    bool bounded = backend->gpu->ledger.limit != GP_UNLIMITED || gp_shim_flags.free_idle_chunk ||
-                   backend->pool->policy.max_idle != GP_UNLIMITED;
-    gp_gpu_give_back(backend->gpu, addr, size, bounded ? backend->async_pool : NULL);
+    /* The ledger does not count what `async_pool` keeps, so under any bound it may keep nothing. */
+    bool is_bounded = backend->gpu->ledger.limit != GP_UNLIMITED ||
+                      gp_shim_flags->free_idle_chunk ||
+                      backend->pool->policy.max_idle != GP_UNLIMITED;
+
+    gp_pending_releases_add(&backend->gpu->pending_releases,
+                            (struct gp_released_chunk){backend->context, addr, size,
+                                                       is_bounded ? backend->async_pool : NULL});
 }
 
-/* If the driver will not say, the answer is "plenty", and the attempt decides. */
+/* If the driver will not say, the answer is "plenty", and the allocation itself decides. */
 static uint64_t available(struct gp_device *device)
 {
     const struct gp_backend *backend = (struct gp_backend *)device;
-    size_t free_bytes = GP_SIZE_MAX, total;
-    uint64_t leaving = backend->gpu->leaving;
-    bool pushed;
-
-    if (gp_driver_enter(backend->context, &pushed) == CUDA_SUCCESS)
-        gp_driver()->cuMemGetInfo_v2(&free_bytes, &total);
-    gp_driver_leave(pushed);
-    return free_bytes + leaving;
+    uint64_t releasing_bytes = gp_pending_releases_bytes(&backend->gpu->pending_releases);
+    return gp_gpu_available(backend->gpu, backend->query_context, GP_SIZE_MAX) + releasing_bytes;
 }
 
 void gp_backend_init(struct gp_backend *backend, struct gp_gpu *gpu, CUcontext context,
                      const struct gp_pool *pool)
 {
-    static const struct gp_device_ops ops = {obtain, release, available, map, back, unmap, unback};
+    static const struct gp_device_ops ops = {obtain, release, available, map,
+                                             commit, unmap,   decommit};
 
-    *backend = (struct gp_backend){.device = {&ops}, .gpu = gpu, .context = context, .pool = pool};
-    gp_virtual_init(&backend->virtual_memory, gpu->ledger.device, gp_shim_flags.page);
+    *backend = (struct gp_backend){
+        .device = {&ops}, .gpu = gpu, .pool = pool, .context = context, .query_context = context};
+    gp_vmm_init(&backend->vmm, gpu->ledger.device, gp_shim_flags->page);
     share_with_peers(backend);
 }
 
@@ -215,12 +214,12 @@ void gp_backend_trim(const struct gp_backend *backend)
         gp_driver()->cuMemPoolTrimTo(backend->async_pool, 0);
 }
 
-static void *free_survivors(void *argument)
+static void *free_leftovers(void *argument)
 {
     struct gp_backend *backend = argument;
 
     gp_driver_relax();
-    gp_virtual_close(&backend->virtual_memory, backend->pool);
+    gp_vmm_close(&backend->vmm, backend->pool);
     if (!backend->async_pool)
         return NULL;
     for (const struct gp_chunk *chunk = gp_arena_first_chunk(&backend->pool->arena); chunk;
@@ -232,13 +231,10 @@ static void *free_survivors(void *argument)
 
 void gp_backend_close(struct gp_backend *backend)
 {
-    /*
-     * Stream-ordered and virtual memory outlive their context. The driver frees them for a thread
-     * with no context current, but not for this one, whose current context may be the dead one.
-     */
+    /* This thread's current context may be the dead one, so a thread with none makes the calls. */
     pthread_t thread;
-    if ((backend->async_pool || backend->virtual_memory.pages) &&
-        pthread_create(&thread, NULL, free_survivors, backend) == 0)
+    if ((backend->async_pool || backend->vmm.pages) &&
+        pthread_create(&thread, NULL, free_leftovers, backend) == 0)
         pthread_join(thread, NULL);
 }
 

@@ -1,101 +1,71 @@
 #include "device/driver_frees.h"
 
-#include "base/clock.h"
-#include "device/gpu.h"
-#include "driver/driver.h"
+#include "driver/context.h"
 
-/* True if the GPU has yet to come to a marker with a ticket up to `through`. */
-static bool poll(struct gp_queued *queued, uint64_t through)
+bool gp_driver_frees_poll(struct gp_driver_frees *frees, uint64_t through)
 {
-    CUstreamCaptureMode mode = gp_driver_relax();
-    bool pending = false;
+    bool is_queued = false;
 
-    for (struct gp_queued_marker *marker = queued->markers;
-         marker < queued->markers + GP_QUEUED_MAX; marker++) {
-        if (!marker->ticket || marker->ticket > through)
+    for (size_t i = 0; frees->count > 0 && i < GP_DRIVER_FREE_EVENTS; i++) {
+        struct gp_driver_free *entry = &frees->latest[i];
+        if (!entry->number || entry->number > through)
             continue;
-        CUresult result = gp_driver()->cuEventQuery(marker->event);
-        /* A pool can be trimmed only of what a synchronise has seen freed. */
+        CUresult result = gp_cuda_event_query(&entry->event);
+        /* The driver trims a pool only of frees that a synchronise has seen complete. */
         if (result == CUDA_SUCCESS)
-            gp_driver()->cuEventSynchronize(marker->event);
+            gp_cuda_event_synchronize(&entry->event);
         if (result == CUDA_ERROR_NOT_READY)
-            pending = true;
+            is_queued = true;
         else
-            marker->ticket = 0;
+            entry->number = 0;
     }
-    gp_driver_restore_mode(mode);
-    return pending;
+    return is_queued;
 }
 
-/* The stream's own marker if it may be moved on, else a vacant one, else NULL. */
-static struct gp_queued_marker *marker_for(struct gp_queued *queued,
-                                           const struct gp_queued_marker *wanted)
+/* The stream's own entry, unless a request waits for that; else an unused one; else NULL. */
+static struct gp_driver_free *entry_for(struct gp_driver_frees *frees, struct gp_stream stream)
 {
-    struct gp_queued_marker *vacant = NULL;
+    struct gp_driver_free *unused = NULL;
 
-    for (struct gp_queued_marker *marker = queued->markers;
-         marker < queued->markers + GP_QUEUED_MAX; marker++) {
-        if (marker->stream == wanted->stream && marker->context == wanted->context &&
-            pthread_equal(marker->thread, wanted->thread) &&
-            (!marker->ticket || marker->ticket > queued->awaited))
-            return marker;
-        if (!vacant && !marker->ticket)
-            vacant = marker;
+    for (size_t i = 0; i < GP_DRIVER_FREE_EVENTS; i++) {
+        struct gp_driver_free *entry = &frees->latest[i];
+        if (gp_stream_equal(entry->stream, stream) &&
+            (!entry->number || entry->number > frees->awaited))
+            return entry;
+        if (!unused && !entry->number)
+            unused = entry;
     }
-    return vacant;
+    return unused;
 }
 
-void gp_queued_note(struct gp_queued *queued, CUstream stream)
+void gp_driver_frees_note(struct gp_driver_frees *frees, CUdevice device, CUstream handle)
 {
-    struct gp_queued_marker wanted = {
-        stream, .thread = stream == CU_STREAM_PER_THREAD ? pthread_self() : 0};
-    bool pushed;
-
-    if (!gp_driver_is_ordinary(stream) ||
-        gp_driver()->cuStreamGetCtx(stream, &wanted.context) != CUDA_SUCCESS)
-        return;
-    struct gp_queued_marker *marker = marker_for(queued, &wanted);
-    if (!marker)
-        poll(queued, UINT64_MAX);
-    if ((!marker && !(marker = marker_for(queued, &wanted))) ||
-        gp_driver_enter(wanted.context, &pushed) != CUDA_SUCCESS)
+    struct gp_stream stream;
+    /* Another device's context could be destroyed, and the event with it, without our GPU's lock.
+     */
+    if (gp_stream_is_green(handle) || gp_stream_identify(handle, &stream) != CUDA_SUCCESS ||
+        gp_context_device(stream.context) != device)
         return;
 
-    if (marker->context == wanted.context)
-        wanted.event = marker->event;
-    else if (marker->event)
-        gp_driver()->cuEventDestroy_v2(marker->event);
-    if (!wanted.event)
-        gp_driver()->cuEventCreate(&wanted.event, CU_EVENT_DISABLE_TIMING);
-    if (wanted.event && gp_driver()->cuEventRecord(wanted.event, stream) == CUDA_SUCCESS)
-        wanted.ticket = ++queued->tickets;
-    *marker = wanted;
-    gp_driver_leave(pushed);
-}
-
-bool gp_queued_any(struct gp_queued *queued)
-{
-    return queued->tickets > 0 && poll(queued, UINT64_MAX);
-}
-
-bool gp_queued_await(struct gp_gpu *gpu)
-{
-    struct gp_queued *queued = &gpu->queued;
-    uint64_t through = queued->awaited = queued->tickets;
-    uint64_t deadline = gp_now_ns() + GP_STREAM_PATIENCE_NS;
-    bool waited = false;
-
-    for (; through > 0 && poll(queued, through) && gp_now_ns() < deadline; waited = true) {
-        gp_gpu_unlock(gpu);
-        gp_pause();
-        gp_gpu_lock(gpu);
+    struct gp_driver_free *entry = entry_for(frees, stream);
+    if (!entry) {
+        gp_driver_frees_poll(frees, UINT64_MAX);
+        entry = entry_for(frees, stream);
     }
-    return waited;
+    if (entry && gp_cuda_event_record(&entry->event, stream) == CUDA_SUCCESS) {
+        entry->stream = stream;
+        entry->number = ++frees->count;
+    }
 }
 
-void gp_queued_forget(struct gp_queued *queued, CUcontext context)
+uint64_t gp_driver_frees_await(struct gp_driver_frees *frees)
 {
-    for (size_t i = 0; i < GP_QUEUED_MAX; i++)
-        if (queued->markers[i].context == context)
-            queued->markers[i] = (struct gp_queued_marker){0};
+    return frees->awaited = frees->count;
+}
+
+void gp_driver_frees_forget(struct gp_driver_frees *frees, CUcontext context)
+{
+    for (size_t i = 0; i < GP_DRIVER_FREE_EVENTS; i++)
+        if (frees->latest[i].event.context == context)
+            frees->latest[i] = (struct gp_driver_free){0};
 }

@@ -1,36 +1,29 @@
 /*
- * Frees into the driver's pools that their streams have yet to come to. Under a limit, a request
- * may need that memory, and must wait for those frees alone: any other work could be waiting for
- * it. Callers hold the GPU's lock.
+ * cuMemFreeAsync calls on the driver's own pools that their streams have not reached yet. Under a
+ * limit, a request may need that memory. It must wait for those frees and for nothing later, since
+ * later work could be waiting for the request. Callers hold the GPU's lock.
  */
 #pragma once
 
-#include "driver/abi.h"
+#include "driver/event.h"
 
-#include <pthread.h>
-#include <stdbool.h>
-#include <stdint.h>
+#define GP_DRIVER_FREE_EVENTS 64
 
-#define GP_QUEUED_MAX 64
-
-struct gp_gpu;
-
-struct gp_queued {
-    uint64_t tickets;
-    uint64_t awaited; /* a marker with a ticket up to this one is not moved on */
-    struct gp_queued_marker {
-        CUstream stream;
-        CUcontext context;
-        pthread_t thread; /* of CU_STREAM_PER_THREAD */
-        CUevent event;
-        uint64_t ticket; /* of the latest free behind it; 0 once the GPU is past */
-    } markers[GP_QUEUED_MAX];
+struct gp_driver_frees {
+    uint64_t count;   /* of all such frees so far, which numbers them */
+    uint64_t awaited; /* a request waits for the frees up to this one, so their events stay put */
+    struct gp_driver_free {
+        struct gp_stream stream;
+        struct gp_cuda_event event;
+        uint64_t number; /* of the latest free before the event; 0 once the event has completed */
+    } latest[GP_DRIVER_FREE_EVENTS];
 };
 
-/* One that cannot be marked is not waited for, which can cost a refusal but never the limit. */
-void gp_queued_note(struct gp_queued *queued, CUstream stream);
-bool gp_queued_any(struct gp_queued *queued);
-/* Waits a while for those that are queued now, with the lock let go. False if there were none. */
-bool gp_queued_await(struct gp_gpu *gpu);
+/* If no event can be recorded, nobody waits for this free. That can cost a refusal, and no more. */
+void gp_driver_frees_note(struct gp_driver_frees *frees, CUdevice device, CUstream stream);
+/* Whether a free with a number up to `through` is still queued. */
+bool gp_driver_frees_poll(struct gp_driver_frees *frees, uint64_t through);
+/* A request is about to wait for all the frees so far. Returns the number of the last. */
+uint64_t gp_driver_frees_await(struct gp_driver_frees *frees);
 /* The context is gone, and its work and events with it. */
-void gp_queued_forget(struct gp_queued *queued, CUcontext context);
+void gp_driver_frees_forget(struct gp_driver_frees *frees, CUcontext context);

@@ -1,17 +1,10 @@
 #include "device/driver_pools.h"
 
-#include "alloc/direct.h"
-#include "startup.h"
-#include "sync/capture.h"
+#include "base/cancel.h"
+#include "pool/direct.h"
+#include "process/state.h"
 
 #include <stdlib.h>
-
-struct gp_driver_pool {
-    struct gp_driver_pool *next;
-    struct gp_gpu *gpu;
-    CUmemoryPool _Atomic handle; /* NULL once it is destroyed; its blocks live on until freed */
-    uint64_t live, held;
-};
 
 static struct gp_driver_pool *_Atomic records;
 
@@ -34,7 +27,7 @@ static struct gp_driver_pool *record_of(CUmemoryPool handle)
 }
 
 /* Takes the lock. NULL if the host has no memory. */
-static struct gp_driver_pool *enrol(CUmemoryPool handle, CUdevice device)
+static struct gp_driver_pool *add_record(CUmemoryPool handle, CUdevice device)
 {
     struct gp_gpu *gpu = &gp_gpus[device];
 
@@ -83,22 +76,19 @@ static void recharge(struct gp_driver_pool *pool)
         gp_direct_set_driver_pools(&pool->gpu->ledger, held_on(pool->gpu));
 }
 
-bool gp_driver_pool_admits(const struct gp_driver_pool *pool, uint64_t size, bool has_waited)
+uint64_t gp_driver_pool_tolerance(const struct gp_driver_pool *pool, uint64_t size, bool has_waited)
 {
     const struct gp_ledger *ledger = &pool->gpu->ledger;
-    uint64_t room = gp_ledger_room(ledger);
-    uint64_t rounding = gp_ledger_overshoot(ledger);
 
-    if (size + rounding <= room)
-        return true;
     /*
-     * Whether the pool can use what it keeps cannot be known beforehand. Only a small request is
-     * trusted to that. A queued free is its stream's alone, so those are waited for first; but only
-     * once, since other threads keep queueing more.
+     * We cannot know beforehand whether the pool will use what it keeps, or grow. So only a request
+     * of at most one growth step is trusted to it. Other streams cannot use a free that is still
+     * queued, so those are waited for first; but only once, since threads keep queueing more.
      */
-    return size <= GP_DRIVER_POOL_STEP && rounding < GP_DRIVER_POOL_STEP &&
-           size + rounding <= room + (pool->held - pool->live) &&
-           (has_waited || !gp_queued_any(&pool->gpu->queued));
+    bool is_trusted = size > gp_budget_room(ledger) && size <= GP_DRIVER_POOL_STEP &&
+                      gp_budget_overshoot(ledger) < GP_DRIVER_POOL_STEP &&
+                      (has_waited || !gp_driver_frees_poll(&pool->gpu->driver_frees, UINT64_MAX));
+    return is_trusted ? pool->held - pool->live : 0;
 }
 
 void gp_driver_pool_note_alloc(struct gp_driver_pool *pool, uint64_t size)
@@ -111,15 +101,16 @@ void gp_driver_pool_note_free(struct gp_driver_pool *pool, uint64_t size, struct
 {
     pool->live -= size;
     if (call.api == GP_API_NONE)
-        return; /* the claim that found it gone asks the pool next */
+        return; /* the allocation that found the block gone measures the pool next */
     if (call.api != GP_API_MEM_FREE_ASYNC || !pool->handle)
         recharge(pool);
     /* With no limit, it is the driver that refuses, and it waits for its own frees. */
     if (call.api == GP_API_MEM_FREE_ASYNC && pool->gpu->ledger.limit != GP_UNLIMITED)
-        gp_queued_note(&pool->gpu->queued, (CUstream)call.stream);
+        gp_driver_frees_note(&pool->gpu->driver_frees, gp_gpu_device(pool->gpu),
+                             (CUstream)call.stream);
 }
 
-static void survey(struct gp_gpu *gpu, bool trim)
+static void measure_all(struct gp_gpu *gpu, bool trim)
 {
     if (held_on(gpu) == 0)
         return;
@@ -136,45 +127,34 @@ static void survey(struct gp_gpu *gpu, bool trim)
 
 void gp_driver_pools_refresh(struct gp_gpu *gpu)
 {
-    survey(gpu, false);
+    measure_all(gpu, false);
 }
 
 bool gp_driver_pools_trim(struct gp_gpu *gpu)
 {
     uint64_t before = held_on(gpu);
-    survey(gpu, true);
+    measure_all(gpu, true);
     return held_on(gpu) < before;
 }
 
-/* Enrols it if it is that device's default pool. */
+/* Adds a record if `handle` is that device's default pool. */
 static CUresult try_default(CUmemoryPool handle, CUdevice device, struct gp_driver_pool **pool)
 {
     CUmemoryPool found;
     CUresult result = gp_driver()->cuDeviceGetDefaultMemPool(&found, device);
-    if (result == CUDA_SUCCESS && found == handle && !(*pool = enrol(handle, device)))
+    if (result == CUDA_SUCCESS && found == handle && !(*pool = add_record(handle, device)))
         return CUDA_ERROR_OUT_OF_MEMORY;
     return result;
 }
 
-/*
- * It stays NULL for a pool that is on no device of ours: the host's, a managed or an imported one.
- */
-static CUresult find_pool(CUmemoryPool handle, CUstream stream, struct gp_driver_pool **pool)
+CUresult gp_driver_pool_find(CUmemoryPool handle, CUdevice device, struct gp_driver_pool **pool)
 {
-    CUcontext context;
-    CUdevice device = -1;
+    CUresult result = handle ? CUDA_SUCCESS : gp_driver()->cuDeviceGetMemPool(&handle, device);
     int count = 0;
 
-    if ((*pool = record_of(handle)))
-        return CUDA_SUCCESS;
-    CUresult result = gp_driver()->cuStreamGetCtx(stream, &context);
-    if (result == CUDA_SUCCESS)
-        result = gp_driver_ask_device(context, &device);
-    if (device >= 0 && !handle)
-        result = gp_driver()->cuDeviceGetMemPool(&handle, device);
-    if (result != CUDA_SUCCESS || device < 0 || (*pool = record_of(handle)))
+    if ((*pool = record_of(handle)) || result != CUDA_SUCCESS)
         return result;
-
+    /* The pools that the job creates have records, so this can only be some device's default. */
     result = try_default(handle, device, pool);
     if (!*pool && !gp_is_transient_error(result))
         result = gp_driver()->cuDeviceGetCount(&count);
@@ -185,56 +165,15 @@ static CUresult find_pool(CUmemoryPool handle, CUstream stream, struct gp_driver
     return result;
 }
 
-/* The pool to charge, if any. Unless this succeeds, the request fails. */
-static CUresult find_payer(CUmemoryPool handle, CUstream stream, struct gp_driver_pool **pool)
+CUresult gp_driver_pool_create(CUmemoryPool *handle, const CUmemPoolProps *properties)
 {
-    bool is_captured; /* a graph's memory is taken when it is launched, where no hook sees it */
-    CUresult result = gp_capture_ask(stream, &is_captured);
-
-    if (!is_captured) {
-        if ((result = gp_capture_check()) != CUDA_SUCCESS)
-            return result;
-        result = find_pool(handle, stream, pool);
-    }
-    return gp_is_transient_error(result) ? result : CUDA_SUCCESS;
-}
-
-CUresult gp_driver_pool_alloc(CUdeviceptr *out, size_t size, CUmemoryPool handle, CUstream given,
-                              bool per_thread)
-{
-    const struct gp_driver *driver = gp_driver();
-    __typeof__(cuMemAllocAsync) *from_current =
-        per_thread ? driver->cuMemAllocAsync_ptsz : driver->cuMemAllocAsync;
-    __typeof__(cuMemAllocFromPoolAsync) *from_pool =
-        per_thread ? driver->cuMemAllocFromPoolAsync_ptsz : driver->cuMemAllocFromPoolAsync;
-    CUstream stream = per_thread ? gp_per_thread(given) : given;
-    struct gp_call call = {handle ? GP_API_MEM_ALLOC_FROM_POOL : GP_API_MEM_ALLOC_ASYNC,
-                           .stream = (uintptr_t)stream};
-    struct gp_driver_pool *pool = NULL;
-    CUresult result = gp_shim_state != GP_SHIM_OFF && out && size > 0
-                          ? find_payer(handle, stream, &pool)
-                          : CUDA_SUCCESS;
-    if (result != CUDA_SUCCESS)
-        return result;
-
-    struct gp_claim claim =
-        gp_claim_on(pool ? (CUdevice)(pool->gpu - gp_gpus) : -1, GP_STREAM_ORDERED, call, size);
-    claim.owner = pool;
-    while (gp_claim_attempt(&claim))
-        claim.result =
-            handle ? from_pool(out, size, handle, given) : from_current(out, size, given);
-    return gp_claim_settle(&claim, claim.result || !out ? 0 : *out);
-}
-
-CUresult gp_driver_pool_create(CUmemoryPool *pool, const CUmemPoolProps *properties)
-{
-    CUresult result = gp_driver()->cuMemPoolCreate(pool, properties);
+    CUresult result = gp_driver()->cuMemPoolCreate(handle, properties);
     if (result != CUDA_SUCCESS || gp_shim_state == GP_SHIM_OFF ||
         properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
         properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
-        properties->location.id >= GP_MAX_DEVICES || enrol(*pool, properties->location.id))
+        properties->location.id >= GP_MAX_DEVICES || add_record(*handle, properties->location.id))
         return result;
-    gp_driver()->cuMemPoolDestroy(*pool);
+    gp_driver()->cuMemPoolDestroy(*handle);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -245,6 +184,7 @@ CUresult gp_driver_pool_destroy(CUmemoryPool handle)
         return gp_driver()->cuMemPoolDestroy(handle);
 
     /* Under the lock, so that nobody asks a dead pool its size. The call does not wait. */
+    GP_CANCEL_GUARD();
     gp_gpu_lock(pool->gpu);
     CUresult result = gp_driver()->cuMemPoolDestroy(handle);
     if (result == CUDA_SUCCESS) {

@@ -1,35 +1,45 @@
 /*
  * The driver's own stream-ordered pools, for the calls that ours does not serve. The ledger is
  * charged what they hold, which includes what they keep after a free. They also shrink by
- * themselves at a synchronise, so the charge may be too high until they are next asked, but never
- * too low.
+ * themselves at a synchronise, so the charge may be too high until they are next asked, but it is
+ * never too low.
  *
- * A record is never freed, only used again on the same device. The GPU's lock guards it, and
- * callers hold that lock except where noted.
+ * A record is never freed, only used again on the same device. The GPU's lock guards it.
  */
 #pragma once
 
 #include "device/gpu.h"
 
-struct gp_driver_pool;
+struct gp_driver_pool {
+    struct gp_driver_pool *next;
+    struct gp_gpu *gpu;
+    CUmemoryPool _Atomic handle; /* NULL once it is destroyed; its blocks live on until freed */
+    uint64_t live, held;
+};
+
+/* With no lock held: */
 
 /*
- * These four take the lock themselves. `pool` is NULL for the current one of the stream's device,
- * and `per_thread` tells which form of the call the job made.
+ * The record of `handle`, or with NULL of the current pool of `device`. `*pool` is NULL for a pool
+ * that is on no device of ours: the host's, a managed or an imported one.
  */
-CUresult gp_driver_pool_alloc(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream stream,
-                              bool per_thread);
-CUresult gp_driver_pool_create(CUmemoryPool *pool, const CUmemPoolProps *properties);
-CUresult gp_driver_pool_destroy(CUmemoryPool pool);
-void gp_driver_pool_note_trim(CUmemoryPool pool);
+CUresult gp_driver_pool_find(CUmemoryPool handle, CUdevice device, struct gp_driver_pool **pool);
+CUresult gp_driver_pool_create(CUmemoryPool *handle, const CUmemPoolProps *properties);
+CUresult gp_driver_pool_destroy(CUmemoryPool handle);
+void gp_driver_pool_note_trim(CUmemoryPool handle);
 
-/* Whether a request is sure to stay within the limit, but for the driver's rounding. */
-bool gp_driver_pool_admits(const struct gp_driver_pool *pool, uint64_t size, bool has_waited);
+/* With the GPU's lock held: */
+
+/*
+ * The tolerance for gp_budget_reserve(): how much of a request the pool can be trusted to serve
+ * from memory that it keeps. `has_waited`: the request has waited for the queued frees.
+ */
+uint64_t gp_driver_pool_tolerance(const struct gp_driver_pool *pool, uint64_t size,
+                                  bool has_waited);
 void gp_driver_pool_note_alloc(struct gp_driver_pool *pool, uint64_t size);
 void gp_driver_pool_note_free(struct gp_driver_pool *pool, uint64_t size, struct gp_call call);
 
+/* Asks the GPU's pools what they hold. */
 void gp_driver_pools_refresh(struct gp_gpu *gpu);
-/*
- * Makes them give up what they keep, as the driver does when memory is short. True if that was any.
- */
+/* Makes them release what they keep, as the driver does when memory is short. True if any did. */
 bool gp_driver_pools_trim(struct gp_gpu *gpu);

@@ -1,73 +1,83 @@
-/*
- * One device: its ledger, and the lock that guards the ledger and every pool on it.
- *
- * The driver's free waits for the GPU, which may itself be waiting for another thread to get past
- * an allocation. So a chunk that a pool releases is only queued, and goes back to the driver once
- * the thread lets go of the lock.
- */
+/* One device: its ledger, and the lock that guards the ledger and every pool on the device. */
 #pragma once
 
-#include "base/slab.h"
+#include "device/context_refs.h"
 #include "device/driver_frees.h"
-#include "driver/abi.h"
-#include "pool/ledger.h"
-
-#include <pthread.h>
-#include <stdatomic.h>
-
-/* A stream may be waiting for the very thread that is refused, so a wait for one has an end. */
-#define GP_STREAM_PATIENCE_NS (5 * GP_NS_PER_S)
+#include "device/pending_releases.h"
+#include "pool/budget.h"
 
 struct gp_gpu {
-    _Alignas(64) pthread_mutex_t lock;
-    atomic_bool in_use; /* the ledger is set up; a fact that may be read without the lock */
+    _Alignas(64) struct gp_lock lock;
+    atomic_bool in_use; /* its ledger is open. This may be read without the lock */
     struct gp_ledger ledger;
 
-    pthread_cond_t freed; /* for gpu_allocator_retry_time */
-    unsigned retrying;
+    /* For requests that wait for a free, under gpu_allocator_retry_time. */
+    pthread_cond_t freed;
+    uint64_t frees;
+    unsigned waiters;
 
-    struct gp_queued queued;
-    struct gp_slab departures;
-    atomic_uint_fast64_t leaving; /* bytes that the ledger has let go of but the driver has not */
-    atomic_uint synchronizing;    /* threads in a call that a graph capture must not meet */
+    struct gp_driver_frees driver_frees;
+    struct gp_pending_releases pending_releases;
+    atomic_uint synchronizing; /* threads in a call that would invalidate a graph capture */
 };
 
 extern struct gp_gpu gp_gpus[GP_MAX_DEVICES];
-extern _Thread_local struct gp_departure *gp_departures;
 
-/* On success it is locked, and in use from now on. The shim is active. */
-CUresult gp_gpu_lock_set_up(CUdevice device);
-/* Locked; or NULL if the device has seen no allocation. */
-struct gp_gpu *gp_gpu_lock_in_use(CUdevice device);
-/* For a thread that must not hang, such as one that exits. False if the lock cannot be had soon. */
-bool gp_gpu_try_lock(struct gp_gpu *gpu);
-/* The bytes that the driver has free, or `otherwise` if no context is there to ask through. */
-uint64_t gp_gpu_available(const struct gp_gpu *gpu, uint64_t otherwise);
-/* Queues a chunk. With `trim`, that pool of the driver's then gives up what it keeps. */
-void gp_gpu_give_back(struct gp_gpu *gpu, uint64_t addr, uint64_t size, CUmemoryPool trim);
-/* Gives back this thread's queue, and waits for other threads', with the lock held throughout. */
-void gp_gpu_await_departures(struct gp_gpu *gpu);
-/* Lets go of the lock until a block is freed or the deadline comes; false in that last case. */
-bool gp_gpu_await_free(struct gp_gpu *gpu, uint64_t deadline_ns);
-void gp_gpu_flush_unlocked(struct gp_gpu *gpu);
+static inline CUdevice gp_gpu_device(const struct gp_gpu *gpu)
+{
+    return (CUdevice)(gpu - gp_gpus);
+}
 
 static inline void gp_gpu_lock(struct gp_gpu *gpu)
 {
-    pthread_mutex_lock(&gpu->lock);
+    assert(!gp_thread_has_context_refs());
+    gp_lock(&gpu->lock);
 }
 
+/* Also frees the chunks that this thread has released, which may wait for the GPU. */
 static inline void gp_gpu_unlock(struct gp_gpu *gpu)
 {
-    pthread_mutex_unlock(&gpu->lock);
-    if (GP_UNLIKELY(gp_departures))
-        gp_gpu_flush_unlocked(gpu);
+    assert(gpu->ledger.admitted == gpu->ledger.usage.reserved.now);
+    gp_unlock(&gpu->lock);
+    if (GP_UNLIKELY(gp_release_queue))
+        gp_pending_releases_flush(&gpu->pending_releases, &gpu->lock);
 }
 
+/* Opens the ledger, unless it is open. The shim is active, and the caller holds no lock. */
+CUresult gp_gpu_open(struct gp_gpu *gpu);
+/* NULL if the device has seen no allocation, or the shim is not active. */
+struct gp_gpu *gp_gpu_in_use(CUdevice device);
+/* The next GPU that is in use after `previous`, or with NULL the first; NULL at the end. */
+struct gp_gpu *gp_gpu_next(const struct gp_gpu *previous);
+
+#define GP_EACH_GPU(gpu)                                                                           \
+    for (struct gp_gpu * (gpu) = gp_gpu_next(NULL); gpu; (gpu) = gp_gpu_next(gpu))
+
+/* With the lock held: */
+
+/*
+ * The bytes that the driver has free on this GPU, or `otherwise` if it cannot be asked. `context`
+ * is the one that the request was made in, or NULL.
+ */
+uint64_t gp_gpu_available(const struct gp_gpu *gpu, CUcontext context, uint64_t otherwise);
+/* A driver call that takes device memory. */
+typedef CUresult gp_taker(void *argument);
+/*
+ * Makes the call, for memory that has been reserved in the budget. Pending releases have left the
+ * ledger but still take memory, so they may be in its way, under the limit or on the card. Then
+ * this returns GP_POSTPONED, for the caller to wait for them with no lock held; or, unless
+ * `may_postpone`, it waits for them here. `*result` is the driver's answer, if it was asked.
+ */
+enum gp_status gp_gpu_take(struct gp_gpu *gpu, bool may_postpone, gp_taker *take, void *argument,
+                           CUresult *result);
+
+/* The job has freed something. */
 static inline void gp_gpu_note_free(struct gp_gpu *gpu)
 {
-    if (GP_UNLIKELY(gpu->retrying))
+    gpu->frees++;
+    if (GP_UNLIKELY(gpu->waiters))
         pthread_cond_broadcast(&gpu->freed);
 }
 
-/* One turn of a rare wait. Unlike nanosleep(), it is no cancellation point. */
-void gp_pause(void);
+/* With no lock held: waits until `gpu->frees` has passed `frees`, or until the deadline. */
+void gp_gpu_await_free(struct gp_gpu *gpu, uint64_t frees, uint64_t deadline_ns);

@@ -1,6 +1,7 @@
 #include "device/peers.h"
 
-#include <pthread.h>
+#include "base/lock.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -10,27 +11,32 @@ struct grant {
     struct gp_peer peer;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct gp_lock lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF);
 static struct grant *grants;
 static atomic_bool any_granted;
-
-bool gp_peers_any(void)
-{
-    return atomic_load_explicit(&any_granted, memory_order_acquire);
-}
 
 size_t gp_peers_of(CUcontext owner, struct gp_peer peers[static GP_PEERS_MAX])
 {
     size_t count = 0;
-    if (!gp_peers_any())
+    if (!atomic_load_explicit(&any_granted, memory_order_acquire))
         return 0;
 
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     for (const struct grant *grant = grants; grant && count < GP_PEERS_MAX; grant = grant->next)
         if (grant->owner == owner)
             peers[count++] = grant->peer;
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
     return count;
+}
+
+bool gp_peers_has(CUcontext owner, CUcontext peer)
+{
+    struct gp_peer peers[GP_PEERS_MAX];
+
+    for (size_t i = gp_peers_of(owner, peers); i-- > 0;)
+        if (peers[i].context == peer)
+            return true;
+    return false;
 }
 
 bool gp_peers_add(CUcontext owner, struct gp_peer peer)
@@ -40,18 +46,18 @@ bool gp_peers_add(CUcontext owner, struct gp_peer peer)
     if (!grant)
         return false;
 
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     *grant = (struct grant){grants, owner, peer};
     grants = grant;
     any_granted = true;
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
     return true;
 }
 
 /* NULL matches any context. */
 static void remove_matching(CUcontext owner, CUcontext peer)
 {
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     for (struct grant **link = &grants, *grant; (grant = *link);) {
         if ((!owner || grant->owner == owner) && (!peer || grant->peer.context == peer)) {
             *link = grant->next;
@@ -60,7 +66,7 @@ static void remove_matching(CUcontext owner, CUcontext peer)
             link = &grant->next;
         }
     }
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
 }
 
 void gp_peers_remove(CUcontext owner, CUcontext peer)

@@ -11,9 +11,8 @@ struct gp_peer {
     CUdevice device;
 };
 
-/* Whether any context has ever been given access. Takes no lock. */
-bool gp_peers_any(void);
 size_t gp_peers_of(CUcontext owner, struct gp_peer peers[static GP_PEERS_MAX]);
+bool gp_peers_has(CUcontext owner, CUcontext peer);
 /* False if there is no room to remember it. */
 bool gp_peers_add(CUcontext owner, struct gp_peer peer);
 void gp_peers_remove(CUcontext owner, CUcontext peer);

@@ -6,19 +6,19 @@
 static bool device_has(CUdevice_attribute attribute, CUdevice device)
 {
     int value = 0;
-    /* After a mishap, the call that needs the feature will tell. */
+    /* After a transient error, assume that it has: the call that needs the feature will tell. */
     return gp_is_transient_error(gp_driver()->cuDeviceGetAttribute(&value, attribute, device)) ||
            value;
 }
 
-bool gp_virtual_is_supported(CUdevice device)
+bool gp_vmm_is_supported(CUdevice device)
 {
     return device_has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device);
 }
 
-void gp_virtual_init(struct gp_virtual *memory, CUdevice device, uint64_t page)
+void gp_vmm_init(struct gp_vmm *memory, CUdevice device, uint64_t page)
 {
-    *memory = (struct gp_virtual){
+    *memory = (struct gp_vmm){
         .properties.type = CU_MEM_ALLOCATION_TYPE_PINNED,
         .properties.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
         /* Plain memory can be registered with a network card, so this has to be. */
@@ -29,9 +29,9 @@ void gp_virtual_init(struct gp_virtual *memory, CUdevice device, uint64_t page)
     };
 }
 
-static CUmemGenericAllocationHandle *page_at(const struct gp_virtual *memory, uint64_t addr)
+static CUmemGenericAllocationHandle *page_at(const struct gp_vmm *memory, uint64_t addr)
 {
-    return &memory->pages[(addr - memory->home) / memory->page];
+    return &memory->pages[(addr - memory->base) / memory->page];
 }
 
 static CUresult set_access(uint64_t addr, uint64_t size, uint64_t devices, bool allowed)
@@ -48,7 +48,7 @@ static CUresult set_access(uint64_t addr, uint64_t size, uint64_t devices, bool 
 }
 
 /* Maps the runs' pages side by side from `addr`: all of them, or none. */
-static CUresult map_runs(const struct gp_virtual *memory, uint64_t addr, const struct gp_run *runs,
+static CUresult map_runs(const struct gp_vmm *memory, uint64_t addr, const struct gp_run *runs,
                          size_t count)
 {
     CUresult result = CUDA_SUCCESS;
@@ -68,25 +68,25 @@ static CUresult map_runs(const struct gp_virtual *memory, uint64_t addr, const s
     return result;
 }
 
-static CUresult adopt_home(struct gp_virtual *memory, uint64_t addr, uint64_t size)
+static CUresult adopt_base_range(struct gp_vmm *memory, uint64_t addr, uint64_t size)
 {
     memory->pages = gp_pages_get(size / memory->page * sizeof *memory->pages);
     if (!memory->pages)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    memory->home = addr;
+    memory->base = addr;
     memory->slots = size / memory->page;
     return CUDA_SUCCESS;
 }
 
-CUresult gp_virtual_map(struct gp_virtual *memory, uint64_t size, const struct gp_run *runs,
-                        size_t count, uint64_t *addr)
+CUresult gp_vmm_map(struct gp_vmm *memory, uint64_t size, const struct gp_run *runs, size_t count,
+                    uint64_t *addr)
 {
     CUdeviceptr range;
     CUresult result = gp_driver()->cuMemAddressReserve(&range, size, 0, 0, 0);
     if (result != CUDA_SUCCESS)
         return result;
 
-    result = count ? map_runs(memory, range, runs, count) : adopt_home(memory, range, size);
+    result = count ? map_runs(memory, range, runs, count) : adopt_base_range(memory, range, size);
     if (result == CUDA_SUCCESS)
         *addr = range;
     else
@@ -94,7 +94,7 @@ CUresult gp_virtual_map(struct gp_virtual *memory, uint64_t size, const struct g
     return result;
 }
 
-CUresult gp_virtual_back(struct gp_virtual *memory, uint64_t addr)
+CUresult gp_vmm_commit(struct gp_vmm *memory, uint64_t addr)
 {
     CUmemGenericAllocationHandle *page = page_at(memory, addr);
     if (*page) /* one that could not be unmapped */
@@ -111,23 +111,23 @@ CUresult gp_virtual_back(struct gp_virtual *memory, uint64_t addr)
     return result;
 }
 
-void gp_virtual_unmap(uint64_t addr, uint64_t size)
+void gp_vmm_unmap(uint64_t addr, uint64_t size)
 {
-    if (gp_driver_took_back(gp_driver()->cuMemUnmap(addr, size), size))
+    if (gp_driver_check_free(gp_driver()->cuMemUnmap(addr, size), size))
         gp_driver()->cuMemAddressFree(addr, size);
 }
 
-void gp_virtual_unback(struct gp_virtual *memory, uint64_t addr)
+void gp_vmm_decommit(struct gp_vmm *memory, uint64_t addr)
 {
     CUmemGenericAllocationHandle *page = page_at(memory, addr);
-    if (!gp_driver_took_back(gp_driver()->cuMemUnmap(addr, memory->page), memory->page))
+    if (!gp_driver_check_free(gp_driver()->cuMemUnmap(addr, memory->page), memory->page))
         return;
-    gp_driver_took_back(gp_driver()->cuMemRelease(*page), memory->page);
+    gp_driver_check_free(gp_driver()->cuMemRelease(*page), memory->page);
     *page = 0;
 }
 
-CUresult gp_virtual_share(struct gp_virtual *memory, const struct gp_pool *pool, CUdevice peer,
-                          bool allowed)
+CUresult gp_vmm_share(struct gp_vmm *memory, const struct gp_pool *pool, CUdevice peer,
+                      bool allowed)
 {
     uint64_t device = UINT64_C(1) << peer;
     CUresult result = CUDA_SUCCESS;
@@ -136,7 +136,7 @@ CUresult gp_virtual_share(struct gp_virtual *memory, const struct gp_pool *pool,
         return CUDA_SUCCESS;
     for (size_t slot = 0; slot < memory->slots && result == CUDA_SUCCESS; slot++)
         if (memory->pages[slot])
-            result = set_access(memory->home + slot * memory->page, memory->page, device, allowed);
+            result = set_access(memory->base + slot * memory->page, memory->page, device, allowed);
     for (const struct gp_chunk *chunk = gp_arena_first_chunk(&pool->arena);
          chunk && result == CUDA_SUCCESS; chunk = gp_chunk_next(chunk))
         if (chunk->purpose == GP_VIEW)
@@ -146,17 +146,17 @@ CUresult gp_virtual_share(struct gp_virtual *memory, const struct gp_pool *pool,
     return result;
 }
 
-void gp_virtual_close(struct gp_virtual *memory, const struct gp_pool *pool)
+void gp_vmm_close(struct gp_vmm *memory, const struct gp_pool *pool)
 {
     if (!memory->pages)
         return;
     for (const struct gp_chunk *chunk = gp_arena_first_chunk(&pool->arena); chunk;
          chunk = gp_chunk_next(chunk))
         if (chunk->purpose == GP_VIEW)
-            gp_virtual_unmap(chunk->span.addr, chunk->span.size);
+            gp_vmm_unmap(chunk->span.addr, chunk->span.size);
     for (size_t slot = 0; slot < memory->slots; slot++)
         if (memory->pages[slot])
-            gp_virtual_unback(memory, memory->home + slot * memory->page);
-    gp_driver()->cuMemAddressFree(memory->home, memory->slots * memory->page);
+            gp_vmm_decommit(memory, memory->base + slot * memory->page);
+    gp_driver()->cuMemAddressFree(memory->base, memory->slots * memory->page);
     gp_pages_put(memory->pages, memory->slots * sizeof *memory->pages);
 }

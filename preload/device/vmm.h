@@ -6,26 +6,26 @@
 #include "driver/abi.h"
 #include "pool/pool.h"
 
-struct gp_virtual {
+struct gp_vmm {
     CUmemAllocationProp properties;
-    uint64_t home, page;
+    uint64_t base, page;
     size_t slots;
-    CUmemGenericAllocationHandle *pages; /* by their place in the home range; 0 where absent */
+    CUmemGenericAllocationHandle *pages; /* by their position in the base range; 0 where absent */
     uint64_t readers;                    /* the devices that have access, a bit each */
 };
 
-bool gp_virtual_is_supported(CUdevice device);
-void gp_virtual_init(struct gp_virtual *memory, CUdevice device, uint64_t page);
+bool gp_vmm_is_supported(CUdevice device);
+void gp_vmm_init(struct gp_vmm *memory, CUdevice device, uint64_t page);
 
 /* As the operations of pool/device.h. None of them waits for the GPU. */
-CUresult gp_virtual_map(struct gp_virtual *memory, uint64_t size, const struct gp_run *runs,
-                        size_t count, uint64_t *addr);
-CUresult gp_virtual_back(struct gp_virtual *memory, uint64_t addr);
-void gp_virtual_unmap(uint64_t addr, uint64_t size);
-void gp_virtual_unback(struct gp_virtual *memory, uint64_t addr);
+CUresult gp_vmm_map(struct gp_vmm *memory, uint64_t size, const struct gp_run *runs, size_t count,
+                    uint64_t *addr);
+CUresult gp_vmm_commit(struct gp_vmm *memory, uint64_t addr);
+void gp_vmm_unmap(uint64_t addr, uint64_t size);
+void gp_vmm_decommit(struct gp_vmm *memory, uint64_t addr);
 
 /* Gives or denies a device access to all that the pool has mapped, and will map. */
-CUresult gp_virtual_share(struct gp_virtual *memory, const struct gp_pool *pool, CUdevice peer,
-                          bool allowed);
+CUresult gp_vmm_share(struct gp_vmm *memory, const struct gp_pool *pool, CUdevice peer,
+                      bool allowed);
 /* Unmaps everything: unlike plain memory, it does not go with its context. */
-void gp_virtual_close(struct gp_virtual *memory, const struct gp_pool *pool);
+void gp_vmm_close(struct gp_vmm *memory, const struct gp_pool *pool);

@@ -1,13 +1,7 @@
-/*
- * The shim's dlsym: how programs that open the driver themselves, as runtimes do, reach our hooks.
- */
+/* The shim's dlsym, through which programs that open the driver themselves reach our hooks. */
 #pragma once
 
-typedef void *gp_dlsym_function(void *handle, const char *symbol);
+#include "driver/lookup.h"
 
-/* The dlsym that would have run without us: the next preloaded library's, or libc's. */
-gp_dlsym_function *gp_next_dlsym(void);
-/* A library's own function, if that library is loaded already; else NULL. */
-void *gp_loaded_symbol(const char *library, const char *symbol);
 /* Where dlsym.S jumps for this look-up. */
 gp_dlsym_function *gp_dlsym_route(void *handle, const char *symbol);

@@ -1,24 +1,24 @@
 #include "hooks/mem_info.h"
 
-#include "alloc/context_pool.h"
+#include "alloc/pools.h"
 #include "device/driver_pools.h"
-#include "driver/driver.h"
 #include "pool/stats.h"
 #include "startup.h"
 
-struct gp_memory_view gp_query(CUdevice device, struct gp_memory_view real)
+struct gp_memory_view gp_mem_info(CUdevice device, struct gp_memory_view real)
 {
     if (device < 0 || device >= GP_MAX_DEVICES)
         return real;
-    struct gp_gpu *gpu = gp_gpu_lock_in_use(device);
-    uint64_t budget = gpu ? gpu->ledger.limit : gp_shim_budget(device, real.total);
+    struct gp_gpu *gpu = gp_gpu_in_use(device);
+    uint64_t budget = gpu ? gpu->ledger.limit : gp_startup_budget(device, real.total);
     uint64_t room = budget, idle = 0;
 
     if (gpu) {
-        gp_contexts_poll(gpu);
+        gp_gpu_lock(gpu);
+        gp_pools_poll(gpu);
         gp_driver_pools_refresh(gpu);
-        room = gp_ledger_room(&gpu->ledger);
-        idle = gp_excess(gp_ledger_idle(&gpu->ledger), gp_ledger_overshoot(&gpu->ledger));
+        room = gp_budget_room(&gpu->ledger);
+        idle = gp_excess(gp_ledger_idle(&gpu->ledger), gp_budget_overshoot(&gpu->ledger));
         gp_gpu_unlock(gpu);
     }
     uint64_t total = gp_min(budget, real.total);
@@ -34,7 +34,8 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total)
         return result;
 
     gp_driver()->cuCtxGetDevice(&device);
-    struct gp_memory_view view = gp_query(device, (struct gp_memory_view){real_total, real_free});
+    struct gp_memory_view view =
+        gp_mem_info(device, (struct gp_memory_view){real_total, real_free});
     if (free_bytes)
         *free_bytes = view.free;
     if (total)
@@ -46,6 +47,6 @@ CUresult cuDeviceTotalMem_v2(size_t *total, CUdevice device)
 {
     CUresult result = gp_driver()->cuDeviceTotalMem_v2(total, device);
     if (result == CUDA_SUCCESS && device < GP_MAX_DEVICES)
-        *total = gp_min(*total, gp_shim_budget(device, *total));
+        *total = gp_min(*total, gp_startup_budget(device, *total));
     return result;
 }

@@ -10,4 +10,4 @@ struct gp_memory_view {
 };
 
 /* Turns the driver's figures into the job's. Call with no lock held. */
-struct gp_memory_view gp_query(CUdevice device, struct gp_memory_view real);
+struct gp_memory_view gp_mem_info(CUdevice device, struct gp_memory_view real);

@@ -1,128 +1,137 @@
 /*
  * The calls on a memory pool. Each goes to the driver, which checks it and still serves graphs from
- * that pool, and then acts on ours too if the pool is a default one that we stand in for.
+ * that pool. If ours replaces that pool (alloc/stream_pool.h), the call then acts on ours too.
  */
-#include "alloc/context_pool.h"
+#include "alloc/stream_pool.h"
 #include "device/driver_pools.h"
-#include "driver/driver.h"
 
-/* Locked. `device` is used if `pool` is NULL. */
-static struct gp_context *standing_in_for(CUmemoryPool pool, CUdevice device)
+/* Our pool that replaces `handle`, if the driver's call on it has succeeded; else NULL. */
+static struct gp_stream_pool *replacement_of(CUmemoryPool handle, CUresult result)
 {
-    for (struct gp_context *record = gp_contexts(); record; record = record->next) {
-        if (!record->stream_ordered)
-            continue;
-        gp_gpu_lock(record->gpu);
-        if (pool ? record->default_pool == pool : record->gpu->ledger.device == device)
-            return record;
-        gp_context_unlock(record);
+    struct gp_stream_pool *found = NULL;
+
+    for (struct gp_gpu *gpu = NULL; result == CUDA_SUCCESS && !found && (gpu = gp_gpu_next(gpu));) {
+        /* Under the lock: a pool that is opening may have copied the setting before the call. */
+        gp_gpu_lock(gpu);
+        struct gp_stream_pool *pool = gp_stream_pool_on(gpu);
+        found = pool && pool->default_pool == handle ? pool : NULL;
+        gp_gpu_unlock(gpu);
     }
-    return NULL;
+    return found;
 }
 
-static struct gp_gauge *gauge_of(struct gp_context *record, CUmemPool_attribute attribute)
+static struct gp_gauge *gauge_of(struct gp_stream_pool *pool, CUmemPool_attribute attribute)
 {
     switch (attribute) {
     case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
     case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH:
-        return &record->pool.stitched.backed;
+        return &pool->base.core.stitched.committed;
     case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
     case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
-        return &record->pool.requested;
+        return &pool->base.core.requested;
     default:
         return NULL;
     }
 }
 
-CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
+CUresult cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void *value)
 {
-    CUresult result = gp_driver()->cuMemPoolGetAttribute(pool, attribute, value);
-    struct gp_context *record = result == CUDA_SUCCESS ? standing_in_for(pool, -1) : NULL;
-    if (!record)
+    CUresult result = gp_driver()->cuMemPoolGetAttribute(handle, attribute, value);
+    struct gp_stream_pool *pool = replacement_of(handle, result);
+    const struct gp_gauge *gauge = pool ? gauge_of(pool, attribute) : NULL;
+    if (!gauge)
         return result;
 
-    const struct gp_gauge *gauge = gauge_of(record, attribute);
-    bool high = attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH ||
-                attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH;
-    if (gauge)
-        *(cuuint64_t *)value += high ? gauge->peak : gauge->now;
-    gp_context_unlock(record);
+    bool is_peak = attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH ||
+                   attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH;
+    gp_gpu_lock(pool->base.gpu);
+    *(cuuint64_t *)value += is_peak ? gauge->peak : gauge->now;
+    gp_gpu_unlock(pool->base.gpu);
     return result;
 }
 
-CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
+CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void *value)
 {
-    CUresult result = gp_driver()->cuMemPoolSetAttribute(pool, attribute, value);
-    struct gp_context *record = result == CUDA_SUCCESS ? standing_in_for(pool, -1) : NULL;
-    if (!record)
+    CUresult result = gp_driver()->cuMemPoolSetAttribute(handle, attribute, value);
+    struct gp_stream_pool *pool = replacement_of(handle, result);
+    if (!pool)
         return result;
 
-    /* All that the driver lets a caller do to a gauge is reset its peak. */
-    struct gp_gauge *gauge = gauge_of(record, attribute);
-    if (gauge)
+    struct gp_gauge *gauge = gauge_of(pool, attribute);
+    gp_gpu_lock(pool->base.gpu);
+    if (gauge) /* all that the driver lets a caller do to one is to reset its peak */
         gauge->peak = gauge->now;
     else if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
-        record->release_threshold = *(cuuint64_t *)value;
-    gp_context_unlock(record);
+        pool->release_threshold = *(cuuint64_t *)value;
+    gp_gpu_unlock(pool->base.gpu);
     return result;
 }
 
-CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep)
+CUresult cuMemPoolTrimTo(CUmemoryPool handle, size_t keep)
 {
-    CUresult result = gp_driver()->cuMemPoolTrimTo(pool, keep);
-    gp_driver_pool_note_trim(pool);
-    struct gp_context *record = result == CUDA_SUCCESS ? standing_in_for(pool, -1) : NULL;
-    if (!record)
+    CUresult result = gp_driver()->cuMemPoolTrimTo(handle, keep);
+    gp_driver_pool_note_trim(handle);
+    struct gp_stream_pool *pool = replacement_of(handle, result);
+    if (!pool)
         return result;
 
-    gp_context_poll(record);
-    gp_pool_trim_to(&record->pool, keep);
-    gp_context_unlock(record);
+    gp_gpu_lock(pool->base.gpu);
+    gp_cuda_pool_poll(&pool->base);
+    gp_pool_trim_to(&pool->base.core, keep);
+    gp_gpu_unlock(pool->base.gpu);
     return result;
 }
 
-CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *grants, size_t count)
+CUresult cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccessDesc *grants, size_t count)
 {
-    CUresult result = gp_driver()->cuMemPoolSetAccess(pool, grants, count);
-    struct gp_context *record = result == CUDA_SUCCESS ? standing_in_for(pool, -1) : NULL;
-    if (!record)
+    CUresult result = gp_driver()->cuMemPoolSetAccess(handle, grants, count);
+    struct gp_stream_pool *pool = replacement_of(handle, result);
+    if (!pool)
         return result;
 
+    gp_gpu_lock(pool->base.gpu);
     for (const CUmemAccessDesc *grant = grants; grant < grants + count && !result; grant++)
         if (grant->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
             grant->location.id < GP_MAX_DEVICES)
-            result = gp_virtual_share(&record->backend.virtual_memory, &record->pool,
-                                      grant->location.id, grant->flags != 0);
-    gp_context_unlock(record);
+            result = gp_vmm_share(&pool->base.backend.vmm, &pool->base.core, grant->location.id,
+                                  grant->flags != 0);
+    gp_gpu_unlock(pool->base.gpu);
     return result;
 }
 
-CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool pool)
+CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool handle)
 {
-    CUresult result = gp_driver()->cuDeviceSetMemPool(device, pool);
-    struct gp_context *record = result == CUDA_SUCCESS ? standing_in_for(NULL, device) : NULL;
-    if (record) {
-        record->current_pool = pool;
-        gp_context_unlock(record);
-    }
+    CUresult result = gp_driver()->cuDeviceSetMemPool(device, handle);
+    struct gp_gpu *gpu = result == CUDA_SUCCESS ? gp_gpu_in_use(device) : NULL;
+    if (!gpu)
+        return result;
+
+    gp_gpu_lock(gpu);
+    struct gp_stream_pool *pool = gp_stream_pool_on(gpu);
+    if (pool)
+        pool->current_pool = handle;
+    gp_gpu_unlock(gpu);
     return result;
 }
 
-CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
+CUresult cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *properties)
 {
-    return gp_driver_pool_create(pool, properties);
+    return gp_driver_pool_create(handle, properties);
 }
 
 /* Destroying a device's current pool makes the default one current again. */
-CUresult cuMemPoolDestroy(CUmemoryPool pool)
+CUresult cuMemPoolDestroy(CUmemoryPool handle)
 {
-    CUresult result = gp_driver_pool_destroy(pool);
+    CUresult result = gp_driver_pool_destroy(handle);
+    if (result != CUDA_SUCCESS)
+        return result;
 
-    for (struct gp_context *record = gp_contexts(); record && !result; record = record->next) {
-        gp_gpu_lock(record->gpu);
-        if (record->current_pool == pool)
-            record->current_pool = record->default_pool;
-        gp_context_unlock(record);
+    GP_EACH_GPU (gpu) {
+        gp_gpu_lock(gpu);
+        struct gp_stream_pool *pool = gp_stream_pool_on(gpu);
+        if (pool && pool->current_pool == handle)
+            pool->current_pool = pool->default_pool;
+        gp_gpu_unlock(gpu);
     }
     return result;
 }

@@ -3,10 +3,10 @@
  * begun precisely so that they can still fork, so nothing here may begin it.
  */
 #include "driver/driver.h"
-#include "hooks/dlsym_route.h"
+#include "driver/lookup.h"
 #include "hooks/mem_info.h"
 #include "process/framework.h"
-#include "startup.h"
+#include "process/state.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -105,7 +105,8 @@ static bool adjust(void *handle, unsigned long long *total, uint64_t reserved,
 
     if (count > 0)
         gp_driver()->cuDeviceTotalMem_v2(&capacity, device);
-    struct gp_memory_view view = gp_query(device, (struct gp_memory_view){capacity, *free_bytes});
+    struct gp_memory_view view =
+        gp_mem_info(device, (struct gp_memory_view){capacity, *free_bytes});
     bool is_cut = view.total < capacity;
     *used = is_cut ? view.total - view.free : gp_excess(*used + *free_bytes, view.free);
     *total = is_cut ? view.total : *total;

@@ -1,36 +1,40 @@
 /* Pointer queries. The driver answers for the chunk, and we narrow its answer to the block. */
-#include "ipc/extent.h"
+#include "alloc/stream_pool.h"
+#include "ipc/imports.h"
 
-#include "alloc/context_pool.h"
-#include "driver/driver.h"
-#include "ipc/ticket.h"
-
-/* No allocation is ever here, so asking about it draws the driver's answer for a stale pointer. */
+/* No allocation is ever here, so the driver answers for it as it does for a stale pointer. */
 #define NOWHERE ((CUdeviceptr)512)
 
-/* Returns the address to ask the driver about. `extent` stays empty unless a block of ours is
- * there. */
-static CUdeviceptr locate(CUdeviceptr addr, struct gp_extent *extent)
-{
-    struct gp_block *block;
-    struct gp_context *context = gp_context_owning(addr, &block);
+struct search {
+    CUdeviceptr addr;
+    struct gp_extent *extent;
+};
 
-    *extent = (struct gp_extent){0};
-    if (!context) {
-        gp_import_around(addr, extent);
-        return addr;
-    }
-    block = block ? block : gp_block_holding(&context->pool.arena, addr);
+static void describe_block(struct gp_cuda_pool *pool, struct gp_block *block, void *argument)
+{
+    const struct search *search = argument;
+    const struct gp_stream_pool *stream_pool = gp_as_stream_pool(pool);
+
+    block = block ? block : gp_block_holding(&pool->core.arena, search->addr);
     if (block)
-        *extent = (struct gp_extent){
+        *search->extent = (struct gp_extent){
             .base = block->span.addr,
             .size = block->requested,
-            .buffer_id = gp_buffer_id(context->gpu->ledger.device, block->serial),
-            .context = context->backend.context,
-            .pool = context->default_pool,
+            .buffer_id = gp_buffer_id(gp_gpu_device(pool->gpu), block->serial),
+            .context = pool->backend.context,
+            .pool = stream_pool ? stream_pool->default_pool : NULL,
         };
-    gp_context_unlock(context);
-    return block ? addr : NOWHERE;
+}
+
+/* Returns the address to ask the driver about. `extent` is empty unless a block of ours is there.
+ */
+static CUdeviceptr locate(CUdeviceptr addr, struct gp_extent *extent)
+{
+    *extent = (struct gp_extent){0};
+    if (gp_pools_visit_owner(addr, describe_block, &(struct search){addr, extent}))
+        return extent->size ? addr : NOWHERE;
+    gp_imports_find(addr, extent);
+    return addr;
 }
 
 static void narrow(CUpointer_attribute attribute, void *data, const struct gp_extent *extent)

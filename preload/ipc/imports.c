@@ -1,12 +1,10 @@
-/*
- * The importer's side of ipc.h. Each open and close of a block is one open and close of its chunk,
- * and the driver counts those, so the chunk stays mapped until its last block is closed.
- */
+#include "ipc/imports.h"
+
+#include "base/lock.h"
 #include "driver/driver.h"
 #include "ipc/ticket.h"
-#include "startup.h"
+#include "process/state.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 struct import {
@@ -17,30 +15,40 @@ struct import {
     unsigned opens;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct gp_lock lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF);
 static struct import *imports; /* newest first */
 static atomic_bool any_imported;
 
-static bool read_listing(const struct gp_ticket *ticket, struct gp_listing *copy)
+/* NULL if the ticket is no ticket, or its exporter cannot be reached. */
+static struct gp_export_entry *attach_table(const struct gp_ticket *ticket)
 {
-    struct gp_listing *directory = gp_shm_attach(ticket->directory, GP_DIRECTORY_BYTES);
-    if (!directory) {
+    if (memcmp(ticket->magic, GP_TICKET_MAGIC, sizeof ticket->magic) != 0 || !ticket->serial)
+        return NULL;
+    struct gp_export_entry *table = gp_shm_attach(ticket->table, GP_EXPORT_TABLE_BYTES);
+    if (!table)
         GP_SAY_ONCE("cannot open an IPC handle: its exporter has exited, or is another user's, or "
                     "is in another IPC namespace; for those two, run the exporter with "
                     "GROWPOOL_ALLOCATOR_STRATEGY=passthrough");
+    return table;
+}
+
+/* False if the exporter has freed the block; else `*result` has the driver's answer. */
+static bool open_chunk(__typeof__(cuIpcOpenMemHandle_v2) *open, struct gp_export_entry *entry,
+                       unsigned flags, struct import *opened, CUresult *result)
+{
+    if (entry->serial != opened->ticket.serial)
+        return false;
+    uint64_t offset = entry->offset, size = entry->size;
+    *result = open(&opened->chunk, entry->chunk, flags);
+
+    /* The exporter may have freed the block meanwhile, and filled the entry for another. */
+    if (atomic_fetch_add(&entry->serial, 0) != opened->ticket.serial) {
+        if (*result == CUDA_SUCCESS)
+            gp_driver()->cuIpcCloseMemHandle(opened->chunk);
         return false;
     }
-    struct gp_listing *listing = &directory[ticket->slot % GP_DIRECTORY_SLOTS];
-    bool valid = ticket->serial && listing->serial == ticket->serial;
-    if (valid) {
-        copy->chunk = listing->chunk;
-        copy->offset = listing->offset;
-        copy->size = listing->size;
-        /* The exporter may have freed the block, and used its slot again, while we copied. */
-        valid = atomic_fetch_add(&listing->serial, 0) == ticket->serial;
-    }
-    gp_shm_detach(directory);
-    return valid;
+    opened->extent = (struct gp_extent){.base = opened->chunk + offset, .size = size};
+    return true;
 }
 
 /* With the lock held. */
@@ -65,44 +73,35 @@ static bool remember(const struct import *opened)
     return true;
 }
 
-static CUresult open_handle(CUresult (*open)(CUdeviceptr *, CUipcMemHandle, unsigned),
-                            CUdeviceptr *out, CUipcMemHandle handle, unsigned flags)
+CUresult gp_imports_open(__typeof__(cuIpcOpenMemHandle_v2) *open, CUdeviceptr *out,
+                         CUipcMemHandle handle, unsigned flags)
 {
     struct import opened = {0};
-    struct gp_listing listing;
+    CUresult result;
 
-    /* The driver gets a stale ticket too, and answers as it does for any stale handle. */
     memcpy(&opened.ticket, &handle, sizeof handle);
-    if (!out || gp_shim_state == GP_SHIM_OFF ||
-        memcmp(opened.ticket.magic, GP_TICKET_MAGIC, sizeof opened.ticket.magic) != 0 ||
-        !read_listing(&opened.ticket, &listing))
+    struct gp_export_entry *table =
+        out && gp_shim_state != GP_SHIM_OFF ? attach_table(&opened.ticket) : NULL;
+    bool is_live = table && open_chunk(open, &table[opened.ticket.slot % GP_EXPORT_TABLE_SLOTS],
+                                       flags, &opened, &result);
+    if (table)
+        gp_shm_detach(table);
+    /* The driver gets a stale ticket too, and answers as it does for any made-up handle. */
+    if (!is_live)
         return open(out, handle, flags);
-
-    CUresult result = open(&opened.chunk, listing.chunk, flags);
     if (result != CUDA_SUCCESS)
         return result;
-    opened.extent = (struct gp_extent){.base = opened.chunk + listing.offset, .size = listing.size};
     gp_driver()->cuCtxGetCurrent(&opened.extent.context);
 
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     bool remembered = remember(&opened);
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
     if (!remembered) {
         gp_driver()->cuIpcCloseMemHandle(opened.chunk);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     *out = opened.extent.base;
     return CUDA_SUCCESS;
-}
-
-CUresult cuIpcOpenMemHandle(CUdeviceptr *out, CUipcMemHandle handle, unsigned flags)
-{
-    return open_handle(gp_driver()->cuIpcOpenMemHandle, out, handle, flags);
-}
-
-CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *out, CUipcMemHandle handle, unsigned flags)
-{
-    return open_handle(gp_driver()->cuIpcOpenMemHandle_v2, out, handle, flags);
 }
 
 static void drop(struct import **link)
@@ -130,49 +129,49 @@ static CUdeviceptr count_close(CUdeviceptr addr, struct import *closed)
     return is_chunk ? 0 : addr;
 }
 
-CUresult cuIpcCloseMemHandle(CUdeviceptr addr)
+CUresult gp_imports_close(CUdeviceptr addr)
 {
     if (!any_imported)
         return gp_driver()->cuIpcCloseMemHandle(addr);
 
     struct import closed = {0};
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     CUdeviceptr target = count_close(addr, &closed);
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
 
     /* Without the lock, since unmapping waits for the GPU. */
     CUresult result = target ? gp_driver()->cuIpcCloseMemHandle(target) : CUDA_ERROR_INVALID_VALUE;
     if (result != CUDA_SUCCESS && closed.chunk) {
         closed.opens = 0;
-        pthread_mutex_lock(&lock);
+        gp_lock(&lock);
         remember(&closed);
-        pthread_mutex_unlock(&lock);
+        gp_unlock(&lock);
     }
     return result;
 }
 
-void gp_import_around(uint64_t addr, struct gp_extent *extent)
+void gp_imports_find(uint64_t addr, struct gp_extent *extent)
 {
     if (!atomic_load_explicit(&any_imported, memory_order_acquire))
         return;
 
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     const struct import *import = imports;
     while (import && addr - import->extent.base >= import->extent.size)
         import = import->next;
     if (import)
         *extent = import->extent;
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
 }
 
 void gp_imports_forget(CUcontext context)
 {
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     for (struct import **link = &imports; *link;) {
         if ((*link)->extent.context == context)
             drop(link);
         else
             link = &(*link)->next;
     }
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
 }

@@ -1,7 +1,8 @@
 #include "process/framework.h"
 
-#include "base/base.h"
+#include "pool/pool.h"
 #include "process/fork_gate.h"
+#include "process/state.h"
 
 #include <fnmatch.h>
 #include <link.h>
@@ -30,6 +31,10 @@ static const struct framework {
                       {{"XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"}}},
     [GP_CACHE_CUPY] = {.libraries = "*/cupy/cuda/memory.*so"},
 };
+
+static _Atomic enum gp_cache known_cache;
+static atomic_bool has_caching_framework;
+static bool is_max_idle_undecided;
 
 struct search {
     unsigned long long loads; /* the loader's count when this was found */
@@ -66,7 +71,7 @@ static int inspect(struct dl_phdr_info *library, size_t size, void *context)
         if (is_set(each->off))
             continue;
         if (which != GP_CACHE_JAX) /* which has no flush */
-            search->found.flusher = gp_cache_names[which];
+            search->found.caching_framework = gp_cache_names[which];
         if (!is_set(each->ordered[0]) && !is_set(each->ordered[1]))
             search->found.cache = which;
         search->found.paddle_pool |= which == GP_CACHE_PADDLE;
@@ -83,4 +88,41 @@ struct gp_frameworks gp_frameworks_find(void)
     dl_iterate_phdr(inspect, &search);
     gp_fork_gate_leave();
     return search.found;
+}
+
+static void warn_of_slack(const char *framework)
+{
+    struct gp_policy policy = gp_policy_from(gp_shim_flags);
+    if (policy.growth[GP_LARGE] || policy.growth[GP_SMALL])
+        GP_SAY_ONCE("%s caches GPU memory itself, so the pool sees its segments, not its tensors, "
+                    "and a growth step only adds slack",
+                    framework);
+}
+
+void gp_frameworks_note(struct gp_frameworks found, bool sets_max_idle)
+{
+    known_cache = found.cache;
+    has_caching_framework = found.caching_framework;
+    is_max_idle_undecided = sets_max_idle && !found.caching_framework;
+    if (found.caching_framework)
+        warn_of_slack(found.caching_framework);
+}
+
+bool gp_frameworks_rescan(void)
+{
+    /* A scan takes the loader's lock, so scans stop when there is no more to learn. */
+    if (!has_caching_framework && (!known_cache || is_max_idle_undecided)) {
+        struct gp_frameworks found = gp_frameworks_find();
+        known_cache = found.cache;
+        if (is_max_idle_undecided && found.caching_framework)
+            warn_of_slack(found.caching_framework);
+        if (found.caching_framework)
+            has_caching_framework = true;
+    }
+    return is_max_idle_undecided && has_caching_framework;
+}
+
+enum gp_cache gp_frameworks_cache(void)
+{
+    return known_cache;
 }

@@ -4,11 +4,21 @@
 #include "trace/event.h"
 
 struct gp_frameworks {
-    const char *flusher; /* one whose cudaFree means that it is flushing its cache, or NULL */
-    enum gp_cache cache; /* one whose tensors we cannot see */
+    const char *caching_framework; /* one that calls cudaFree only to flush its cache; or NULL */
+    enum gp_cache cache;           /* one whose cache hides its tensors from us */
     bool paddle, paddle_pool;
     bool runtime; /* CUDA's shared runtime */
 };
 
 /* Cheap when no library has been loaded since this thread last asked. Call with no lock held. */
 struct gp_frameworks gp_frameworks_find(void);
+
+/* At start-up. `sets_max_idle`: the user left max_idle_mb for the shim to choose. */
+void gp_frameworks_note(struct gp_frameworks found, bool sets_max_idle);
+/*
+ * A job may load its framework after its first allocation, so we look again whenever it takes more
+ * memory. True if one has come since start-up that calls for max_idle_mb=0. Call with no lock held.
+ */
+bool gp_frameworks_rescan(void);
+/* The cache that was last found. */
+enum gp_cache gp_frameworks_cache(void);

@@ -3,7 +3,7 @@
 #include "base/pattern.h"
 #include "base/status_socket.h"
 #include "base/thread.h"
-#include "startup.h"
+#include "process/state.h"
 #include "status/dump.h"
 
 #include <errno.h>
@@ -24,12 +24,12 @@ static bool is_this_user(int caller)
 
 static void answer(int caller)
 {
-    static const struct timeval patience = {.tv_sec = 2};
+    static const struct timeval timeout = {.tv_sec = 2};
     struct gp_text reply = {0};
     char question = 0;
 
-    setsockopt(caller, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(caller, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    setsockopt(caller, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    setsockopt(caller, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     if (!is_this_user(caller) || recv(caller, &question, 1, 0) != 1)
         return;
     if (question == GP_ASK_FIGURES)
@@ -74,9 +74,9 @@ void gp_status_open(void)
     struct gp_text parent = {0};
     struct gp_error error;
 
-    if (!gp_shim_flags.status_dir[0])
+    if (!gp_shim_flags->status_dir[0])
         return;
-    gp_pattern_path(&parent, gp_shim_flags.status_dir);
+    gp_pattern_path(&parent, gp_shim_flags->status_dir);
     folder = gp_status_socket_open(gp_text_string(&parent), true, &error);
     int problem = folder < 0 ? errno : 0;
     if (!problem) {
@@ -94,7 +94,7 @@ void gp_status_open(void)
     gp_status_close();
     gp_status_abandon();
     /* A job that asked for nothing need not hear that /tmp is read-only. */
-    if (problem == EPERM || gp_flags_origin(&gp_shim_flags, "status_dir") != GP_FROM_DEFAULT)
+    if (problem == EPERM || gp_flags_origin(gp_shim_flags, "status_dir") != GP_FROM_DEFAULT)
         gp_say("`growpool top` will not show this job: %s%s", error.text,
                problem == EAGAIN ? "" : "; status_dir can name another place");
 }

@@ -1,224 +1,120 @@
 #include "sync/capture.h"
 
-#include "alloc/stream_pool.h"
+#include "base/cancel.h"
 #include "base/clock.h"
-#include "startup.h"
+#include "base/thread.h"
+#include "driver/context.h"
 
 #include <stdlib.h>
 
 /*
- * A synchronise harms a capture only as it enters the driver. One that lasts this long is well
- * inside, and may be waiting for something that the capturing thread has yet to do.
+ * A synchronise invalidates a capture only as it enters the driver. One that has lasted this long
+ * is well inside, and may be waiting for work that the capturing thread has yet to launch.
  */
-#define ENTRY_NS (250 * GP_NS_PER_MS)
-
-/* What tells one stream from another, given that the default streams' handles are shared. */
-struct identity {
-    CUstream stream;
-    CUcontext context;
-    pthread_t thread;
-};
+#define SYNCHRONIZE_ENTRY_NS (250 * GP_NS_PER_MS)
 
 struct capture {
     struct capture *next;
-    struct identity origin;
+    struct gp_stream origin;
 };
 
 atomic_uint gp_captures;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct gp_lock lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF);
 static struct capture *captures;
 
-static struct identity identify(CUstream stream)
+static void await_synchronizes(CUdevice device)
 {
-    struct identity identity = {.stream = stream};
-    gp_driver()->cuStreamGetCtx(stream, &identity.context);
-    if (stream == CU_STREAM_PER_THREAD)
-        identity.thread = pthread_self();
-    return identity;
-}
-
-static void await_synchronizers(CUdevice device)
-{
-    uint64_t deadline = gp_now_ns() + ENTRY_NS;
+    uint64_t deadline = gp_now_ns() + SYNCHRONIZE_ENTRY_NS;
     while (device >= 0 && gp_gpus[device].synchronizing > 0 && gp_now_ns() < deadline)
-        gp_pause();
+        gp_thread_pause();
 }
 
-/* No barrier is raised while a capture is counted, so none is due until it ends. */
-static void enforce_barriers(void)
+struct gp_stream gp_capture_prepare(CUstream stream)
 {
-    if (!gp_shim_active() || gp_shim_flags.free_mode != GP_FREE_ORDERED)
-        return;
-    for (struct gp_context *context = gp_contexts(); context; context = context->next) {
-        gp_gpu_lock(context->gpu);
-        if (context->handle)
-            gp_barrier_enforce(&context->barrier);
-        gp_context_unlock(context);
-    }
-}
+    struct gp_stream origin;
 
-/* Counts the capture before the driver hears of it. Pass the result to begun(). */
-static struct identity beginning(CUstream stream)
-{
-    struct identity origin = identify(stream);
+    gp_stream_identify(stream, &origin);
     gp_captures++;
-    enforce_barriers();
-    await_synchronizers(gp_driver_device_of(origin.context));
+    await_synchronizes(gp_context_device(origin.context));
     return origin;
 }
 
-static CUresult begun(struct identity origin, CUresult result)
+CUresult gp_capture_begun(struct gp_stream origin, CUresult result)
 {
     if (result != CUDA_SUCCESS) {
         gp_captures--;
         return result;
     }
-    /* Without a record it stays counted for good, which makes frees slower but never wrong. */
+    /* Without a record it stays counted for ever, which makes frees slower but never wrong. */
     struct capture *capture = malloc(sizeof *capture);
     if (capture) {
-        pthread_mutex_lock(&lock);
+        gp_lock(&lock);
         *capture = (struct capture){captures, origin};
         captures = capture;
-        pthread_mutex_unlock(&lock);
+        gp_unlock(&lock);
     }
     return result;
 }
 
-/* Forgets one capture from `origin`, or with no stream named, all of its context's. */
-static void forget_locked(struct identity origin)
+/* With the lock held. Removes one capture of that stream, or all those of a whole context. */
+static void remove_captures(struct gp_stream origin)
 {
     for (struct capture **link = &captures, *capture; (capture = *link);) {
-        bool same_stream = capture->origin.stream == origin.stream &&
-                           pthread_equal(capture->origin.thread, origin.thread);
-        if (capture->origin.context != origin.context || (origin.stream && !same_stream)) {
+        if (origin.handle ? !gp_stream_equal(capture->origin, origin)
+                          : capture->origin.context != origin.context) {
             link = &capture->next;
             continue;
         }
         *link = capture->next;
         free(capture);
         gp_captures--;
-        if (origin.stream)
-            break;
+        if (origin.handle)
+            break; /* another thread may have begun the stream's next capture already */
     }
 }
 
-static void forget(struct identity origin)
+static void forget(struct gp_stream origin)
 {
-    pthread_mutex_lock(&lock);
-    forget_locked(origin);
-    pthread_mutex_unlock(&lock);
+    gp_lock(&lock);
+    remove_captures(origin);
+    gp_unlock(&lock);
 }
 
 void gp_capture_forget(CUcontext context)
 {
-    forget((struct identity){.context = context});
+    forget((struct gp_stream){.context = context});
 }
 
-/* Some errors end the capture and some leave it going, so after one the stream is asked. */
-static CUresult ended(CUstream stream, CUresult result)
+CUresult gp_capture_ended(CUstream stream, CUresult result)
 {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    struct gp_stream origin;
+
+    /* Some errors end the capture and some leave it going. */
     if (result != CUDA_SUCCESS)
         gp_driver()->cuStreamIsCapturing(stream, &status);
-    if (stream && (result == CUDA_SUCCESS || status == CU_STREAM_CAPTURE_STATUS_NONE))
-        forget(identify(stream));
+    if (result == CUDA_SUCCESS || status == CU_STREAM_CAPTURE_STATUS_NONE) {
+        gp_stream_identify(stream, &origin);
+        forget(origin);
+    }
     return result;
 }
 
-static CUresult destroy_stream(CUresult (*destroy)(CUstream), CUstream stream)
+CUresult gp_capture_destroy_stream(CUresult (*destroy)(CUstream), CUstream stream)
 {
-    if (!stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD)
-        return destroy(stream);
-    gp_async_detach(stream);
-    if (gp_captures == 0 || gp_shim_state == GP_SHIM_OFF)
+    if (gp_captures == 0)
         return destroy(stream);
 
-    /* Under the lock, or the handle could recur, and a new stream's capture be forgotten. */
-    struct identity origin = identify(stream);
-    pthread_mutex_lock(&lock);
+    GP_CANCEL_GUARD();
+    struct gp_stream origin;
+    gp_stream_identify(stream, &origin);
+
+    /* Under the lock, or a new stream could get the handle, and we would forget its capture. */
+    gp_lock(&lock);
     CUresult result = destroy(stream);
     if (result == CUDA_SUCCESS)
-        forget_locked(origin);
-    pthread_mutex_unlock(&lock);
+        remove_captures(origin);
+    gp_unlock(&lock);
     return result;
-}
-
-CUresult cuStreamBeginCapture(CUstream stream)
-{
-    struct identity origin = beginning(stream);
-    return begun(origin, gp_driver()->cuStreamBeginCapture(stream));
-}
-
-CUresult cuStreamBeginCapture_ptsz(CUstream stream)
-{
-    struct identity origin = beginning(gp_per_thread(stream));
-    return begun(origin, gp_driver()->cuStreamBeginCapture_ptsz(stream));
-}
-
-CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode)
-{
-    struct identity origin = beginning(stream);
-    return begun(origin, gp_driver()->cuStreamBeginCapture_v2(stream, mode));
-}
-
-CUresult cuStreamBeginCapture_v2_ptsz(CUstream stream, CUstreamCaptureMode mode)
-{
-    struct identity origin = beginning(gp_per_thread(stream));
-    return begun(origin, gp_driver()->cuStreamBeginCapture_v2_ptsz(stream, mode));
-}
-
-CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *nodes,
-                                     const CUgraphEdgeData *edges, size_t count,
-                                     CUstreamCaptureMode mode)
-{
-    struct identity origin = beginning(stream);
-    return begun(
-        origin, gp_driver()->cuStreamBeginCaptureToGraph(stream, graph, nodes, edges, count, mode));
-}
-
-CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph, const CUgraphNode *nodes,
-                                          const CUgraphEdgeData *edges, size_t count,
-                                          CUstreamCaptureMode mode)
-{
-    struct identity origin = beginning(gp_per_thread(stream));
-    return begun(origin, gp_driver()->cuStreamBeginCaptureToGraph_ptsz(stream, graph, nodes, edges,
-                                                                       count, mode));
-}
-
-CUresult cuStreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
-                                       CUgraphRecaptureCallback callback, void *data)
-{
-    struct identity origin = beginning(stream);
-    return begun(origin,
-                 gp_driver()->cuStreamBeginRecaptureToGraph(stream, mode, graph, callback, data));
-}
-
-CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream stream, CUstreamCaptureMode mode,
-                                            CUgraph graph, CUgraphRecaptureCallback callback,
-                                            void *data)
-{
-    struct identity origin = beginning(gp_per_thread(stream));
-    return begun(origin, gp_driver()->cuStreamBeginRecaptureToGraph_ptsz(stream, mode, graph,
-                                                                         callback, data));
-}
-
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
-{
-    return ended(stream, gp_driver()->cuStreamEndCapture(stream, graph));
-}
-
-CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph)
-{
-    return ended(gp_per_thread(stream), gp_driver()->cuStreamEndCapture_ptsz(stream, graph));
-}
-
-CUresult cuStreamDestroy(CUstream stream)
-{
-    return destroy_stream(gp_driver()->cuStreamDestroy, stream);
-}
-
-CUresult cuStreamDestroy_v2(CUstream stream)
-{
-    return destroy_stream(gp_driver()->cuStreamDestroy_v2, stream);
 }

@@ -1,145 +1,148 @@
 #include "sync/deferred_frees.h"
 
-#include "driver/driver.h"
-
 #include <stdlib.h>
 
-struct gp_hold {
-    STAILQ_ENTRY(gp_hold) link;
+struct gp_deferred_free {
+    STAILQ_ENTRY(gp_deferred_free) link;
     struct gp_block *block;
-    uint64_t ticket;
-    CUevent event;
-    bool recorded;
+    uint64_t number;
+    struct gp_cuda_event event;
+    bool is_recorded;
 };
 
-/* The stream's host function and the list each own it; whichever lets go last frees it. */
-struct gp_distant_hold {
-    struct gp_distant_hold *next;
+/* The stream's host function and our list each hold a reference. */
+struct gp_cross_context_free {
+    struct gp_cross_context_free *next;
     struct gp_block *block;
-    atomic_int owners;
+    atomic_int references;
 };
 
-static void let_go(void *argument)
+static void unreference(void *argument)
 {
-    struct gp_distant_hold *hold = argument;
-    if (--hold->owners == 0)
-        free(hold);
+    struct gp_cross_context_free *entry = argument;
+    if (--entry->references == 0)
+        free(entry);
 }
 
-void gp_held_init(struct gp_held *held, struct gp_pool *pool)
+void gp_deferred_init(struct gp_deferred_frees *frees, struct gp_pool *pool)
 {
-    *held = (struct gp_held){.pool = pool, .holds = {.record_size = sizeof(struct gp_hold)}};
-    STAILQ_INIT(&held->waiting);
-    STAILQ_INIT(&held->spare);
+    *frees = (struct gp_deferred_frees){
+        .pool = pool,
+        .records.record_size = sizeof(struct gp_deferred_free),
+    };
+    STAILQ_INIT(&frees->queue);
+    STAILQ_INIT(&frees->spare);
 }
 
-void gp_held_destroy(struct gp_held *held)
+void gp_deferred_destroy(struct gp_deferred_frees *frees)
 {
-    for (struct gp_distant_hold *hold = held->distant, *next; hold; hold = next) {
-        next = hold->next;
-        let_go(hold);
+    for (struct gp_cross_context_free *entry = frees->cross_context, *next; entry; entry = next) {
+        next = entry->next;
+        unreference(entry);
     }
-    gp_slab_destroy(&held->holds);
-    gp_held_init(held, held->pool);
+    gp_slab_destroy(&frees->records);
+    gp_deferred_init(frees, frees->pool);
 }
 
-/* The record that the next hold will use, or NULL. */
-static struct gp_hold *next_spare(struct gp_held *held)
+/* The record that the next free will use; NULL if the host has no memory. */
+static struct gp_deferred_free *next_spare(struct gp_deferred_frees *frees)
 {
-    if (STAILQ_EMPTY(&held->spare) && gp_slab_reserve(&held->holds, 1)) {
-        struct gp_hold *hold = gp_slab_take(&held->holds);
-        *hold = (struct gp_hold){0};
-        STAILQ_INSERT_HEAD(&held->spare, hold, link);
+    if (STAILQ_EMPTY(&frees->spare) && gp_slab_reserve(&frees->records, 1)) {
+        struct gp_deferred_free *entry = gp_slab_take(&frees->records);
+        *entry = (struct gp_deferred_free){0};
+        STAILQ_INSERT_HEAD(&frees->spare, entry, link);
     }
-    return STAILQ_FIRST(&held->spare);
+    return STAILQ_FIRST(&frees->spare);
 }
 
-CUresult gp_held_add(struct gp_held *held, struct gp_block *block, struct gp_call call)
+CUresult gp_deferred_add(struct gp_deferred_frees *frees, struct gp_block *block,
+                         struct gp_call call)
 {
-    struct gp_hold *hold = next_spare(held);
-    if (!hold)
+    struct gp_deferred_free *entry = next_spare(frees);
+    if (!entry)
         return CUDA_ERROR_OUT_OF_MEMORY;
 
-    STAILQ_REMOVE_HEAD(&held->spare, link);
-    hold->block = block;
-    hold->ticket = ++held->tickets;
-    STAILQ_INSERT_TAIL(&held->waiting, hold, link);
-    gp_pool_hold(held->pool, block, call);
+    STAILQ_REMOVE_HEAD(&frees->spare, link);
+    entry->block = block;
+    entry->number = ++frees->count;
+    frees->without_event += !entry->is_recorded;
+    STAILQ_INSERT_TAIL(&frees->queue, entry, link);
+    gp_pool_hold(frees->pool, block, call);
     return CUDA_SUCCESS;
 }
 
-CUresult gp_held_add_behind(struct gp_held *held, struct gp_block *block, struct gp_call call,
-                            CUstream stream)
+CUresult gp_deferred_add_on_stream(struct gp_deferred_frees *frees, struct gp_block *block,
+                                   struct gp_call call, struct gp_stream stream)
 {
-    struct gp_hold *hold = next_spare(held);
-    CUresult result = hold ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
-
-    if (result == CUDA_SUCCESS && !hold->event)
-        result = gp_driver()->cuEventCreate(&hold->event, CU_EVENT_DISABLE_TIMING);
-    if (result == CUDA_SUCCESS)
-        result = gp_driver()->cuEventRecord(hold->event, stream);
+    struct gp_deferred_free *entry = next_spare(frees);
+    CUresult result =
+        entry ? gp_cuda_event_record(&entry->event, stream) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result != CUDA_SUCCESS)
         return result;
-    hold->recorded = true;
-    return gp_held_add(held, block, call);
+    entry->is_recorded = true;
+    return gp_deferred_add(frees, block, call);
 }
 
-CUresult gp_held_add_elsewhere(struct gp_held *held, struct gp_block *block, struct gp_call call,
-                               CUstream stream)
+CUresult gp_deferred_add_cross_context(struct gp_deferred_frees *frees, struct gp_block *block,
+                                       struct gp_call call, CUstream stream)
 {
-    struct gp_distant_hold *hold = malloc(sizeof *hold);
-    if (!hold)
+    struct gp_cross_context_free *entry = malloc(sizeof *entry);
+    if (!entry)
         return CUDA_ERROR_OUT_OF_MEMORY;
 
-    *hold = (struct gp_distant_hold){held->distant, block, 2};
-    CUresult result = gp_driver()->cuLaunchHostFunc(stream, let_go, hold);
+    *entry = (struct gp_cross_context_free){frees->cross_context, block, .references = 2};
+    CUresult result = gp_driver()->cuLaunchHostFunc(stream, unreference, entry);
     if (result != CUDA_SUCCESS) {
-        free(hold);
+        free(entry);
         return result;
     }
-    held->distant = hold;
-    gp_pool_hold(held->pool, block, call);
+    frees->cross_context = entry;
+    gp_pool_hold(frees->pool, block, call);
     return CUDA_SUCCESS;
 }
 
-static void release_oldest(struct gp_held *held, uint16_t lane)
+static void release_oldest(struct gp_deferred_frees *frees, uint16_t lane)
 {
-    struct gp_hold *hold = STAILQ_FIRST(&held->waiting);
+    struct gp_deferred_free *entry = STAILQ_FIRST(&frees->queue);
 
-    STAILQ_REMOVE_HEAD(&held->waiting, link);
-    hold->recorded = false;
-    STAILQ_INSERT_HEAD(&held->spare, hold, link);
-    gp_pool_reuse(held->pool, hold->block, lane);
+    STAILQ_REMOVE_HEAD(&frees->queue, link);
+    frees->without_event -= !entry->is_recorded;
+    entry->is_recorded = false;
+    STAILQ_INSERT_HEAD(&frees->spare, entry, link);
+    gp_pool_reuse(frees->pool, entry->block, lane);
 }
 
-void gp_held_release_all(struct gp_held *held, uint16_t lane)
+void gp_deferred_release_all(struct gp_deferred_frees *frees, uint16_t lane)
 {
-    while (!STAILQ_EMPTY(&held->waiting))
-        release_oldest(held, lane);
+    while (!STAILQ_EMPTY(&frees->queue))
+        release_oldest(frees, lane);
 }
 
-void gp_held_poll(struct gp_held *held, uint64_t waited_through)
+/* An event is queried even after a wait, which skips any stream that has begun to capture. */
+static bool is_complete(const struct gp_deferred_free *entry, uint64_t waited_through)
 {
-    if (!gp_held_any(held))
-        return;
+    return entry->is_recorded ? gp_cuda_event_query(&entry->event) == CUDA_SUCCESS
+                              : entry->number <= waited_through;
+}
 
-    /* An event is asked even after a wait, which passes over a stream that has begun to capture. */
-    CUstreamCaptureMode mode = gp_driver_relax();
-    for (const struct gp_hold *hold; (hold = STAILQ_FIRST(&held->waiting));) {
-        if (hold->recorded ? gp_driver()->cuEventQuery(hold->event) != CUDA_SUCCESS
-                           : hold->ticket > waited_through)
-            break;
-        release_oldest(held, GP_CLEAN);
-    }
-    gp_driver_restore_mode(mode);
+void gp_deferred_poll(struct gp_deferred_frees *frees, uint64_t waited_through)
+{
+    while (!STAILQ_EMPTY(&frees->queue) && is_complete(STAILQ_FIRST(&frees->queue), waited_through))
+        release_oldest(frees, GP_CLEAN);
 
-    for (struct gp_distant_hold **link = &held->distant, *hold; (hold = *link);) {
-        if (hold->owners > 1) {
-            link = &hold->next;
+    for (struct gp_cross_context_free **link = &frees->cross_context, *entry; (entry = *link);) {
+        if (entry->references > 1) {
+            link = &entry->next;
             continue;
         }
-        *link = hold->next;
-        gp_pool_reuse(held->pool, hold->block, GP_CLEAN);
-        let_go(hold);
+        *link = entry->next;
+        gp_pool_reuse(frees->pool, entry->block, GP_CLEAN);
+        unreference(entry);
     }
+}
+
+bool gp_deferred_is_queued(const struct gp_deferred_frees *frees, uint64_t through)
+{
+    const struct gp_deferred_free *oldest = STAILQ_FIRST(&frees->queue);
+    return frees->cross_context || (oldest && oldest->is_recorded && oldest->number <= through);
 }

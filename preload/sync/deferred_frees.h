@@ -1,45 +1,51 @@
 /*
- * Blocks that the job has freed but that the GPU may still be using: plain ones given to
- * cudaFreeAsync, and those whose free could not wait. Callers hold the GPU's lock.
+ * Blocks that the job has freed but that the GPU may still be using: cudaMalloc blocks given to
+ * cudaFreeAsync, and blocks whose cudaFree could not wait. The pool keeps them in the state "held"
+ * until they are known to be reusable. Callers hold the GPU's lock.
  */
 #pragma once
 
-#include "driver/abi.h"
+#include "driver/event.h"
 #include "pool/pool.h"
 
-struct gp_held {
+struct gp_deferred_frees {
     struct gp_pool *pool;
-    STAILQ_HEAD(, gp_hold) waiting; /* oldest first */
-    STAILQ_HEAD(, gp_hold) spare;   /* these keep their events */
-    struct gp_slab holds;
-    uint64_t tickets;                /* how many blocks were ever waiting */
-    struct gp_distant_hold *distant; /* behind streams of other contexts */
+    STAILQ_HEAD(, gp_deferred_free) queue; /* in the pool's own context, oldest first */
+    STAILQ_HEAD(, gp_deferred_free) spare; /* these keep their events */
+    struct gp_slab records;
+    uint64_t count;       /* of all that were ever queued, which numbers them */
+    size_t without_event; /* in the queue */
+    struct gp_cross_context_free *cross_context;
 };
 
-void gp_held_init(struct gp_held *held, struct gp_pool *pool);
+void gp_deferred_init(struct gp_deferred_frees *frees, struct gp_pool *pool);
 /* The context is gone, and its events with it. */
-void gp_held_destroy(struct gp_held *held);
+void gp_deferred_destroy(struct gp_deferred_frees *frees);
 
-/* Frees `block`, to be reused after the next full wait. */
-CUresult gp_held_add(struct gp_held *held, struct gp_block *block, struct gp_call call);
-/* Frees it, to be reused once `stream` is past this point. The pool's context must be current. */
-CUresult gp_held_add_behind(struct gp_held *held, struct gp_block *block, struct gp_call call,
-                            CUstream stream);
-/* Likewise, for a stream of any other context, which may die without our events' knowing. */
-CUresult gp_held_add_elsewhere(struct gp_held *held, struct gp_block *block, struct gp_call call,
-                               CUstream stream);
+/* Frees `block`. It is reused after the next wait for the whole context. */
+CUresult gp_deferred_add(struct gp_deferred_frees *frees, struct gp_block *block,
+                         struct gp_call call);
+/* Frees it. It is reused when the work now queued on `stream`, of the pool's context, is done. */
+CUresult gp_deferred_add_on_stream(struct gp_deferred_frees *frees, struct gp_block *block,
+                                   struct gp_call call, struct gp_stream stream);
+/*
+ * The same for a stream of another context. That could destroy an event of ours at any time, so a
+ * host function on the stream reports the completion instead.
+ */
+CUresult gp_deferred_add_cross_context(struct gp_deferred_frees *frees, struct gp_block *block,
+                                       struct gp_call call, CUstream stream);
 
 /*
- * Releases what the GPU is known to be past, without waiting. After a full wait, pass what
- * `held->tickets` was when it began; else 0.
+ * Makes reusable what the GPU has finished with, without waiting. After a wait for the whole
+ * context, pass what `frees->count` was when the wait began; else 0.
  */
-void gp_held_poll(struct gp_held *held, uint64_t waited_through);
-/*
- * Releases all that waits in the pool's own context, onto `lane`: a barrier now stands behind it.
- */
-void gp_held_release_all(struct gp_held *held, uint16_t lane);
+void gp_deferred_poll(struct gp_deferred_frees *frees, uint64_t waited_through);
+/* After a poll: whether a stream has yet to reach a free with a number up to `through`. */
+bool gp_deferred_is_queued(const struct gp_deferred_frees *frees, uint64_t through);
+/* A fence now covers the whole queue, so its blocks are reusable on the fence's lane. */
+void gp_deferred_release_all(struct gp_deferred_frees *frees, uint16_t lane);
 
-static inline bool gp_held_any(const struct gp_held *held)
+static inline bool gp_deferred_any(const struct gp_deferred_frees *frees)
 {
-    return !STAILQ_EMPTY(&held->waiting) || held->distant;
+    return !STAILQ_EMPTY(&frees->queue) || frees->cross_context;
 }

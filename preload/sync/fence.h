@@ -1,34 +1,29 @@
 /*
- * free_mode=ordered. A free records an event over all that its context has queued, and the next
- * allocation makes the context's later work wait for that event on the device. Blocks are placed
- * exactly as if the free had waited, but the host never does.
+ * free_mode=ordered, for one context. A free records an event behind all the context's queued work.
+ * The next allocation makes the context's later work wait for that event, on the device. So blocks
+ * are placed exactly as if the free had waited, but the host never does.
  *
  * The event is recorded at the free, not at reuse: by then it would also cover later work, such as
  * a receive that waits for a send from the new block. Callers hold the GPU's lock.
  */
 #pragma once
 
-#include "base/base.h"
-#include "driver/abi.h"
+#include "driver/event.h"
 
-struct gp_barrier {
+struct gp_fence {
     CUcontext context;
-    CUevent event;
-    bool usable;
-    bool due; /* recorded, and not yet waited for */
+    struct gp_cuda_event event;
+    bool is_wanted;
+    bool needs_wait; /* recorded, and the context does not wait for it yet */
 };
 
-void gp_barrier_init(struct gp_barrier *barrier, CUcontext context, bool wanted);
-bool gp_barrier_applies(const struct gp_barrier *barrier);
-/* False if the free has to wait instead. No capture may be in progress. */
-bool gp_barrier_raise(struct gp_barrier *barrier);
-/* Before memory is handed out, and before a capture begins, during which it cannot be done. */
-CUresult gp_barrier_enforce(struct gp_barrier *barrier);
+void gp_fence_init(struct gp_fence *fence, CUcontext context, bool is_wanted);
+/* Whether a free may record the fence instead of waiting. */
+bool gp_fence_is_usable(const struct gp_fence *fence);
+/* False if the free has to wait after all. No capture may be in progress. */
+bool gp_fence_record(struct gp_fence *fence);
+/* Call before memory is handed out. It would invalidate a capture, so call it before one too. */
+CUresult gp_fence_wait(struct gp_fence *fence);
 
-/*
- * A barrier orders only its own context's work. So before another context or process can reach
- * memory, the host waits for every barrier raised so far. Call these with no lock held.
- */
-void gp_barriers_drain(void);
-/* Drains them, and makes every later free wait. */
-void gp_barriers_give_up(const char *reason);
+/* From now on no fence is usable. The user is told `reason` at the next free. Needs no lock. */
+void gp_fences_disable(const char *reason);

@@ -1,235 +1,230 @@
 #include "sync/stream_events.h"
 
+#include "base/pages.h"
+#include "driver/context.h"
 #include "sync/capture.h"
 
-#include <stdlib.h>
-
-/* Beyond this many, a lane with nothing pending is taken from its stream rather than a new one
- * made. */
+/* Beyond this many lanes, a new stream takes over one with no pending free, if there is one. */
 #define USUAL_LANES 64
 
-void gp_lanes_init(struct gp_lanes *lanes, struct gp_pool *pool)
+void gp_stream_events_init(struct gp_stream_events *events, struct gp_pool *pool)
 {
-    *lanes = (struct gp_lanes){.pool = pool, .end = 1};
+    *events = (struct gp_stream_events){.pool = pool, .end = 1};
 }
 
-void gp_lanes_destroy(struct gp_lanes *lanes)
+void gp_stream_events_destroy(struct gp_stream_events *events)
 {
-    for (uint16_t lane = 1; lane < lanes->end; lane++)
-        free(lanes->lanes[lane]);
-    gp_lanes_init(lanes, lanes->pool);
+    for (uint16_t lane = 1; lane < events->end; lane++)
+        gp_pages_put(events->lanes[lane], sizeof(struct gp_lane_stream));
+    gp_stream_events_init(events, events->pool);
 }
 
-bool gp_lane_is_pending(const struct gp_lanes *lanes, uint16_t lane)
+bool gp_lane_is_pending(const struct gp_stream_events *events, uint16_t lane)
 {
     return lane != GP_CLEAN &&
-           lanes->lanes[lane]->last_free > lanes->pool->stitched.lanes[lane]->passed;
+           events->lanes[lane]->last_free > events->pool->stitched.lanes[lane]->passed;
 }
 
-static unsigned newest(const struct gp_stream_lane *lane)
+/* `position` counts from the oldest. */
+static struct gp_lane_event *event_at(struct gp_lane_stream *lane, unsigned position)
 {
-    return (lane->oldest + lane->count - 1) % GP_MARKERS;
+    return &lane->events[(lane->oldest + position) % GP_EVENTS_PER_STREAM];
 }
 
-/* Whether a marker stands behind the lane's last free, or the GPU is past it. */
-static bool is_covered(const struct gp_stream_lane *lane)
+/* The last free that has completed, or that a queued event covers. */
+static uint64_t *covered_through(struct gp_lane_stream *lane)
 {
-    return (lane->count ? lane->markers[newest(lane)].through : lane->reached) == lane->last_free;
+    return lane->count ? &event_at(lane, lane->count - 1)->through : &lane->completed;
 }
 
-/* Whether the GPU is still on its way to a marker; an error means that it will never arrive. */
-static bool advance(struct gp_stream_lane *lane)
+static bool is_covered(struct gp_lane_stream *lane)
+{
+    return *covered_through(lane) == lane->last_free;
+}
+
+/* Drops the events that have completed. True if one is still queued; one in error never completes.
+ */
+static bool retire_events(struct gp_lane_stream *lane)
 {
     CUresult result = CUDA_SUCCESS;
-    CUstreamCaptureMode mode = gp_driver_relax();
 
-    while (lane->count > 0 && (result = gp_driver()->cuEventQuery(
-                                   lane->markers[lane->oldest].event)) == CUDA_SUCCESS) {
-        lane->reached = lane->markers[lane->oldest].through;
-        lane->oldest = (lane->oldest + 1) % GP_MARKERS;
+    while (lane->count > 0 &&
+           (result = gp_cuda_event_query(&event_at(lane, 0)->event)) == CUDA_SUCCESS) {
+        lane->completed = event_at(lane, 0)->through;
+        lane->oldest = (lane->oldest + 1) % GP_EVENTS_PER_STREAM;
         lane->count--;
     }
-    gp_driver_restore_mode(mode);
     return result == CUDA_ERROR_NOT_READY;
 }
 
-/* Puts a marker at the stream's present position. The stream is not capturing. */
-static void mark(struct gp_stream_lane *lane, bool keep_newest, bool late)
+/* Covers the lane's frees: with a new event, or unless `keep_newest` by moving the newest one. */
+static void record(struct gp_lane_stream *lane, bool keep_newest, bool is_late)
 {
-    if (keep_newest && lane->count == GP_MARKERS)
-        advance(lane);
-    bool adds = lane->count == 0 || (keep_newest && lane->count < GP_MARKERS);
-    unsigned slot = adds ? (lane->oldest + lane->count) % GP_MARKERS : newest(lane);
-    CUevent *event = &lane->markers[slot].event;
-    bool pushed;
+    if (keep_newest && lane->count == GP_EVENTS_PER_STREAM)
+        retire_events(lane);
+    bool adds = lane->count == 0 || (keep_newest && lane->count < GP_EVENTS_PER_STREAM);
+    struct gp_lane_event *slot = event_at(lane, adds ? lane->count : lane->count - 1);
 
-    CUresult result = gp_driver_enter(lane->id.context, &pushed);
-    if (result == CUDA_SUCCESS && !*event)
-        result = gp_driver()->cuEventCreate(event, CU_EVENT_DISABLE_TIMING);
-    if (result == CUDA_SUCCESS)
-        result = lane->id.stream ? gp_driver()->cuEventRecord(*event, lane->id.stream)
-                                 : gp_driver()->cuCtxRecordEvent(lane->id.context, *event);
-    gp_driver_leave(pushed);
-    if (result != CUDA_SUCCESS)
+    if (gp_cuda_event_record(&slot->event, lane->stream) != CUDA_SUCCESS)
         return;
-    lane->markers[slot].through = lane->last_free;
-    lane->late = late;
+    slot->through = lane->last_free;
+    lane->newest_is_late = is_late;
     lane->count += adds;
-    lane->unsealed = adds ? 0 : lane->unsealed;
+    lane->newest_bytes = adds ? 0 : lane->newest_bytes;
 }
 
-static bool is_idle(const struct gp_stream_lane *lane)
+static bool is_idle(struct gp_stream stream)
 {
-    bool pushed, idle = gp_driver_enter(lane->id.context, &pushed) == CUDA_SUCCESS &&
-                        gp_driver()->cuStreamQuery(lane->id.stream) == CUDA_SUCCESS;
-    gp_driver_leave(pushed);
+    bool pushed, idle = gp_context_enter(stream.context, &pushed) == CUDA_SUCCESS &&
+                        gp_driver()->cuStreamQuery(stream.handle) == CUDA_SUCCESS;
+    gp_context_leave(pushed);
     return idle;
 }
 
-/* Marks frees that recorded no event. Not during a capture, which the stream may have joined. */
-static void cover(const struct gp_lanes *lanes, struct gp_stream_lane *lane)
+/* Covers the frees that recorded no event. Not during a capture: the stream may have joined it. */
+static void cover(const struct gp_stream_events *events, struct gp_lane_stream *lane)
 {
-    struct gp_gpu *gpu = &gp_gpus[lanes->pool->ledger->device];
+    struct gp_gpu *gpu = &gp_gpus[events->pool->ledger->device];
 
-    if (is_covered(lane) || !lane->attached || lane->id.thread || !gp_capture_exclude(gpu))
+    if (is_covered(lane) || !lane->is_attached || lane->stream.thread || !gp_capture_prevent(gpu))
         return;
-    if (lane->id.stream && is_idle(lane)) {
-        lane->reached = lane->last_free;
+    if (lane->stream.handle && is_idle(lane->stream)) {
+        lane->completed = lane->last_free;
         lane->count = 0;
     } else {
-        mark(lane, true, true);
+        record(lane, true, true);
     }
-    gp_capture_admit(gpu);
+    gp_capture_allow(gpu);
 }
 
-void gp_lanes_note_free(struct gp_lanes *lanes, uint16_t number, uint64_t size)
+void gp_stream_events_note_free(struct gp_stream_events *events, uint16_t number, uint64_t size)
 {
-    const struct gp_stitched *stitched = &lanes->pool->stitched;
-    struct gp_stream_lane *lane = lanes->lanes[number];
+    const struct gp_stitched *stitched = &events->pool->stitched;
+    struct gp_lane_stream *lane = events->lanes[number];
 
     lane->last_free = stitched->frees;
-    /* Only its own thread can name a per-thread stream, so there it is now or never. */
-    if (stitched->shared || lane->id.thread) {
-        mark(lane, lane->unsealed >= stitched->page, false);
-        lane->unsealed += size;
+    /* Only its own thread can name a per-thread stream, so its event cannot be left for later. */
+    if (stitched->shared || lane->stream.thread) {
+        record(lane, lane->newest_bytes >= stitched->page, false);
+        lane->newest_bytes += size;
     }
 }
 
-void gp_lanes_note_rider(struct gp_lanes *lanes, uint16_t number)
+void gp_stream_events_note_free_without_event(struct gp_stream_events *events, uint16_t number)
 {
-    struct gp_stream_lane *lane = lanes->lanes[number];
-    bool covered = is_covered(lane);
+    struct gp_lane_stream *lane = events->lanes[number];
+    bool was_covered = is_covered(lane);
 
-    lane->last_free = lanes->pool->stitched.frees;
-    if (covered)
-        *(lane->count ? &lane->markers[newest(lane)].through : &lane->reached) = lane->last_free;
+    lane->last_free = events->pool->stitched.frees;
+    if (was_covered)
+        *covered_through(lane) = lane->last_free;
 }
 
-uint64_t gp_lanes_poll(struct gp_lanes *lanes)
+uint64_t gp_stream_events_poll(struct gp_stream_events *events)
 {
-    uint64_t awaited = UINT64_MAX;
+    uint64_t oldest_queued = UINT64_MAX;
 
-    for (uint16_t number = 1; number < lanes->end; number++) {
-        struct gp_stream_lane *lane = lanes->lanes[number];
-        uint64_t passed = lanes->pool->stitched.lanes[number]->passed;
-        if (lane->last_free <= passed)
+    for (uint16_t number = 1; number < events->end; number++) {
+        struct gp_lane_stream *lane = events->lanes[number];
+        if (!gp_lane_is_pending(events, number))
             continue;
-        cover(lanes, lane);
-        if (advance(lane))
-            awaited = gp_min(awaited, lane->reached + 1);
-        if (lane->reached > passed)
-            gp_pool_pass(lanes->pool, number, lane->reached);
+        cover(events, lane);
+        if (retire_events(lane))
+            oldest_queued = gp_min(oldest_queued, lane->completed + 1);
+        if (lane->completed > events->pool->stitched.lanes[number]->passed)
+            gp_pool_pass(events->pool, number, lane->completed);
     }
-    return awaited;
+    return oldest_queued;
 }
 
-bool gp_lanes_borrow(struct gp_lanes *lanes, uint16_t borrower)
+/* Whether the lane has free memory, and an event that covers its frees and nothing later. */
+static bool can_lend(const struct gp_stream_events *events, uint16_t number)
 {
-    CUstream stream = lanes->lanes[borrower]->id.stream;
-    for (uint16_t number = 1; number < lanes->end; number++) {
-        const struct gp_stream_lane *lane = lanes->lanes[number];
-        if (number == borrower || lane->count == 0 || lane->late || !is_covered(lane) ||
-            !gp_fit_find(&lanes->pool->stitched.lanes[number]->free, GP_FIT_STEPS) ||
-            gp_driver()->cuStreamWaitEvent(stream, lane->markers[newest(lane)].event, 0) !=
-                CUDA_SUCCESS)
+    struct gp_lane_stream *lane = events->lanes[number];
+    return lane->count > 0 && !lane->newest_is_late && is_covered(lane) &&
+           gp_fit_find(&events->pool->stitched.lanes[number]->free, GP_FIT_STEPS);
+}
+
+bool gp_stream_events_borrow(struct gp_stream_events *events, uint16_t borrower)
+{
+    CUstream stream = events->lanes[borrower]->stream.handle;
+
+    for (uint16_t number = 1; number < events->end; number++) {
+        struct gp_lane_stream *lender = events->lanes[number];
+        if (number == borrower || !can_lend(events, number))
             continue;
-        gp_pool_hand_over(lanes->pool, number, borrower);
-        gp_lanes_note_free(lanes, borrower, 0);
-        return true;
+        CUevent event = event_at(lender, lender->count - 1)->event.handle;
+        if (gp_driver()->cuStreamWaitEvent(stream, event, 0) == CUDA_SUCCESS) {
+            gp_pool_hand_over(events->pool, number, borrower);
+            gp_stream_events_note_free(events, borrower, 0);
+            return true;
+        }
     }
     return false;
 }
 
-static void drop_markers(struct gp_stream_lane *lane, bool destroy)
+static uint16_t unused_lane(struct gp_stream_events *events)
 {
-    for (size_t i = 0; i < GP_MARKERS; i++) {
-        if (destroy && lane->markers[i].event)
-            gp_driver()->cuEventDestroy_v2(lane->markers[i].event);
-        lane->markers[i].event = NULL;
-    }
-    lane->count = 0;
-}
-
-static uint16_t vacant_lane(struct gp_lanes *lanes)
-{
-    for (uint16_t lane = 1; lane < lanes->end; lane++)
-        if (!gp_lane_is_pending(lanes, lane) && lanes->lanes[lane]->users == 0 &&
-            (!lanes->lanes[lane]->attached || lanes->end > USUAL_LANES))
+    for (uint16_t lane = 1; lane < events->end; lane++)
+        if (!gp_lane_is_pending(events, lane) &&
+            (!events->lanes[lane]->is_attached || events->end > USUAL_LANES))
             return lane;
 
-    if (lanes->end == GP_MAX_LANES || !gp_pool_open_lane(lanes->pool, lanes->end) ||
-        !(lanes->lanes[lanes->end] = calloc(1, sizeof(struct gp_stream_lane))))
+    if (events->end == GP_MAX_LANES || !gp_pool_open_lane(events->pool, events->end) ||
+        !(events->lanes[events->end] = gp_pages_get(sizeof(struct gp_lane_stream))))
         return GP_CLEAN;
-    /* A new lane changes placement, so the trace names it. */
-    gp_pool_pass(lanes->pool, lanes->end, 0);
-    return lanes->end++;
+    /* A new lane changes placement, so replay must learn of it from an event. */
+    gp_pool_pass(events->pool, events->end, 0);
+    return events->end++;
 }
 
-uint16_t gp_lanes_find(struct gp_lanes *lanes, struct gp_stream_id id)
+uint16_t gp_stream_events_lane(struct gp_stream_events *events, struct gp_stream stream)
 {
-    for (uint16_t lane = 1; lane < lanes->end; lane++)
-        if (gp_lane_is(lanes, lane, id))
+    for (uint16_t lane = 1; lane < events->end; lane++)
+        if (gp_lane_belongs_to(events, lane, stream))
             return lane;
 
-    gp_lanes_poll(lanes);
-    uint16_t number = vacant_lane(lanes);
+    gp_stream_events_poll(events);
+    uint16_t number = unused_lane(events);
     if (number != GP_CLEAN) {
-        struct gp_stream_lane *lane = lanes->lanes[number];
-        if (lane->id.context != id.context)
-            drop_markers(lane, true);
-        lane->id = id;
-        lane->attached = true;
+        struct gp_lane_stream *lane = events->lanes[number];
+        lane->stream = stream;
+        lane->is_attached = true;
+        lane->count = 0;
     }
     return number;
 }
 
-void gp_lanes_detach(struct gp_lanes *lanes, CUstream stream)
+void gp_stream_events_detach(struct gp_stream_events *events, CUstream stream)
 {
-    for (uint16_t number = 1; number < lanes->end; number++) {
-        struct gp_stream_lane *lane = lanes->lanes[number];
+    for (uint16_t number = 1; number < events->end; number++) {
+        struct gp_lane_stream *lane = events->lanes[number];
         CUstreamCaptureStatus status;
-        if (!lane->attached || lane->id.stream != stream)
+        if (!lane->is_attached || lane->stream.handle != stream)
             continue;
-        /* If it cannot be marked, its memory waits for the context's end. */
+        /* If no event can be recorded, the lane's memory is not reused until the context ends. */
         if (!is_covered(lane) &&
             gp_driver()->cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
             status == CU_STREAM_CAPTURE_STATUS_NONE)
-            mark(lane, true, true);
-        lane->attached = false;
+            record(lane, true, true);
+        lane->is_attached = false;
     }
 }
 
-void gp_lanes_forget(struct gp_lanes *lanes, CUcontext context)
+void gp_stream_events_forget(struct gp_stream_events *events, CUcontext context)
 {
-    for (uint16_t number = 1; number < lanes->end; number++) {
-        struct gp_stream_lane *lane = lanes->lanes[number];
-        if (lane->id.context != context)
+    for (uint16_t number = 1; number < events->end; number++) {
+        struct gp_lane_stream *lane = events->lanes[number];
+        /* A lane keeps its events when it passes to a stream of another context. */
+        for (size_t i = 0; i < GP_EVENTS_PER_STREAM; i++)
+            gp_cuda_event_forget(&lane->events[i].event, context);
+        if (lane->stream.context != context)
             continue;
-        drop_markers(lane, false);
-        lane->id = (struct gp_stream_id){0};
-        lane->attached = false;
-        lane->reached = lane->last_free;
-        if (gp_lane_is_pending(lanes, number))
-            gp_pool_pass(lanes->pool, number, lane->reached);
+        lane->stream = (struct gp_stream){0};
+        lane->is_attached = false;
+        lane->count = 0;
+        lane->completed = lane->last_free;
+        if (gp_lane_is_pending(events, number))
+            gp_pool_pass(events->pool, number, lane->completed);
     }
 }

@@ -1,76 +1,74 @@
 /*
- * Which stream each of a stitched pool's lanes stands for (pool/stitch.h), and how far the GPU has
- * come on it. Callers hold the GPU's lock, and nothing here waits.
+ * Which stream each lane of a stitched pool stands for (pool/stitch.h), and which of that stream's
+ * frees have completed. Callers hold the GPU's lock, and nothing here waits.
  *
- * With one stream nobody needs to know, so a free records no event until someone asks. With more,
- * each free does: an event recorded later would also cover later work, and a stream that waited for
- * it could wait for itself.
+ * With one stream, freed blocks are reused in stream order, so we record a CUDA event only when
+ * polled. With several, every free records one: an event recorded later would also cover later
+ * work, and a stream that waited for it could end up waiting for itself.
  */
 #pragma once
 
-#include "driver/abi.h"
+#include "driver/event.h"
 #include "pool/pool.h"
 
-/* A stream of NULL stands for all the context's streams. The legacy one is CU_STREAM_LEGACY. */
-struct gp_stream_id {
-    CUstream stream;
-    CUcontext context;
-    uint64_t thread; /* for CU_STREAM_PER_THREAD; never the same for two threads */
-};
+#define GP_EVENTS_PER_STREAM 64
 
-#define GP_MARKERS 64
+/* Frees go by the pool's numbering. */
+struct gp_lane_stream {
+    struct gp_stream stream;
+    bool is_attached; /* the stream still exists */
+    uint64_t last_free;
+    uint64_t completed; /* the frees up to this one are known to have completed */
 
-struct gp_stream_lane {
-    struct gp_stream_id id;
-    bool attached;  /* the stream still exists */
-    unsigned users; /* threads that need the lane to stay theirs while they let go of the lock */
-    uint64_t last_free; /* by the pool's numbering */
-    uint64_t reached;   /* the GPU is known to be past the frees up to this one */
-    uint64_t unsealed; /* bytes freed under the newest marker, which is moved until it has enough */
-    bool late; /* the newest marker was not recorded at its free, so it may cover later work */
+    /* A ring. The newest event is recorded again at each free, until it covers a page's worth. */
     unsigned oldest, count;
-    struct {
-        CUevent event;
-        uint64_t through;
-    } markers[GP_MARKERS];
+    uint64_t newest_bytes;
+    bool newest_is_late; /* it was not recorded at its free, so it may cover later work */
+    struct gp_lane_event {
+        struct gp_cuda_event event;
+        uint64_t through; /* the last free that it covers */
+    } events[GP_EVENTS_PER_STREAM];
 };
 
-struct gp_lanes {
+struct gp_stream_events {
     struct gp_pool *pool;
     uint16_t end; /* of the lanes in use, which start at 1 */
-    struct gp_stream_lane *lanes[GP_MAX_LANES];
+    struct gp_lane_stream *lanes[GP_MAX_LANES];
 };
 
-void gp_lanes_init(struct gp_lanes *lanes, struct gp_pool *pool);
-/* Every lane's context is gone. */
-void gp_lanes_destroy(struct gp_lanes *lanes);
+void gp_stream_events_init(struct gp_stream_events *events, struct gp_pool *pool);
+/* Every stream's context is gone. */
+void gp_stream_events_destroy(struct gp_stream_events *events);
 
-static inline bool gp_lane_is(const struct gp_lanes *lanes, uint16_t lane, struct gp_stream_id id)
+static inline bool gp_lane_belongs_to(const struct gp_stream_events *events, uint16_t lane,
+                                      struct gp_stream stream)
 {
-    const struct gp_stream_lane *known = lanes->lanes[lane];
-    return known && known->attached && known->id.stream == id.stream &&
-           known->id.context == id.context && known->id.thread == id.thread;
+    const struct gp_lane_stream *known = events->lanes[lane];
+    return known && known->is_attached && gp_stream_equal(known->stream, stream);
 }
 
-/* The stream's lane, assigned if it has none; or GP_CLEAN if none can be had. */
-uint16_t gp_lanes_find(struct gp_lanes *lanes, struct gp_stream_id id);
 /* Whether the GPU may still be using memory that was freed on the lane. */
-bool gp_lane_is_pending(const struct gp_lanes *lanes, uint16_t lane);
+bool gp_lane_is_pending(const struct gp_stream_events *events, uint16_t lane);
+/* The stream's lane, which is assigned if it has none; GP_CLEAN if none can be had. */
+uint16_t gp_stream_events_lane(struct gp_stream_events *events, struct gp_stream stream);
 
-/* The pool has just freed `size` bytes on the lane, at the stream's present position. */
-void gp_lanes_note_free(struct gp_lanes *lanes, uint16_t lane, uint64_t size);
-/* Likewise, but the block only has to wait for what the lane's earlier frees wait for. */
-void gp_lanes_note_rider(struct gp_lanes *lanes, uint16_t lane);
+/* The pool has just freed `size` bytes on the lane, behind the work now queued on its stream. */
+void gp_stream_events_note_free(struct gp_stream_events *events, uint16_t lane, uint64_t size);
+/*
+ * Notes a free without recording an event: the block becomes reusable when this stream's earlier
+ * frees complete.
+ */
+void gp_stream_events_note_free_without_event(struct gp_stream_events *events, uint16_t lane);
 
 /*
- * Tells the pool what the GPU has passed, on every lane. Returns the number of the
- * oldest free that it is still known to be coming to, or UINT64_MAX.
+ * Tells the pool which frees have completed, on every lane. Returns the number of the oldest free
+ * whose event is still queued, or UINT64_MAX.
  */
-uint64_t gp_lanes_poll(struct gp_lanes *lanes);
+uint64_t gp_stream_events_poll(struct gp_stream_events *events);
 /* Makes the lane's stream wait for one other lane's frees, and gives it that memory; or false. */
-bool gp_lanes_borrow(struct gp_lanes *lanes, uint16_t lane);
+bool gp_stream_events_borrow(struct gp_stream_events *events, uint16_t lane);
 
-/* The stream is about to be destroyed, and its handle may then recur. */
-void gp_lanes_detach(struct gp_lanes *lanes, CUstream stream);
+/* The stream is about to be destroyed, and a new one may then get its handle. */
+void gp_stream_events_detach(struct gp_stream_events *events, CUstream stream);
 /* The context is gone, and its work and events with it. */
-void gp_lanes_forget(struct gp_lanes *lanes, CUcontext context);
+void gp_stream_events_forget(struct gp_stream_events *events, CUcontext context);

@@ -1,76 +1,69 @@
 #include "sync/wait.h"
 
+#include "base/cancel.h"
 #include "device/peers.h"
+#include "driver/context.h"
 #include "process/stopwatch.h"
 #include "sync/capture.h"
 
-/* glibc's prefers readers, so a thread may pin twice. */
-static pthread_rwlock_t lifetimes = PTHREAD_RWLOCK_INITIALIZER;
-
-void gp_lifetimes_pin(void)
+/* The driver's own free waits for every stream but the capturing ones. No other call does that. */
+static CUresult wait_during_capture(void)
 {
-    pthread_rwlock_rdlock(&lifetimes);
-}
-
-void gp_lifetimes_unpin(void)
-{
-    pthread_rwlock_unlock(&lifetimes);
-}
-
-void gp_lifetimes_seize(void)
-{
-    pthread_rwlock_wrlock(&lifetimes);
-}
-
-/* The driver's own free waits for every stream but the capturing ones; no other call does that. */
-static CUresult wait_beside_capture(void)
-{
-    CUdeviceptr token;
+    CUdeviceptr byte;
     CUstreamCaptureMode mode = gp_driver_relax();
-    CUresult result = gp_driver()->cuMemAlloc_v2(&token, 1);
+    CUresult result = gp_driver()->cuMemAlloc_v2(&byte, 1);
     if (result == CUDA_SUCCESS)
-        result = gp_driver()->cuMemFree_v2(token);
+        result = gp_driver()->cuMemFree_v2(byte);
     gp_driver_restore_mode(mode);
     return result;
 }
 
-static CUresult wait_for_one(CUcontext context, struct gp_gpu *gpu)
+CUresult gp_wait_for_context(CUcontext context, struct gp_gpu *gpu)
 {
+    uint64_t start = gp_stopwatch_start();
     bool pushed;
-    CUresult result = gp_driver_enter(context, &pushed);
+
+    assert(gp_lock_may_take(GP_RANK_STARTUP));
+    CUresult result = gp_context_enter(context, &pushed);
     if (result != CUDA_SUCCESS)
         return result;
-
-    if (gp_capture_exclude(gpu)) {
+    if (gp_capture_prevent(gpu)) {
         result = gp_driver()->cuCtxSynchronize();
-        gp_capture_admit(gpu);
+        gp_capture_allow(gpu);
     } else {
-        result = wait_beside_capture();
+        result = wait_during_capture();
     }
-    gp_driver_leave(pushed);
+    gp_context_leave(pushed);
+    gp_stopwatch_stop(start, &gp_wait_ns);
     return result;
 }
 
-static CUresult wait_for_peers(CUcontext context)
+static CUresult wait_for_peer(CUcontext owner, struct gp_peer peer)
+{
+    GP_CANCEL_GUARD();
+    struct gp_gpu *gpu = &gp_gpus[peer.device];
+    struct gp_context_ref ref;
+
+    gp_gpu_lock(gpu);
+    bool is_alive = gp_peers_has(owner, peer.context);
+    if (is_alive)
+        gp_context_ref(&ref, peer.context);
+    gp_gpu_unlock(gpu);
+    if (!is_alive)
+        return CUDA_SUCCESS;
+
+    CUresult result = gp_wait_for_context(peer.context, gpu);
+    gp_context_unref(&ref);
+    /* A peer with any other error runs nothing more, and its error is not the owner's. */
+    return gp_is_transient_error(result) ? result : CUDA_SUCCESS;
+}
+
+CUresult gp_wait_for_peers(CUcontext owner)
 {
     struct gp_peer peers[GP_PEERS_MAX];
     CUresult result = CUDA_SUCCESS;
 
-    gp_lifetimes_pin();
-    /* A peer that has failed runs nothing more, and its error is not this context's. */
-    for (size_t i = gp_peers_of(context, peers); result == CUDA_SUCCESS && i-- > 0;)
-        if (wait_for_one(peers[i].context, &gp_gpus[peers[i].device]) == CUDA_ERROR_OUT_OF_MEMORY)
-            result = CUDA_ERROR_OUT_OF_MEMORY;
-    gp_lifetimes_unpin();
-    return result;
-}
-
-CUresult gp_wait_for(CUcontext context, struct gp_gpu *gpu)
-{
-    uint64_t start = gp_stopwatch_start();
-    CUresult result = wait_for_one(context, gpu);
-    if (result == CUDA_SUCCESS && gp_peers_any())
-        result = wait_for_peers(context);
-    gp_stopwatch_stop(start, &gp_wait_ns);
+    for (size_t i = gp_peers_of(owner, peers); result == CUDA_SUCCESS && i-- > 0;)
+        result = wait_for_peer(owner, peers[i]);
     return result;
 }

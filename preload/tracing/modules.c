@@ -1,7 +1,8 @@
 #include "tracing/modules.h"
 
+#include "base/emit.h"
+#include "base/lock.h"
 #include "base/map.h"
-#include "base/text.h"
 #include "tracing/python.h"
 
 #include <limits.h>
@@ -19,7 +20,7 @@ struct sighting {
     char build_id[2 * BUILD_ID_MAX + 1];
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct gp_lock lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF);
 static struct gp_map known; /* by a hash of path and build id */
 
 /* The lock guards these too, and is held while the loader is asked. */
@@ -103,10 +104,9 @@ static struct gp_definition *describe(const struct sighting *sighting)
     bool is_plain = sighting->path[0] == '/' && strncmp(sighting->path, "/proc/", 6) != 0;
     char *real = is_plain ? NULL : realpath(sighting->path, NULL);
 
-    gp_text_put(&members, ",\"path\":");
-    gp_text_quoted(&members, real ? real : sighting->path);
-    gp_text_word(&members, ",\"build_id\":", sighting->build_id);
-    gp_text_put(&members, sighting->is_interpreter ? ",\"interpreter\":true" : "");
+    gp_emit_string(&members, "path", real ? real : sighting->path);
+    gp_emit_word(&members, "build_id", sighting->build_id);
+    gp_emit_if_true(&members, "interpreter", sighting->is_interpreter);
     free(real);
     if (!module || !*gp_text_string(&members)) {
         gp_text_destroy(&members);
@@ -136,20 +136,20 @@ struct gp_definition *gp_module_at(uintptr_t addr, uint64_t *offset)
     struct sighting sighting;
     sighting.addr = addr;
 
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     if (dl_iterate_phdr(sight, &sighting) && !sighting.is_shim) {
         module = module_of(&sighting);
         *offset = addr - sighting.base;
     }
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
     return module;
 }
 
 void gp_modules_lose_track(void)
 {
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     lost_track = true;
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
 }
 
 struct census {
@@ -176,7 +176,7 @@ uint64_t gp_modules_era(bool ask_loader)
     if (!ask_loader)
         return era;
 
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     dl_iterate_phdr(count, &census);
     if (census.unloads != unloads_checked && (lost_track || census.in_place < placed.count)) {
         gp_map_destroy(&placed);
@@ -184,6 +184,6 @@ uint64_t gp_modules_era(bool ask_loader)
         era++;
     }
     unloads_checked = census.unloads;
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
     return era;
 }

@@ -1,9 +1,10 @@
 #include "tracing/python.h"
 
+#include "base/lock.h"
 #include "base/map.h"
 #include "base/message.h"
-#include "hooks/dlsym_route.h"
-#include "startup.h"
+#include "driver/lookup.h"
+#include "process/state.h"
 #include "trace/format.h"
 
 #include <dlfcn.h>
@@ -61,7 +62,7 @@ static void *symbol(const char *name)
 /* 0 for a pre-release. */
 static int minor_version(const char *(*get_version)(void))
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct gp_lock lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF);
     const unsigned long *packed = symbol("Py_Version"); /* from 3.11; 3.12.1 is 0x030c01f0 */
     int minor = 0, micro;
     char after = 0;
@@ -70,9 +71,9 @@ static int minor_version(const char *(*get_version)(void))
         return (*packed & 0xff0000f0) == 0x030000f0 ? (int)(*packed >> 16 & 0xff) : 0;
     dlerror();
     /* Each call of Py_GetVersion() may rewrite the text that it gives. */
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     sscanf(get_version(), "3.%d.%d%c", &minor, &micro, &after);
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
     return after == ' ' || after == '+' ? minor : 0;
 }
 
@@ -102,7 +103,7 @@ static void seek(void)
         if (layouts[i].minor == minor &&
             *(const size_t *)(python.code_type + TYPE_BASIC_SIZE) == layouts[i].code_size)
             python.layout = &layouts[i];
-    if (!python.layout && gp_shim_flags.stacks == GP_STACKS_PYTHON)
+    if (!python.layout && gp_shim_flags->stacks == GP_STACKS_PYTHON)
         GP_SAY_ONCE("trace_stacks knows only ordinary builds of Python 3.10 to 3.13, so this job's "
                     "stacks are native ones");
 }
@@ -321,11 +322,13 @@ void gp_python_describe(struct gp_text *out)
     for (; done < count && !python.is_finalizing(); done++) {
         const struct frame *frame = &frames[done];
         int line = line_of(frame);
-        gp_text_put(out, done ? "," : ",\"python\":[");
+        if (done == 0)
+            gp_emit_array(out, "python");
         gp_format_source_line(out, text_of(frame->file, file), line > 0 ? line : 0,
                               text_of(frame->name, name));
     }
-    gp_text_put(out, done ? "]" : "");
+    if (done > 0)
+        gp_emit_array_end(out);
 }
 
 uintptr_t gp_python_address(void)

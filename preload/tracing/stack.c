@@ -1,8 +1,11 @@
 #include "tracing/stack.h"
 
+#include "base/cancel.h"
+#include "base/emit.h"
+#include "base/lock.h"
 #include "base/map.h"
 #include "process/fork_gate.h"
-#include "startup.h"
+#include "process/state.h"
 #include "tracing/modules.h"
 #include "tracing/python.h"
 #include "tracing/unwind.h"
@@ -19,7 +22,7 @@
 bool gp_stacks_wanted;
 _Thread_local struct gp_definition *gp_stack_noted;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct gp_lock lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF);
 static struct gp_map known; /* by a hash of the frames, which is too long to collide */
 static atomic_size_t bytes_known;
 
@@ -43,11 +46,10 @@ static struct gp_definition *describe(void *const *frames, int count, bool with_
 {
     struct gp_definition *stack = calloc(1, sizeof *stack + count * sizeof(struct gp_definition *));
     struct gp_text members = {0};
-    const char *separator = "";
     if (!stack)
         return NULL;
 
-    gp_text_put(&members, ",\"native\":[");
+    gp_emit_array(&members, "native");
     for (int i = 0; i < count; i++) {
         uint64_t offset;
         /* The byte before a return address is in the call. */
@@ -55,13 +57,12 @@ static struct gp_definition *describe(void *const *frames, int count, bool with_
         if (!module)
             continue;
         stack->needs[stack->need_count++] = module;
-        gp_text_put(&members, separator);
-        gp_text_number(&members, "[", module->id);
-        gp_text_address(&members, ",", offset);
-        gp_text_put(&members, "]");
-        separator = ",";
+        gp_emit_array(&members, NULL);
+        gp_emit_number(&members, NULL, module->id);
+        gp_emit_address(&members, NULL, offset);
+        gp_emit_array_end(&members);
     }
-    gp_text_put(&members, "]");
+    gp_emit_array_end(&members);
     if (with_python)
         gp_python_describe(&members);
 
@@ -78,13 +79,13 @@ static struct gp_definition *describe(void *const *frames, int count, bool with_
 /* Returns the stack with that hash. Unless it is `fresh`, which may be NULL, that is freed. */
 static struct gp_definition *intern(uint64_t hash, struct gp_definition *fresh)
 {
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     struct gp_definition *stack = gp_map_get(&known, hash);
     if (!stack && fresh && gp_map_reserve(&known)) {
         gp_map_add(&known, hash, stack = fresh);
         stack->id = known.count;
     }
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
     if (fresh && fresh != stack) {
         free(fresh->members);
         free(fresh);
@@ -115,12 +116,9 @@ __attribute__((noinline)) static struct gp_definition *capture(bool with_python)
 
 void gp_stack_capture(void)
 {
-    int saved_errno = errno, cancellable;
+    GP_CANCEL_GUARD();
 
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
     gp_fork_gate_enter();
-    gp_stack_noted = has_room() ? capture(gp_shim_flags.stacks == GP_STACKS_PYTHON) : NULL;
+    gp_stack_noted = has_room() ? capture(gp_shim_flags->stacks == GP_STACKS_PYTHON) : NULL;
     gp_fork_gate_leave();
-    pthread_setcancelstate(cancellable, NULL);
-    errno = saved_errno;
 }

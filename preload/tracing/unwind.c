@@ -6,7 +6,7 @@
 #include "tracing/unwind.h"
 
 #include "base/message.h"
-#include "hooks/dlsym_route.h"
+#include "driver/lookup.h"
 #include "tracing/modules.h"
 #include "tracing/python.h"
 

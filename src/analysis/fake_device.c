@@ -75,7 +75,9 @@ static enum gp_status ask(struct gp_fake_device *paper, struct gp_event *questio
 
     if (follow_script(paper, question)) {
         if (question->op == GP_OP_CHUNK_REFUSED)
-            return question->reason == GP_DEVICE_ERROR ? GP_DEVICE_ERROR : GP_DEVICE_FULL;
+            return question->reason == GP_DEVICE_ERROR || question->reason == GP_POSTPONED
+                       ? question->reason
+                       : GP_DEVICE_FULL;
     } else if (memory > gp_fake_device_room(paper) ||
                question->size > UINT64_MAX - paper->next_addr) {
         return GP_DEVICE_FULL;

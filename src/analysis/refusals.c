@@ -10,9 +10,9 @@ static struct gp_refusal *note(struct gp_refusals *refusals, const struct gp_eve
     last->line = refusals->reader->line;
     if (last->in_a_row++ == 0)
         last->run_seq = event->seq;
-    if (event->scene) {
-        last->scene = *event->scene;
-        last->event.scene = &last->scene;
+    if (event->oom_state) {
+        last->oom_state = *event->oom_state;
+        last->event.oom_state = &last->oom_state;
     }
     return last;
 }
@@ -22,9 +22,9 @@ static struct gp_refusal *note(struct gp_refusals *refusals, const struct gp_eve
  */
 static void imagine_scene(struct gp_refusal *refusal, uint64_t live, uint64_t capacity)
 {
-    refusal->scene =
+    refusal->oom_state =
         (struct gp_oom_state){capacity, GP_UNLIMITED, .reserved = capacity, .live[GP_PLAIN] = live};
-    refusal->event.scene = capacity ? &refusal->scene : NULL;
+    refusal->event.oom_state = capacity ? &refusal->oom_state : NULL;
 }
 
 bool gp_refusals_feed(struct gp_refusals *refusals, const struct gp_event *event)
@@ -40,7 +40,7 @@ bool gp_refusals_feed(struct gp_refusals *refusals, const struct gp_event *event
         struct gp_refusal *last = note(refusals, event);
         last->attempt_seq = refusals->attempt_seqs[event->device];
         last->peak_reserved = tally->usage.reserved.peak;
-        if (!event->scene)
+        if (!event->oom_state)
             imagine_scene(last, tally->usage.requested.now, refusals->capacity);
         if (refusals->count < GP_EARLIER_REFUSALS)
             refusals->earliest[refusals->count] = *last;

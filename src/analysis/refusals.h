@@ -8,7 +8,7 @@
 
 struct gp_refusal {
     struct gp_event event; /* whose scene is this one, or NULL if the input does not tell */
-    struct gp_oom_state scene;
+    struct gp_oom_state oom_state;
     uint64_t line;
     uint64_t run_seq;       /* of the first of those in a row */
     uint64_t attempt_seq;   /* of its last alloc_failed */

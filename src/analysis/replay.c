@@ -196,7 +196,7 @@ static void run_waiting(struct gp_replay *replay, struct gp_replayed_device *dev
         return;
     }
     mismatch.text[0] = '\0';
-    replay->result.skipped_failures += event->op == GP_OP_ALLOC_FAILED && !replay->setup.exact;
+    replay->result.skipped_failures += gp_event_is_failure(event) && !replay->setup.exact;
     if (event->op == GP_OP_ALLOC_FAILED && event->seq && event->seq == replay->setup.retry.seq)
         run_retry(replay, device, pool ? &pool->pool : NULL);
     else if (pool)

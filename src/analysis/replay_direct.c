@@ -9,7 +9,7 @@
 static enum gp_status room_for(const struct gp_replayed_device *device, enum gp_route route,
                                uint64_t size)
 {
-    if (size > gp_ledger_room(&device->ledger))
+    if (size > gp_budget_room(&device->ledger))
         return GP_OVER_LIMIT;
     return route == GP_MANAGED || size <= gp_fake_device_room(&device->paper) ? GP_OK
                                                                               : GP_DEVICE_FULL;
@@ -26,10 +26,8 @@ enum gp_status gp_replay_find_room(struct gp_replayed_device *device, enum gp_ro
 static bool admit(struct gp_replay *replay, struct gp_replayed_device *device, enum gp_route route,
                   uint64_t size)
 {
-    enum gp_status status = GP_OK;
-    if (!replay->setup.exact)
-        status = gp_replay_find_room(device, route, size);
-    else if (size > gp_ledger_room(&device->ledger))
+    enum gp_status status = replay->setup.exact ? GP_OK : gp_replay_find_room(device, route, size);
+    if (status == GP_OK && !gp_budget_reserve(&device->ledger, size, 0))
         status = GP_OVER_LIMIT;
     if (status != GP_OK)
         gp_replay_note_failure(replay, device, status);

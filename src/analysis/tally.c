@@ -52,7 +52,7 @@ bool gp_tally_feed(struct gp_tally *tally, const struct gp_flags *recorded,
         subtract(&usage->reserved, &share->reserved, charge);
         break;
     case GP_OP_ALLOC_FAILED:
-        usage->failures++;
+        usage->failures += gp_event_is_failure(event);
         break;
     case GP_OP_REFUSAL:
         usage->refusals++;

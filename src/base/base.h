@@ -13,6 +13,7 @@ enum gp_status {
     GP_DEVICE_ERROR,   /* the driver failed for another reason */
     GP_INJECTED,       /* a failure that the flags asked for */
     GP_NO_HOST_MEMORY, /* no room for our own records */
+    GP_POSTPONED,      /* the driver has yet to free chunks that we released; try again */
     GP_INVALID,        /* bad argument or input */
     GP_END,            /* a stream has no more items */
 };
@@ -47,6 +48,13 @@ static inline uint64_t gp_max(uint64_t a, uint64_t b)
 static inline uint64_t gp_excess(uint64_t a, uint64_t b)
 {
     return a > b ? a - b : 0;
+}
+
+/* a * b, but not above GP_SIZE_MAX. */
+static inline uint64_t gp_size_product(uint64_t a, uint64_t b)
+{
+    uint64_t product;
+    return __builtin_mul_overflow(a, b, &product) ? GP_SIZE_MAX : gp_min(product, GP_SIZE_MAX);
 }
 
 /* `unit` is a power of two. */

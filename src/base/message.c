@@ -1,5 +1,7 @@
 #include "base/message.h"
 
+#include "base/cancel.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
@@ -57,7 +59,7 @@ static void write_without_signals(const char *text, size_t length)
 
 void gp_say(const char *format, ...)
 {
-    int saved_errno = errno;
+    GP_CANCEL_GUARD();
     char line[1024] = "growpool: ";
     size_t length = strlen(line);
 
@@ -69,11 +71,7 @@ void gp_say(const char *format, ...)
     gp_blank_controls(line);
     length = strlen(line);
     line[length++] = '\n';
-    int cancellable;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
     write_without_signals(line, length);
-    pthread_setcancelstate(cancellable, NULL);
-    errno = saved_errno;
 }
 
 const char *gp_human_size(char text[static GP_HUMAN_MAX], uint64_t bytes)

@@ -25,12 +25,6 @@ void gp_text_decimal(struct gp_text *text, uint64_t value)
         text->length = gp_put_decimal(text->data + text->length, value) - text->data;
 }
 
-void gp_text_hex(struct gp_text *text, uint64_t value)
-{
-    if (gp_text_reserve(text, GP_DIGITS_ROOM))
-        text->length = gp_put_hex(text->data + text->length, value) - text->data;
-}
-
 /* glibc answers with a static object for this locale, so there is nothing to fail or to free. */
 static locale_t c_locale(void)
 {

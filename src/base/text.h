@@ -1,5 +1,5 @@
 /*
- * A growing text buffer, with the pieces that our JSON is made of. It never consults the locale,
+ * A growing text buffer. It never consults the locale,
  * which the job may have changed. A zeroed buffer is empty. Running out of memory sets `failed`,
  * so that a writer checks once, at the end.
  */
@@ -37,36 +37,10 @@ static inline void gp_text_put(struct gp_text *text, const char *string)
 }
 
 void gp_text_decimal(struct gp_text *text, uint64_t value);
-/* With "0x" before it. */
-void gp_text_hex(struct gp_text *text, uint64_t value);
 /* In the fewest digits that read back as the same value. */
 void gp_text_real(struct gp_text *text, double value);
 /* As a JSON string. Bytes that are not UTF-8 become U+FFFD. */
 void gp_text_quoted(struct gp_text *text, const char *string);
-
-/* A member of a JSON object, after its `key`: the comma, the name in quotes and the colon. */
-static inline void gp_text_number(struct gp_text *text, const char *key, uint64_t value)
-{
-    gp_text_put(text, key);
-    gp_text_decimal(text, value);
-}
-
-static inline void gp_text_address(struct gp_text *text, const char *key, uint64_t value)
-{
-    gp_text_put(text, key);
-    gp_text_put(text, "\"");
-    gp_text_hex(text, value);
-    gp_text_put(text, "\"");
-}
-
-/* For our own words, which need no escapes. */
-static inline void gp_text_word(struct gp_text *text, const char *key, const char *word)
-{
-    gp_text_put(text, key);
-    gp_text_put(text, "\"");
-    gp_text_put(text, word);
-    gp_text_put(text, "\"");
-}
 
 /* The contents, terminated, until the next change; "" if anything failed. */
 const char *gp_text_string(struct gp_text *text);

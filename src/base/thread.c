@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 int gp_thread_start(void *(*run)(void *), void *argument)
 {
@@ -13,4 +15,9 @@ int gp_thread_start(void *(*run)(void *), void *argument)
     int problem = pthread_create(&thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return problem ? problem : pthread_detach(thread);
+}
+
+void gp_thread_pause(void)
+{
+    syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 20000}, NULL);
 }

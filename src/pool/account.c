@@ -9,6 +9,7 @@ void gp_account_obtained(struct gp_pool *pool, uint64_t addr, uint64_t size)
 
 void gp_account_released(struct gp_pool *pool, uint64_t addr, uint64_t size)
 {
+    gp_budget_release(pool->ledger, size);
     pool->ledger->usage.reserved.now -= size;
     pool->ledger->usage.chunks_released++;
     GP_REPORT(pool, .op = GP_OP_CHUNK_FREE, .addr = addr, .size = size);

@@ -26,7 +26,7 @@ enum gp_purpose {
     GP_RESERVE,
     GP_PURPOSES,
     /* A stitched pool's ranges, which are addresses rather than memory, and are never idle. */
-    GP_HOME = GP_PURPOSES,
+    GP_BASE_RANGE = GP_PURPOSES,
     GP_VIEW,
 };
 

@@ -8,8 +8,8 @@
 
 static const char *kind_of(const struct gp_chunk *chunk)
 {
-    if (chunk->purpose >= GP_HOME)
-        return chunk->purpose == GP_HOME ? "home" : "view";
+    if (chunk->purpose >= GP_BASE_RANGE)
+        return chunk->purpose == GP_BASE_RANGE ? "home" : "view";
     return chunk->size_class == GP_SMALL ? "small" : "large";
 }
 
@@ -37,10 +37,11 @@ void gp_describe_chunks(const struct gp_pool *pool, const char *occasion)
     }
 }
 
-static void open_span(struct gp_text *out, const struct gp_span *span)
+static void open_span(struct gp_text *out, uint64_t addr, uint64_t size)
 {
-    gp_text_address(out, "{\"addr\":", span->addr);
-    gp_text_number(out, ",\"size\":", span->size);
+    gp_emit_object(out, NULL);
+    gp_emit_address(out, "addr", addr);
+    gp_emit_number(out, "size", size);
 }
 
 static void put_block(struct gp_text *out, const struct gp_block *block)
@@ -50,63 +51,52 @@ static void put_block(struct gp_text *out, const struct gp_block *block)
         [GP_BLOCK_LENT] = "lent", [GP_BLOCK_ABSENT] = "absent",
     };
 
-    open_span(out, &block->span);
-    gp_text_word(out, ",\"state\":", states[block->state]);
+    open_span(out, block->span.addr, block->span.size);
+    gp_emit_word(out, "state", states[block->state]);
     if (block->state == GP_BLOCK_LIVE)
-        gp_text_number(out, ",\"requested\":", block->requested);
-    gp_text_put(out, "}");
+        gp_emit_number(out, "requested", block->requested);
+    gp_emit_object_end(out);
 }
 
 static void put_chunk(struct gp_text *out, const struct gp_pool *pool, const struct gp_chunk *chunk)
 {
-    open_span(out, &chunk->span);
-    gp_text_number(out, ",\"pool\":", pool->id);
-    gp_text_word(out, ",\"class\":", kind_of(chunk));
-    gp_text_put(out, ",\"blocks\":[");
-    for (const struct gp_block *block = chunk->first; block; block = block->next) {
+    open_span(out, chunk->span.addr, chunk->span.size);
+    gp_emit_number(out, "pool", pool->id);
+    gp_emit_word(out, "class", kind_of(chunk));
+    gp_emit_array(out, "blocks");
+    for (const struct gp_block *block = chunk->first; block; block = block->next)
         put_block(out, block);
-        gp_text_put(out, block->next ? "," : "");
-    }
-    gp_text_put(out, "]}");
+    gp_emit_array_end(out);
+    gp_emit_object_end(out);
 }
 
-static void put_direct_blocks(struct gp_text *out, const struct gp_ledger *ledger)
+static void put_direct_blocks(struct gp_text *out, const struct gp_map *blocks)
 {
-    const char *separator = "";
-
-    gp_text_put(out, ",\"direct\":[");
-    for (int route = 0; route < GP_ROUTES; route++) {
-        const struct gp_map *blocks = &ledger->direct[route].blocks;
-        for (size_t i = 0; i < blocks->capacity; i++) {
-            const struct gp_direct *block = blocks->slots[i].value;
-            if (!block)
-                continue;
-            gp_text_put(out, separator);
-            open_span(out, &(struct gp_span){.addr = block->id, .size = block->size});
-            gp_text_word(out, ",\"route\":", gp_route_names[route]);
-            gp_text_put(out, "}");
-            separator = ",";
-        }
+    for (size_t i = 0; i < blocks->capacity; i++) {
+        const struct gp_direct *block = blocks->slots[i].value;
+        if (!block)
+            continue;
+        open_span(out, block->id, block->size);
+        gp_emit_word(out, "route", gp_route_names[block->route]);
+        gp_emit_object_end(out);
     }
-    gp_text_put(out, "]");
 }
 
 void gp_describe_blocks(struct gp_text *out, const struct gp_ledger *ledger)
 {
-    const char *separator = "";
     const struct gp_pool *pool;
 
-    gp_text_put(out, ",\"chunks\":[");
-    LIST_FOREACH (pool, &ledger->pools, link) {
+    gp_emit_array(out, "chunks");
+    LIST_FOREACH (pool, &ledger->pools, link)
         for (const struct gp_chunk *chunk = gp_arena_first_chunk(&pool->arena); chunk;
-             chunk = gp_chunk_next(chunk)) {
-            gp_text_put(out, separator);
+             chunk = gp_chunk_next(chunk))
             put_chunk(out, pool, chunk);
-            separator = ",";
-        }
-    }
-    gp_text_put(out, "]");
-    put_direct_blocks(out, ledger);
+    gp_emit_array_end(out);
+
+    gp_emit_array(out, "direct");
+    for (int route = 0; route < GP_ROUTES; route++)
+        put_direct_blocks(out, &ledger->direct[route].blocks);
+    gp_emit_array_end(out);
 }
 
 void gp_describe_figures(struct gp_text *out, const struct gp_ledger *ledger)
@@ -114,24 +104,23 @@ void gp_describe_figures(struct gp_text *out, const struct gp_ledger *ledger)
     const struct gp_usage *usage = &ledger->usage;
     uint64_t live[GP_ROUTES];
 
-    gp_text_number(out, ",\"capacity\":", ledger->capacity);
-    gp_format_bound(out, ",\"limit\":", ledger->limit);
-    gp_text_number(out, ",\"requested\":", usage->requested.now);
-    gp_text_number(out, ",\"allocated\":", usage->allocated.now);
-    gp_text_number(out, ",\"reserved\":", usage->reserved.now);
-    gp_text_number(out, ",\"peak_requested\":", usage->requested.peak);
-    gp_text_number(out, ",\"peak_allocated\":", usage->allocated.peak);
-    gp_text_number(out, ",\"peak_reserved\":", usage->reserved.peak);
-    gp_text_number(out, ",\"allocations\":", usage->allocations);
-    gp_text_number(out, ",\"frees\":", usage->frees);
-    gp_text_number(out, ",\"refusals\":", usage->refusals);
-    gp_text_number(out, ",\"unrecovered\":", gp_ledger_unrecovered(ledger));
+    gp_emit_number(out, "capacity", ledger->capacity);
+    gp_emit_bound(out, "limit", ledger->limit);
+    gp_emit_number(out, "requested", usage->requested.now);
+    gp_emit_number(out, "allocated", usage->allocated.now);
+    gp_emit_number(out, "reserved", usage->reserved.now);
+    gp_emit_number(out, "peak_requested", usage->requested.peak);
+    gp_emit_number(out, "peak_allocated", usage->allocated.peak);
+    gp_emit_number(out, "peak_reserved", usage->reserved.peak);
+    gp_emit_number(out, "allocations", usage->allocations);
+    gp_emit_number(out, "frees", usage->frees);
+    gp_emit_number(out, "refusals", usage->refusals);
+    gp_emit_number(out, "unrecovered", gp_ledger_unrecovered(ledger));
     gp_ledger_by_route(ledger, live);
-    gp_format_routes(out, ",\"routes\":", live);
+    gp_format_routes(out, "routes", live);
 
-    gp_text_put(out, ",\"last_refusal\":");
     if (usage->refusals > 0)
-        gp_format_event(out, &ledger->refusal);
+        gp_format_event(out, "last_refusal", &ledger->refusal);
     else
-        gp_text_put(out, "null");
+        gp_emit_raw(out, "last_refusal", "null");
 }

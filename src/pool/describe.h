@@ -7,6 +7,6 @@
 void gp_describe_totals(const struct gp_pool *pool, uint64_t released);
 /* dump_chunk_info's lines, on stderr. */
 void gp_describe_chunks(const struct gp_pool *pool, const char *occasion);
-/* Members of one device's entry in a dump or a block map, each after a comma. */
+/* Members of one device's entry in a dump or a block map. */
 void gp_describe_figures(struct gp_text *out, const struct gp_ledger *ledger);
 void gp_describe_blocks(struct gp_text *out, const struct gp_ledger *ledger);

@@ -16,7 +16,7 @@ struct gp_run {
 };
 
 struct gp_device_ops {
-    /* GP_OK, GP_DEVICE_FULL or GP_DEVICE_ERROR. */
+    /* GP_OK, GP_DEVICE_FULL, GP_DEVICE_ERROR or GP_POSTPONED. */
     enum gp_status (*obtain)(struct gp_device *device, uint64_t size, uint64_t *addr);
     void (*release)(struct gp_device *device, uint64_t addr, uint64_t size);
     /* Bytes that nobody holds. */
@@ -26,8 +26,8 @@ struct gp_device_ops {
     enum gp_status (*map)(struct gp_device *device, uint64_t size, const struct gp_run *runs,
                           size_t count, uint64_t *addr);
     /* Creates a page at a home address. */
-    enum gp_status (*back)(struct gp_device *device, uint64_t addr, uint64_t size);
+    enum gp_status (*commit)(struct gp_device *device, uint64_t addr, uint64_t size);
     /* These undo them, for a view or a page that the GPU has finished with. */
     void (*unmap)(struct gp_device *device, uint64_t addr, uint64_t size);
-    void (*unback)(struct gp_device *device, uint64_t addr, uint64_t size);
+    void (*decommit)(struct gp_device *device, uint64_t addr, uint64_t size);
 };

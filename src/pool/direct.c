@@ -37,7 +37,7 @@ void gp_direct_make_room(struct gp_ledger *ledger, uint64_t size)
         gp_growth_release_idle(pool);
     LIST_FOREACH (pool, &ledger->pools, link)
         if (pool->arena.idle_bytes[GP_RESERVE] > 0 &&
-            (size > gp_ledger_room(ledger) || size > gp_account_available(pool)))
+            (size > gp_budget_room(ledger) || size > gp_account_available(pool)))
             gp_growth_yield_reserve(pool, size);
 }
 
@@ -61,6 +61,8 @@ void gp_direct_remove(struct gp_ledger *ledger, struct gp_direct *block, struct 
 
     gp_map_remove(&ledger->direct[route].blocks, block->id);
     set_live(ledger, route, ledger->direct[route].live - block->size);
+    if (route != GP_STREAM_ORDERED)
+        gp_budget_release(ledger, block->size);
     ledger->usage.frees++;
     GP_LEDGER_REPORT(ledger, .op = GP_OP_FREE, .direct = route, .addr = block->id,
                      .size = block->size, .api = call.api, .stream = call.stream);
@@ -81,8 +83,14 @@ void gp_direct_fail(struct gp_ledger *ledger, enum gp_route route, uint64_t size
 
 void gp_direct_set_driver_pools(struct gp_ledger *ledger, uint64_t bytes)
 {
-    if (bytes == ledger->direct[GP_STREAM_ORDERED].charged)
+    uint64_t charged = ledger->direct[GP_STREAM_ORDERED].charged;
+
+    if (bytes == charged)
         return;
+    if (bytes > charged)
+        gp_budget_reserve(ledger, bytes - charged, GP_UNLIMITED);
+    else
+        gp_budget_release(ledger, charged - bytes);
     set_charge(ledger, GP_STREAM_ORDERED, bytes);
     GP_LEDGER_REPORT(ledger, .op = GP_OP_DRIVER_POOLS, .size = bytes);
     keep_reserve(ledger);

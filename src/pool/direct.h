@@ -1,11 +1,11 @@
 /*
  * Direct blocks: those that the driver serves itself, and the ledger only counts. Each is charged
  * its size, except the stream-ordered ones: for those the charge is what the driver's pools hold.
- * Callers hold the ledger's lock from the moment that they find room until the block is added.
+ * Callers hold the ledger's lock from gp_budget_reserve() until the block is added.
  */
 #pragma once
 
-#include "pool/ledger.h"
+#include "pool/budget.h"
 
 struct gp_direct {
     uint64_t id; /* its address or handle; no two live blocks of a route share one */
@@ -13,7 +13,7 @@ struct gp_direct {
     uint64_t serial;
     enum gp_route route;
     /* For the shim's use. */
-    bool is_parting;
+    bool is_being_freed;
     void *owner;
 };
 
@@ -33,11 +33,18 @@ static inline struct gp_direct *gp_direct_find(const struct gp_ledger *ledger, e
 /* Gives back the pools' idle memory; and the reserve too, if that is what `size` more needs. */
 void gp_direct_make_room(struct gp_ledger *ledger, uint64_t size);
 
-/* Each of these then takes again whatever the reserve lacks. */
+/*
+ * Adds a block, and refills the reserve. Unless the block is stream-ordered, the caller has
+ * reserved its size in the budget.
+ */
 struct gp_direct *gp_direct_add(struct gp_ledger *ledger, enum gp_route route, uint64_t id,
                                 uint64_t size, struct gp_call call);
-/* But not this, if the call has no api: room that was found for another block must stay. */
+/*
+ * Removes the block and refills the reserve. GP_API_NONE skips the refill, which could take memory
+ * that was just cleared for a pending allocation.
+ */
 void gp_direct_remove(struct gp_ledger *ledger, struct gp_direct *block, struct gp_call call);
+/* Counts a failed request, and refills the reserve. */
 void gp_direct_fail(struct gp_ledger *ledger, enum gp_route route, uint64_t size,
                     struct gp_call call, enum gp_status reason);
 /* What the driver's pools hold now. Only their rounding can take the ledger past its limit. */

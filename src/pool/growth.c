@@ -10,14 +10,15 @@
 enum gp_status gp_growth_obtain(struct gp_pool *pool, uint64_t size, enum gp_class size_class,
                                 enum gp_purpose purpose, struct gp_chunk **chunk)
 {
-    if (size > gp_ledger_room(pool->ledger))
-        return GP_OVER_LIMIT;
     if (!gp_arena_prepare(&pool->arena))
         return GP_NO_HOST_MEMORY;
+    if (!gp_budget_reserve(pool->ledger, size, 0))
+        return GP_OVER_LIMIT;
 
     uint64_t addr;
     enum gp_status status = pool->device->ops->obtain(pool->device, size, &addr);
     if (status != GP_OK) {
+        gp_budget_release(pool->ledger, size);
         GP_REPORT(pool, .op = GP_OP_CHUNK_REFUSED, .size = size, .reason = status);
         return status;
     }
@@ -116,7 +117,7 @@ static uint64_t arena_size(struct gp_pool *pool)
     if (given)
         return gp_round_up(given, unit);
 
-    uint64_t available = gp_min(gp_account_available(pool), gp_ledger_room(pool->ledger));
+    uint64_t available = gp_min(gp_account_available(pool), gp_budget_room(pool->ledger));
     return (uint64_t)((double)available * ARENA_SHARE * flags->arena_fraction) / unit * unit;
 }
 
@@ -133,7 +134,7 @@ bool gp_growth_yield_reserve(struct gp_pool *pool, uint64_t size)
     struct gp_pool *each;
     LIST_FOREACH (each, &pool->ledger->pools, link)
         idle += each->arena.idle_bytes[GP_RESERVE];
-    if (idle == 0 || size > gp_ledger_room(pool->ledger) + idle ||
+    if (idle == 0 || size > gp_budget_room(pool->ledger) + idle ||
         size > gp_account_available(pool) + idle)
         return false;
 

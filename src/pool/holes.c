@@ -90,28 +90,28 @@ GP_HOT struct gp_block *gp_holes_cut(struct gp_pool *pool, struct gp_block *from
 
 static bool room_for_vacancy(struct gp_stitched *stitched)
 {
-    if (stitched->vacancy_count < stitched->vacancy_capacity)
+    if (stitched->free_run_count < stitched->free_run_capacity)
         return true;
-    size_t capacity = 2 * stitched->vacancy_capacity + 256;
-    struct gp_free_run *larger = realloc(stitched->vacancies, capacity * sizeof *larger);
+    size_t capacity = 2 * stitched->free_run_capacity + 256;
+    struct gp_free_run *larger = realloc(stitched->free_runs, capacity * sizeof *larger);
     if (!larger)
         return false;
-    stitched->vacancies = larger;
-    stitched->vacancy_capacity = capacity;
+    stitched->free_runs = larger;
+    stitched->free_run_capacity = capacity;
     return true;
 }
 
-uint64_t gp_holes_survey(struct gp_stitched *stitched, uint16_t lane)
+uint64_t gp_holes_list_free_runs(struct gp_stitched *stitched, uint16_t lane)
 {
     const struct gp_fit *fit = &stitched->lanes[lane]->free;
-    uint64_t page = stitched->page, home = stitched->home->span.addr, total = 0;
+    uint64_t page = stitched->page, home = stitched->base_range->span.addr, total = 0;
 
     for (struct gp_span *hole = gp_fit_find(fit, page); hole && room_for_vacancy(stitched);
          hole = gp_fit_next(fit, hole)) {
         uint64_t first = gp_round_up(hole->addr - home, page);
         uint64_t end = (gp_span_end(hole) - home) & ~(page - 1);
         if (first < end) {
-            stitched->vacancies[stitched->vacancy_count++] =
+            stitched->free_runs[stitched->free_run_count++] =
                 (struct gp_free_run){{home + first, end - first}, (struct gp_block *)hole};
             total += end - first;
         }

@@ -18,10 +18,10 @@ struct gp_block *gp_holes_cut(struct gp_pool *pool, struct gp_block *from, struc
                               enum gp_block_state state);
 
 /* Empties the list of vacancies. */
-static inline void gp_holes_forget(struct gp_stitched *stitched)
+static inline void gp_holes_clear_free_runs(struct gp_stitched *stitched)
 {
-    stitched->vacancy_count = 0;
+    stitched->free_run_count = 0;
 }
 
 /* Adds a lane's vacancies to that list, those of the smallest holes first; returns their bytes. */
-uint64_t gp_holes_survey(struct gp_stitched *stitched, uint16_t lane);
+uint64_t gp_holes_list_free_runs(struct gp_stitched *stitched, uint16_t lane);

@@ -3,7 +3,7 @@
 #include "pool/direct.h"
 
 void gp_ledger_open(struct gp_ledger *ledger, int device, uint64_t capacity, uint64_t limit,
-                    void (*watch)(struct gp_event *event))
+                    gp_event_watcher *watch)
 {
     *ledger = (struct gp_ledger){
         .device = device,

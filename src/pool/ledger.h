@@ -37,10 +37,11 @@ struct gp_call {
 struct gp_ledger {
     int device;
     uint64_t capacity;
-    uint64_t limit; /* the budget; GP_UNLIMITED if none */
+    uint64_t limit;    /* the budget; GP_UNLIMITED if none */
+    uint64_t admitted; /* by budget.h; equals usage.reserved, except while the driver is asked */
     struct gp_usage usage;
     LIST_HEAD(, gp_pool) pools;
-    void (*watch)(struct gp_event *event); /* may be NULL */
+    gp_event_watcher *watch; /* may be NULL */
 
     /* See direct.h. */
     struct {
@@ -51,7 +52,7 @@ struct gp_ledger {
 
     /* The latest refusal, if there was one, and how many allocations came before it. */
     struct gp_event refusal;
-    struct gp_oom_state scene;
+    struct gp_oom_state oom_state;
     uint64_t allocations_at_refusal, refusals_in_a_row;
 };
 
@@ -62,21 +63,9 @@ static inline void gp_gauge_add(struct gp_gauge *gauge, uint64_t bytes)
 }
 
 void gp_ledger_open(struct gp_ledger *ledger, int device, uint64_t capacity, uint64_t limit,
-                    void (*watch)(struct gp_event *event));
+                    gp_event_watcher *watch);
 /* Its pools are closed. */
 void gp_ledger_close(struct gp_ledger *ledger);
-
-/* Bytes that the limit still allows. */
-static inline uint64_t gp_ledger_room(const struct gp_ledger *ledger)
-{
-    return gp_excess(ledger->limit, ledger->usage.reserved.now);
-}
-
-/* Bytes beyond the limit, which only the rounding of the driver's own pools can cause. */
-static inline uint64_t gp_ledger_overshoot(const struct gp_ledger *ledger)
-{
-    return gp_excess(ledger->usage.reserved.now, ledger->limit);
-}
 
 /* The requests that have been refused since the last one that was served. */
 static inline uint64_t gp_ledger_unrecovered(const struct gp_ledger *ledger)

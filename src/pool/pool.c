@@ -42,16 +42,17 @@ static void uncount(struct gp_pool *pool, const struct gp_block *block)
 
 void gp_pool_close(struct gp_pool *pool)
 {
-    struct gp_usage *usage = &pool->ledger->usage;
+    uint64_t held = pool->stitched.committed.now;
 
     for (struct gp_chunk *chunk = gp_arena_first_chunk(&pool->arena); chunk;
          chunk = gp_chunk_next(chunk)) {
         for (struct gp_block *block = chunk->first; block; block = block->next)
             if (block->state == GP_BLOCK_LIVE)
                 uncount(pool, block);
-        usage->reserved.now -= chunk->purpose < GP_HOME ? chunk->span.size : 0;
+        held += chunk->purpose < GP_BASE_RANGE ? chunk->span.size : 0;
     }
-    usage->reserved.now -= pool->stitched.backed.now;
+    pool->ledger->usage.reserved.now -= held;
+    gp_budget_release(pool->ledger, held);
     gp_stitch_destroy(pool);
     GP_REPORT(pool, .op = GP_OP_POOL_CLOSE);
     gp_arena_destroy(&pool->arena);
@@ -134,7 +135,7 @@ static enum gp_status place(struct gp_pool *pool, uint64_t size, uint16_t lane,
 
 void gp_pool_fail(struct gp_pool *pool, uint64_t size, struct gp_call call, enum gp_status reason)
 {
-    pool->ledger->usage.failures++;
+    pool->ledger->usage.failures += reason != GP_POSTPONED;
     GP_REPORT(pool, .op = GP_OP_ALLOC_FAILED, .size = gp_min(size, GP_SIZE_MAX), .reason = reason,
               .api = call.api, .stream = call.stream, .lane = call.lane);
 }
@@ -237,10 +238,10 @@ void gp_pool_hand_over(struct gp_pool *pool, uint16_t from, uint16_t to)
 
 void gp_pool_trim_to(struct gp_pool *pool, uint64_t keep)
 {
-    if (pool->stitched.backed.now <= keep || gp_stitch_idle(pool) == 0)
+    if (pool->stitched.committed.now <= keep || gp_stitch_idle(pool) == 0)
         return;
     GP_REPORT(pool, .op = GP_OP_TRIM_TO, .size = keep);
-    gp_stitch_release(pool, pool->stitched.backed.now - keep);
+    gp_stitch_release(pool, pool->stitched.committed.now - keep);
     gp_growth_keep_reserve(pool);
 }
 

@@ -33,7 +33,7 @@ static uint64_t largest_hole(const struct gp_ledger *ledger)
     LIST_FOREACH (pool, &ledger->pools, link) {
         for (int size_class = 0; size_class < GP_CLASSES; size_class++)
             largest = gp_max(largest, gp_fit_largest(&pool->arena.free[size_class]));
-        for (size_t lane = 0; pool->stitched.home && lane < GP_MAX_LANES; lane++)
+        for (size_t lane = 0; pool->stitched.base_range && lane < GP_MAX_LANES; lane++)
             if (pool->stitched.lanes[lane])
                 largest = gp_max(largest, gp_fit_largest(&pool->stitched.lanes[lane]->free));
     }
@@ -43,7 +43,7 @@ static uint64_t largest_hole(const struct gp_ledger *ledger)
 void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_t available,
                       enum gp_cache cache)
 {
-    ledger->scene = (struct gp_oom_state){
+    ledger->oom_state = (struct gp_oom_state){
         .capacity = ledger->capacity,
         .limit = ledger->limit,
         .available = available,
@@ -51,7 +51,7 @@ void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_
         .largest_hole = largest_hole(ledger),
         .cache = cache,
     };
-    gp_ledger_by_route(ledger, ledger->scene.live);
+    gp_ledger_by_route(ledger, ledger->oom_state.live);
     ledger->usage.refusals++;
     ledger->refusals_in_a_row = gp_ledger_unrecovered(ledger) + 1;
     ledger->allocations_at_refusal = ledger->usage.allocations;
@@ -59,7 +59,7 @@ void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_
     request.op = GP_OP_REFUSAL;
     request.device = ledger->device;
     request.size = gp_min(request.size, GP_SIZE_MAX);
-    request.scene = &ledger->scene;
+    request.oom_state = &ledger->oom_state;
     if (ledger->watch)
         ledger->watch(&request);
     request.scope = NULL; /* these two are the trace's */

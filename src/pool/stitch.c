@@ -34,7 +34,7 @@ void gp_stitch_destroy(struct gp_pool *pool)
     }
     for (size_t i = 0; i < GP_MAX_LANES; i++)
         gp_pages_put(stitched->lanes[i], sizeof(struct gp_lane));
-    free(stitched->vacancies);
+    free(stitched->free_runs);
     gp_stitch_init(stitched, stitched->page, stitched->capacity);
 }
 
@@ -51,9 +51,9 @@ static enum gp_status open_home(struct gp_pool *pool)
         return status;
     }
     GP_REPORT(pool, .op = GP_OP_RANGE_ALLOC, .addr = addr, .size = size);
-    stitched->home = gp_arena_enrol(&pool->arena, addr, size, GP_HOME);
-    stitched->home->first->state = GP_BLOCK_ABSENT;
-    gp_spans_insert_by_address(&stitched->absent, &stitched->home->first->span);
+    stitched->base_range = gp_arena_enrol(&pool->arena, addr, size, GP_BASE_RANGE);
+    stitched->base_range->first->state = GP_BLOCK_ABSENT;
+    gp_spans_insert_by_address(&stitched->absent, &stitched->base_range->first->span);
     return GP_OK;
 }
 
@@ -61,9 +61,9 @@ static void drop_page(struct gp_pool *pool, uint64_t addr)
 {
     uint64_t page = pool->stitched.page;
 
-    pool->stitched.backed.now -= page;
+    pool->stitched.committed.now -= page;
     gp_account_released(pool, addr, page);
-    pool->device->ops->unback(pool->device, addr, page);
+    pool->device->ops->decommit(pool->device, addr, page);
 }
 
 /* A walk over the absent addresses, page by page, from the lowest. */
@@ -85,7 +85,7 @@ static void next_slot(struct slots *slots, uint64_t page)
         slots->addr = slots->span->addr;
 }
 
-/* Puts pages behind the lowest absent addresses: all of `bytes`, or none. */
+/* Commits pages at the lowest absent addresses: all of `bytes`, which are reserved, or none. */
 static enum gp_status create_pages(struct gp_pool *pool, uint64_t bytes)
 {
     struct gp_stitched *stitched = &pool->stitched;
@@ -93,16 +93,17 @@ static enum gp_status create_pages(struct gp_pool *pool, uint64_t bytes)
     enum gp_status status = GP_OK;
 
     for (struct slots slots = first_slot(stitched); made < bytes; next_slot(&slots, page)) {
-        status = pool->device->ops->back(pool->device, slots.addr, page);
+        status = pool->device->ops->commit(pool->device, slots.addr, page);
         if (status != GP_OK)
             break;
         gp_account_obtained(pool, slots.addr, page);
-        gp_gauge_add(&stitched->backed, page);
+        gp_gauge_add(&stitched->committed, page);
         made += page;
     }
     if (status == GP_OK)
         return GP_OK;
 
+    gp_budget_release(pool->ledger, bytes - made);
     GP_REPORT(pool, .op = GP_OP_CHUNK_REFUSED, .size = page, .reason = status);
     for (struct slots slots = first_slot(stitched); made > 0; next_slot(&slots, page), made -= page)
         drop_page(pool, slots.addr);
@@ -113,14 +114,14 @@ static enum gp_status grow(struct gp_pool *pool, uint64_t bytes)
 {
     struct gp_stitched *stitched = &pool->stitched;
 
-    /*
-     * Asking first spares a hopeless request, such as a probe for the largest workspace, the work.
-     */
-    if (bytes > gp_ledger_room(pool->ledger))
+    if (!gp_budget_reserve(pool->ledger, bytes, 0))
         return GP_OVER_LIMIT;
-    if (bytes > stitched->capacity - stitched->backed.now ||
-        (bytes > stitched->page && bytes > gp_account_available(pool)))
+    /* A hopeless request, such as cuDNN's probe for the largest workspace, must create no pages. */
+    if (bytes > stitched->capacity - stitched->committed.now ||
+        (bytes > stitched->page && bytes > gp_account_available(pool))) {
+        gp_budget_release(pool->ledger, bytes);
         return GP_DEVICE_FULL;
+    }
     enum gp_status status = create_pages(pool, bytes);
 
     while (status == GP_OK && bytes > 0) {
@@ -158,8 +159,8 @@ static void release_run(struct gp_pool *pool, struct gp_block *hole, struct gp_r
 
 uint64_t gp_stitch_idle(struct gp_pool *pool)
 {
-    gp_holes_forget(&pool->stitched);
-    return pool->stitched.home ? gp_holes_survey(&pool->stitched, GP_CLEAN) : 0;
+    gp_holes_clear_free_runs(&pool->stitched);
+    return pool->stitched.base_range ? gp_holes_list_free_runs(&pool->stitched, GP_CLEAN) : 0;
 }
 
 void gp_stitch_release(struct gp_pool *pool, uint64_t bytes)
@@ -168,7 +169,7 @@ void gp_stitch_release(struct gp_pool *pool, uint64_t bytes)
 
     bytes = gp_round_up(gp_min(bytes, gp_stitch_idle(pool)), stitched->page);
     for (size_t i = 0; bytes > 0 && gp_slab_reserve(&pool->arena.blocks, 2); i++) {
-        struct gp_free_run vacancy = stitched->vacancies[i];
+        struct gp_free_run vacancy = stitched->free_runs[i];
         uint64_t size = gp_min(vacancy.run.size, bytes);
         release_run(pool, vacancy.hole,
                     (struct gp_run){vacancy.run.addr + vacancy.run.size - size, size});
@@ -193,9 +194,9 @@ static struct gp_block *search(struct gp_stitched *stitched, uint64_t size, uint
     struct gp_block *own = lane == GP_CLEAN ? NULL : best_hole(stitched, size, lane);
 
     *shortfall = 0;
-    gp_holes_forget(stitched);
+    gp_holes_clear_free_runs(stitched);
     if (stitched->shared && lane != GP_CLEAN &&
-        (own || (vacant = gp_holes_survey(stitched, lane)) >= whole))
+        (own || (vacant = gp_holes_list_free_runs(stitched, lane)) >= whole))
         return own;
 
     struct gp_block *clean = best_hole(stitched, size, GP_CLEAN);
@@ -203,8 +204,8 @@ static struct gp_block *search(struct gp_stitched *stitched, uint64_t size, uint
         return !own || (clean && clean->span.size < own->span.size) ? clean : own;
 
     if (!stitched->shared && lane != GP_CLEAN)
-        vacant = gp_holes_survey(stitched, lane);
-    vacant += gp_holes_survey(stitched, GP_CLEAN);
+        vacant = gp_holes_list_free_runs(stitched, lane);
+    vacant += gp_holes_list_free_runs(stitched, GP_CLEAN);
     *shortfall = gp_excess(whole, vacant);
     return NULL;
 }
@@ -212,7 +213,7 @@ static struct gp_block *search(struct gp_stitched *stitched, uint64_t size, uint
 uint64_t gp_stitch_shortfall(struct gp_pool *pool, uint64_t size, uint16_t lane)
 {
     uint64_t shortfall = gp_round_up(size, pool->stitched.page);
-    if (pool->stitched.home && pool->stitched.lanes[lane])
+    if (pool->stitched.base_range && pool->stitched.lanes[lane])
         search(&pool->stitched, size, lane, &shortfall);
     return shortfall;
 }
@@ -226,7 +227,7 @@ enum gp_status gp_stitch_take(struct gp_pool *pool, uint64_t size, uint16_t lane
     /* Enough records for the home range, for growth, and for one cut. */
     if (!gp_slab_reserve(&pool->arena.blocks, 4) || !gp_stitch_open_lane(stitched, lane))
         return GP_NO_HOST_MEMORY;
-    enum gp_status status = stitched->home ? GP_OK : open_home(pool);
+    enum gp_status status = stitched->base_range ? GP_OK : open_home(pool);
     if (status != GP_OK)
         return status;
 

@@ -3,8 +3,8 @@
 
 #include "flags/flags.h"
 #include "pool/arena.h"
+#include "pool/budget.h"
 #include "pool/device.h"
-#include "pool/ledger.h"
 
 #define GP_CLEAN        0
 #define GP_VIEW_BUCKETS 256
@@ -16,9 +16,9 @@ struct gp_lane {
 
 struct gp_stitched {
     uint64_t page, capacity;
-    struct gp_chunk *home;  /* NULL until the first request */
-    struct gp_span *absent; /* the parts of it with no pages, by address */
-    struct gp_gauge backed;
+    struct gp_chunk *base_range; /* NULL until the first request */
+    struct gp_span *absent;      /* the parts of it with no pages, by address */
+    struct gp_gauge committed;
 
     struct gp_lane *lanes[GP_MAX_LANES]; /* each made when first named */
     uint16_t first_lane;
@@ -26,8 +26,8 @@ struct gp_stitched {
     uint64_t frees;
 
     /* The wholly free pages that the last survey found. */
-    struct gp_free_run *vacancies;
-    size_t vacancy_count, vacancy_capacity;
+    struct gp_free_run *free_runs;
+    size_t free_run_count, free_run_capacity;
 
     TAILQ_HEAD(, gp_view) idle_views; /* least recently used first */
     LIST_HEAD(, gp_view) idle_by_size[GP_VIEW_BUCKETS];

@@ -37,7 +37,8 @@ static const char *check_block(const struct gp_pool *pool, const struct gp_block
 
     census->taken += taken;
     census->free += block->state == GP_BLOCK_FREE && purpose != GP_VIEW;
-    census->backed += purpose == GP_HOME && block->state != GP_BLOCK_ABSENT ? block->span.size : 0;
+    census->backed +=
+        purpose == GP_BASE_RANGE && block->state != GP_BLOCK_ABSENT ? block->span.size : 0;
     census->lent += block->state == GP_BLOCK_LENT ? block->span.size : 0;
     census->in_views += purpose == GP_VIEW && taken ? block->span.size : 0;
     if (block->state == GP_BLOCK_LIVE) {
@@ -62,7 +63,7 @@ static const char *check_chunk(const struct gp_pool *pool, const struct gp_chunk
             return broken;
         addr += block->span.size;
     }
-    if (chunk->purpose < GP_HOME) {
+    if (chunk->purpose < GP_BASE_RANGE) {
         census->idle_bytes[chunk->purpose] += gp_chunk_is_idle(chunk) ? chunk->span.size : 0;
         totals->reserved += chunk->span.size;
     }
@@ -72,8 +73,8 @@ static const char *check_chunk(const struct gp_pool *pool, const struct gp_chunk
 
 static const struct gp_fit *index_for(const struct gp_pool *pool, const struct gp_block *block)
 {
-    return block->chunk->purpose == GP_HOME ? &pool->stitched.lanes[block->lane]->free
-                                            : &pool->arena.free[block->chunk->size_class];
+    return block->chunk->purpose == GP_BASE_RANGE ? &pool->stitched.lanes[block->lane]->free
+                                                  : &pool->arena.free[block->chunk->size_class];
 }
 
 /* Counts its blocks off the census. */
@@ -99,7 +100,7 @@ static const char *check_indexes(const struct gp_pool *pool, struct census *cens
 
     for (int size_class = 0; size_class < GP_CLASSES && !broken; size_class++)
         broken = check_index(pool, &pool->arena.free[size_class], census);
-    for (int lane = 0; lane < GP_MAX_LANES && !broken && pool->stitched.home; lane++)
+    for (int lane = 0; lane < GP_MAX_LANES && !broken && pool->stitched.base_range; lane++)
         if (pool->stitched.lanes[lane])
             broken = check_index(pool, &pool->stitched.lanes[lane]->free, census);
     return broken || census->free == 0 ? broken : "an index misses a free block";
@@ -133,7 +134,8 @@ static const char *check_pool(const struct gp_pool *pool, struct totals *totals)
     }
     totals->reserved += census.backed;
     broken = broken ? broken : check_indexes(pool, &census);
-    if (!broken && (census.backed != pool->stitched.backed.now || census.lent != census.in_views))
+    if (!broken &&
+        (census.backed != pool->stitched.committed.now || census.lent != census.in_views))
         broken = "the pages disagree with the blocks over them";
     if (!broken && census.taken != arena->taken.count)
         broken = "the address map holds a block that is not taken";
@@ -157,7 +159,7 @@ const char *gp_ledger_validate(const struct gp_ledger *ledger)
     }
     const struct gp_usage *usage = &ledger->usage;
     if (totals.requested != usage->requested.now || totals.allocated != usage->allocated.now ||
-        totals.reserved != usage->reserved.now)
+        totals.reserved != usage->reserved.now || totals.reserved != ledger->admitted)
         return "the ledger disagrees with its pools";
     /* The driver's pools are the one thing that may pass it. */
     return totals.reserved - ledger->direct[GP_STREAM_ORDERED].charged <= ledger->limit

@@ -68,10 +68,10 @@ void gp_views_drop_over(struct gp_pool *pool, struct gp_run pages)
 
 static const struct gp_free_run *vacancy_with(const struct gp_stitched *stitched, struct gp_run run)
 {
-    for (size_t i = 0; i < stitched->vacancy_count; i++) {
-        const struct gp_run *vacant = &stitched->vacancies[i].run;
+    for (size_t i = 0; i < stitched->free_run_count; i++) {
+        const struct gp_run *vacant = &stitched->free_runs[i].run;
         if (run.addr >= vacant->addr && run.addr + run.size <= vacant->addr + vacant->size)
-            return &stitched->vacancies[i];
+            return &stitched->free_runs[i];
     }
     return NULL;
 }
@@ -96,7 +96,7 @@ static struct gp_view *plan_view(const struct gp_stitched *stitched, uint64_t si
 {
     size_t count = 0;
     for (uint64_t found = 0; found < size; count++)
-        found += stitched->vacancies[count].run.size;
+        found += stitched->free_runs[count].run.size;
 
     struct gp_view *view = malloc(sizeof *view + count * sizeof *view->runs);
     if (!view)
@@ -107,7 +107,7 @@ static struct gp_view *plan_view(const struct gp_stitched *stitched, uint64_t si
         .run_count = count,
     };
     for (size_t i = 0; i < count; i++) {
-        view->runs[i] = stitched->vacancies[i].run;
+        view->runs[i] = stitched->free_runs[i].run;
         view->runs[i].size = gp_min(view->runs[i].size, size);
         size -= view->runs[i].size;
     }
@@ -150,7 +150,7 @@ enum gp_status gp_views_take(struct gp_pool *pool, uint64_t size, struct gp_bloc
     uint64_t whole = gp_round_up(size, stitched->page);
     struct gp_view *view = find_cached(stitched, whole);
 
-    size_t cuts = view ? view->run_count : stitched->vacancy_count;
+    size_t cuts = view ? view->run_count : stitched->free_run_count;
     if (!gp_slab_reserve(&pool->arena.blocks, 2 * cuts))
         return GP_NO_HOST_MEMORY;
     enum gp_status status = view ? GP_OK : map_view(pool, whole, &view);

@@ -114,7 +114,7 @@ void gp_reader_transcribe(const struct gp_reader *reader, const struct gp_event 
     else if (reader->record.length)
         gp_text_bytes(out, reader->record.text, reader->record.length);
     else
-        gp_format_event(out, event);
+        gp_format_event(out, NULL, event);
     if (out->failed)
         return;
     out->length--; /* the closing brace */

@@ -43,7 +43,7 @@ struct gp_reader {
 
     struct gp_token record; /* the last event as the file has it, if that is JSON */
     struct gp_text scope;
-    struct gp_oom_state scene;
+    struct gp_oom_state oom_state;
     uint64_t line; /* where the last event starts, counting on through both parts */
     uint64_t line_base;
     uint64_t events; /* read so far */

@@ -71,7 +71,7 @@ static void emit(struct conversion *conversion, struct gp_event event)
     event.time_ns = conversion->now.time_ns;
     event.carried = conversion->now.carried;
     event.seq = event.carried ? 0 : ++conversion->seq;
-    gp_format_event(&conversion->out, &event);
+    gp_format_event(&conversion->out, NULL, &event);
     gp_text_put(&conversion->out, "\n");
     if (conversion->out.length >= GP_MIB)
         flush(conversion);
@@ -93,22 +93,23 @@ static const char *shortened(char text[static NAME_BYTES], const char *whole)
 static void describe_stack(struct gp_text *out, struct gp_items frames)
 {
     char file[NAME_BYTES], function[NAME_BYTES];
-    const char *separator = "";
     bool in_python = false;
 
-    gp_text_put(out, ",\"native\":[");
+    gp_emit_array(out, "native");
     for (size_t i = 0; i < frames.count; i++) {
         bool python = is_python(shortened(file, gp_pickle_text(frames.values[i], "filename")));
         if (in_python && !python)
             continue;
-        gp_text_put(out, python && !in_python ? "],\"python\":[" : separator);
+        if (python && !in_python) {
+            gp_emit_array_end(out);
+            gp_emit_array(out, "python");
+        }
         gp_format_source_line(out, file,
                               gp_min(gp_pickle_number(frames.values[i], "line", 0), UINT32_MAX),
                               shortened(function, gp_pickle_text(frames.values[i], "name")));
         in_python = python;
-        separator = ",";
     }
-    gp_text_put(out, "]");
+    gp_emit_array_end(out);
 }
 
 /*
@@ -182,7 +183,7 @@ static void emit_oom(struct conversion *conversion, const struct device *device,
 {
     /* The device's size is not recorded, and nor is the job's own cap, which is what must have
      * acted if the driver had room. */
-    struct gp_oom_state scene = {
+    struct gp_oom_state oom_state = {
         .capacity = gp_min(device->state.reserved + available, GP_SIZE_MAX),
         .limit = GP_UNLIMITED,
         .available = available,
@@ -197,7 +198,7 @@ static void emit_oom(struct conversion *conversion, const struct device *device,
     event.reason = event.size + 64 * GP_MIB <= available ? GP_OVER_LIMIT : GP_DEVICE_FULL;
     emit(conversion, event);
     event.op = GP_OP_REFUSAL;
-    event.scene = &scene;
+    event.oom_state = &oom_state;
     event.stack = stack_of(conversion, entry->frames);
     emit(conversion, event);
 }
@@ -296,8 +297,10 @@ static void convert(struct conversion *conversion)
     uint64_t time_us;
 
     earliest(conversion, &conversion->origin_us);
-    gp_format_opening(&conversion->out, GP_TRACE_FORMAT, ",\"source\":\"" GP_SNAPSHOT_FORMAT "\"");
-    gp_text_number(&conversion->out, ",\"clock_origin\":{\"unix_us\":", conversion->origin_us);
+    gp_format_opening(&conversion->out, GP_TRACE_FORMAT);
+    gp_emit_word(&conversion->out, "source", GP_SNAPSHOT_FORMAT);
+    gp_emit_object(&conversion->out, "clock_origin");
+    gp_emit_number(&conversion->out, "unix_us", conversion->origin_us);
     gp_text_put(&conversion->out, "}}\n");
     for (int i = 0; i < GP_MAX_DEVICES; i++) {
         conversion->now = (struct gp_event){.carried = true, .device = i};

@@ -148,8 +148,8 @@ static const char *complaint_about(const struct decoding *decoding)
 
 static void read_scene(struct gp_reader *reader, const json_t *object)
 {
-    struct gp_oom_state *scene = &reader->scene;
-    *scene = (struct gp_oom_state){
+    struct gp_oom_state *oom_state = &reader->oom_state;
+    *oom_state = (struct gp_oom_state){
         .capacity = gp_json_size(object, "capacity", 0),
         .limit = gp_json_size(object, "limit", GP_UNLIMITED),
         .available = gp_json_size(object, "available", 0),
@@ -157,11 +157,11 @@ static void read_scene(struct gp_reader *reader, const json_t *object)
         .largest_hole = gp_json_size(object, "largest_hole", 0),
     };
     for (int route = 0; route < GP_ROUTES; route++)
-        scene->live[route] =
+        oom_state->live[route] =
             gp_json_size(json_object_get(object, "live"), gp_route_names[route], 0);
     for (int i = 0; i < GP_CACHES; i++)
         if (strcmp(gp_json_text(object, "cache"), gp_cache_names[i]) == 0)
-            scene->cache = i;
+            oom_state->cache = i;
 }
 
 /* The few records that are not flat. */
@@ -179,7 +179,7 @@ static enum gp_status read_nested(struct gp_reader *reader, const struct gp_reco
         complaint = gp_stacks_add_stack(&reader->stacks, object);
     } else {
         read_scene(reader, object);
-        event->scene = &reader->scene;
+        event->oom_state = &reader->oom_state;
     }
     json_decref(object);
     return complaint ? gp_input_fail(&reader->input, record->line, "%s", complaint) : GP_OK;

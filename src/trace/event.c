@@ -72,4 +72,5 @@ const char *const gp_reason_names[] = {
     [GP_DEVICE_ERROR] = "device_error",
     [GP_INJECTED] = "injected",
     [GP_NO_HOST_MEMORY] = "host_memory",
+    [GP_POSTPONED] = "postponed",
 };

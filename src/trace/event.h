@@ -106,11 +106,11 @@ struct gp_oom_state {
     enum gp_cache cache;
 };
 
-static inline uint64_t gp_oom_state_live(const struct gp_oom_state *scene)
+static inline uint64_t gp_oom_state_live(const struct gp_oom_state *oom_state)
 {
     uint64_t live = 0;
     for (int route = 0; route < GP_ROUTES; route++)
-        live += scene->live[route];
+        live += oom_state->live[route];
     return live;
 }
 
@@ -124,7 +124,7 @@ struct gp_definition {
     enum gp_op op;
     uint32_t id;
     uint32_t part; /* the last that has it; the writer's */
-    char *members; /* JSON, each after a comma */
+    char *members; /* a list of JSON members */
     size_t need_count;
     struct gp_definition *needs[];
 };
@@ -151,9 +151,11 @@ struct gp_event {
 
     /* Each may be NULL. A reader's are valid until its next event. */
     const char *scope;
-    const struct gp_oom_state *scene; /* of a refusal */
-    struct gp_definition *definition; /* of the stack, or of the event itself; not read back */
+    const struct gp_oom_state *oom_state; /* of a refusal */
+    struct gp_definition *definition;     /* of the stack, or of the event itself; not read back */
 };
+
+typedef void gp_event_watcher(struct gp_event *event);
 
 /* Which keys an op's record has, beside seq, op and time_ns. */
 enum gp_event_keys {
@@ -174,12 +176,17 @@ extern const struct gp_op_form gp_op_forms[GP_OPS];
 extern const char *const gp_api_names[GP_APIS];
 extern const char *const gp_route_names[GP_ROUTES];
 extern const char *const gp_cache_names[GP_CACHES];
-/* By enum gp_status, up to GP_NO_HOST_MEMORY. */
-extern const char *const gp_reason_names[GP_NO_HOST_MEMORY + 1];
+/* By enum gp_status, up to GP_POSTPONED. */
+extern const char *const gp_reason_names[GP_POSTPONED + 1];
 
 static inline bool gp_op_is_answer(enum gp_op op)
 {
     return op >= GP_OP_CHUNK_ALLOC && op <= GP_OP_ALIAS;
+}
+
+static inline bool gp_event_is_failure(const struct gp_event *event)
+{
+    return event->op == GP_OP_ALLOC_FAILED && event->reason != GP_POSTPONED;
 }
 
 /* Whether `event` is one of the pool that `other` is of. */

@@ -87,7 +87,7 @@ static bool keep(struct gp_live_set *standing, const struct gp_event *event)
     struct gp_live_event *each = gp_slab_take(&standing->records);
     each->event = *event;
     each->event.scope = scope;
-    each->event.scene = NULL;
+    each->event.oom_state = NULL;
     each->event.driver_ns = each->event.wait_ns = 0;
     each->key = key_of(event->op, event);
     each->freed = false;

@@ -35,21 +35,22 @@ struct sum {
 
 static struct sum sum_of(const struct gp_event *refusal)
 {
-    const struct gp_oom_state *scene = refusal->scene;
+    const struct gp_oom_state *oom_state = refusal->oom_state;
     bool by_limit = refusal->reason == GP_OVER_LIMIT;
-    uint64_t elsewhere = by_limit ? 0 : scene->live[GP_MANAGED];
-    struct sum sum = {refusal->size, .held = gp_excess(scene->reserved, elsewhere),
-                      .bound = by_limit ? scene->limit : scene->capacity, .by_limit = by_limit};
+    uint64_t elsewhere = by_limit ? 0 : oom_state->live[GP_MANAGED];
+    struct sum sum = {refusal->size, .held = gp_excess(oom_state->reserved, elsewhere),
+                      .bound = by_limit ? oom_state->limit : oom_state->capacity,
+                      .by_limit = by_limit};
 
-    sum.live = gp_oom_state_live(scene) - elsewhere;
-    sum.unseen = by_limit ? 0 : gp_excess(scene->capacity, scene->available + sum.held);
+    sum.live = gp_oom_state_live(oom_state) - elsewhere;
+    sum.unseen = by_limit ? 0 : gp_excess(oom_state->capacity, oom_state->available + sum.held);
     return sum;
 }
 
 static enum gp_cause cause_of(const struct gp_event *refusal, const struct sum *sum)
 {
     /* Up to this much of what the ledger lacks is taken to be the process's own context. */
-    uint64_t context = gp_min(sum->unseen, gp_min(GP_GIB, refusal->scene->capacity / 16));
+    uint64_t context = gp_min(sum->unseen, gp_min(GP_GIB, refusal->oom_state->capacity / 16));
     uint64_t need = sum->live + sum->request;
 
     if (refusal->reason == GP_INJECTED)
@@ -59,18 +60,18 @@ static enum gp_cause cause_of(const struct gp_event *refusal, const struct sum *
     /*
      * The driver refuses a little before its count of free memory is 0. That is no fragmentation.
      */
-    bool has_holes = sum->by_limit || sum->request > refusal->scene->available;
+    bool has_holes = sum->by_limit || sum->request > refusal->oom_state->available;
     if (has_holes && need + sum->unseen <= sum->bound)
         return GP_CAUSE_FRAGMENTATION;
     if (sum->unseen > context && need + context <= sum->bound)
         return GP_CAUSE_OTHER_PROCESS;
-    if (refusal->scene->cache && sum->request + context <= sum->bound)
+    if (refusal->oom_state->cache && sum->request + context <= sum->bound)
         return GP_CAUSE_CACHE;
     return sum->by_limit ? GP_CAUSE_LIMIT : GP_CAUSE_FULL;
 }
 
-static void show_arithmetic(struct gp_oom_explanation *verdict, const struct gp_oom_state *scene,
-                            const struct sum *sum)
+static void show_arithmetic(struct gp_oom_explanation *verdict,
+                            const struct gp_oom_state *oom_state, const struct sum *sum)
 {
     char *text = verdict->arithmetic, terms[160];
     size_t room = sizeof verdict->arithmetic;
@@ -78,8 +79,8 @@ static void show_arithmetic(struct gp_oom_explanation *verdict, const struct gp_
     uint64_t total = sum->live + sum->request + sum->unseen;
 
     int length = snprintf(terms, sizeof terms, "%s %s%s + %s requested", GP_HUMAN(sum->live),
-                          scene->cache ? "live or cached by " : "live",
-                          gp_cache_names[scene->cache], GP_HUMAN(sum->request));
+                          oom_state->cache ? "live or cached by " : "live",
+                          gp_cache_names[oom_state->cache], GP_HUMAN(sum->request));
     if (sum->unseen)
         snprintf(terms + length, sizeof terms - length, " + %s in %s", GP_HUMAN(sum->unseen),
                  verdict->cause == GP_CAUSE_OTHER_PROCESS ? "other processes and the context"
@@ -90,7 +91,7 @@ static void show_arithmetic(struct gp_oom_explanation *verdict, const struct gp_
     else if (sum->bound == GP_UNLIMITED)
         snprintf(text, room,
                  "%s = %s; the driver had %s free, so the job's own cap must have refused it",
-                 terms, GP_HUMAN(total), GP_HUMAN(scene->available));
+                 terms, GP_HUMAN(total), GP_HUMAN(oom_state->available));
     else if (verdict->cause == GP_CAUSE_FRAGMENTATION)
         snprintf(text, room, "%s = %s, within %s %s; but %s is held in pieces that cannot serve it",
                  terms, GP_HUMAN(total), bound, GP_HUMAN(sum->bound),
@@ -103,15 +104,15 @@ static void show_arithmetic(struct gp_oom_explanation *verdict, const struct gp_
                  GP_HUMAN(total), bound, GP_HUMAN(sum->bound));
 }
 
-static void list_routes(struct gp_oom_explanation *verdict, const struct gp_oom_state *scene)
+static void list_routes(struct gp_oom_explanation *verdict, const struct gp_oom_state *oom_state)
 {
     size_t length = 0;
 
     for (int route = 0; route < GP_ROUTES; route++)
-        if (scene->live[route])
-            length +=
-                snprintf(verdict->live + length, sizeof verdict->live - length, "%s%s %s",
-                         length ? ", " : "", GP_HUMAN(scene->live[route]), gp_route_names[route]);
+        if (oom_state->live[route])
+            length += snprintf(verdict->live + length, sizeof verdict->live - length, "%s%s %s",
+                               length ? ", " : "", GP_HUMAN(oom_state->live[route]),
+                               gp_route_names[route]);
 }
 
 struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal)
@@ -121,13 +122,13 @@ struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal)
     struct gp_oom_explanation verdict = {cause, causes[cause].name, causes[cause].headline,
                                          causes[cause].advice, .live = "nothing"};
 
-    if (cause == GP_CAUSE_CACHE && refusal->scene->cache == GP_CACHE_CUPY)
+    if (cause == GP_CAUSE_CACHE && refusal->oom_state->cache == GP_CACHE_CUPY)
         verdict.advice = "cupy.cuda.set_allocator(None) holds only what the arrays need, and shows "
                          "how much that is";
     if (cause == GP_CAUSE_LIMIT && sum.bound == GP_UNLIMITED)
         verdict.advice =
             "raise the fraction in set_per_process_memory_fraction(), or make the job smaller";
-    list_routes(&verdict, refusal->scene);
-    show_arithmetic(&verdict, refusal->scene, &sum);
+    list_routes(&verdict, refusal->oom_state);
+    show_arithmetic(&verdict, refusal->oom_state, &sum);
     return verdict;
 }

@@ -1,5 +1,6 @@
 #include "trace/writer.h"
 
+#include "base/cancel.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/pattern.h"
@@ -34,12 +35,10 @@ static void give_up(struct gp_writer *writer, int problem)
 
 static void write_pending(struct gp_writer *writer, bool by_courier)
 {
-    int saved_errno = errno, cancellable;
+    GP_CANCEL_GUARD();
     struct gp_text *pending = &writer->pending;
     uint64_t offset = writer->written;
 
-    /* A thread cancelled in here would keep our locks for good. */
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
     int problem = gp_flush_thread_wait(&writer->courier);
     if (!problem && pending->failed)
         problem = ENOMEM;
@@ -52,8 +51,6 @@ static void write_pending(struct gp_writer *writer, bool by_courier)
     pending->length = 0;
     if (problem)
         give_up(writer, problem);
-    pthread_setcancelstate(cancellable, NULL);
-    errno = saved_errno;
 }
 
 /* Afterwards all is in the file, and the courier is idle. */
@@ -66,7 +63,7 @@ static void append(struct gp_writer *writer, const struct gp_event *event)
 {
     if (writer->as_array)
         gp_text_put(&writer->pending, ",");
-    gp_format_event(&writer->pending, event);
+    gp_format_event(&writer->pending, NULL, event);
     gp_text_put(&writer->pending, "\n");
 }
 
@@ -108,19 +105,17 @@ static void flush_with_end(struct gp_writer *writer)
 
 static void put_peaks(struct gp_text *out, const struct gp_level peaks[static GP_MAX_DEVICES])
 {
-    const char *opening = "{\"device\":";
-
-    gp_text_put(out, ",\"earlier_peaks\":[");
+    gp_emit_array(out, "earlier_peaks");
     for (int device = 0; device < GP_MAX_DEVICES; device++) {
         if (!peaks[device].reserved)
             continue;
-        gp_text_number(out, opening, device);
-        gp_text_number(out, ",\"requested\":", peaks[device].requested);
-        gp_text_number(out, ",\"reserved\":", peaks[device].reserved);
-        gp_text_put(out, "}");
-        opening = ",{\"device\":";
+        gp_emit_object(out, NULL);
+        gp_emit_number(out, "device", device);
+        gp_emit_number(out, "requested", peaks[device].requested);
+        gp_emit_number(out, "reserved", peaks[device].reserved);
+        gp_emit_object_end(out);
     }
-    gp_text_put(out, "]");
+    gp_emit_array_end(out);
 }
 
 static void begin_part(struct gp_writer *writer)
@@ -129,16 +124,18 @@ static void begin_part(struct gp_writer *writer)
     struct gp_live_event *each;
 
     writer->written = 0;
-    gp_text_put(out, writer->as_array ? "[" : "");
-    gp_format_opening(out, GP_TRACE_FORMAT, writer->process);
+    if (writer->as_array)
+        gp_emit_array(out, NULL);
+    gp_format_opening(out, GP_TRACE_FORMAT);
+    gp_emit_raw(out, NULL, writer->process);
     if (++writer->part > 1) {
-        gp_text_number(out, ",\"part\":", writer->part);
-        gp_text_number(out, ",\"first_seq\":", writer->seq + 1);
-        gp_text_put(out, ",\"previous\":");
-        gp_text_quoted(out, basename(gp_text_string(&writer->old_path)));
+        gp_emit_number(out, "part", writer->part);
+        gp_emit_number(out, "first_seq", writer->seq + 1);
+        gp_emit_string(out, "previous", basename(gp_text_string(&writer->old_path)));
         put_peaks(out, writer->standing.peaks);
     }
-    gp_text_put(out, "}\n");
+    gp_emit_object_end(out);
+    gp_text_put(out, "\n");
     TAILQ_FOREACH (each, &writer->standing.events, link) {
         each->event.carried = true;
         define(writer, each->event.definition, &each->event);
@@ -223,16 +220,13 @@ static int turn_over(struct gp_writer *writer)
 
 static void start_next_part(struct gp_writer *writer)
 {
-    int saved_errno = errno, cancellable;
+    GP_CANCEL_GUARD();
 
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
     gp_text_put(&writer->pending, writer->as_array ? "]\n" : "");
     flush(writer);
     int problem = writer->fd >= 0 ? turn_over(writer) : 0;
     if (problem)
         give_up(writer, problem);
-    pthread_setcancelstate(cancellable, NULL);
-    errno = saved_errno;
 }
 
 static bool ends_with(const char *text, const char *suffix)
@@ -248,7 +242,7 @@ bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, cons
     struct stat about;
 
     *writer = (struct gp_writer){
-        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF),
         .process = process,
         .origin_ns = origin_ns,
         .batch = flags->trace_buffer,
@@ -301,20 +295,18 @@ static void put(struct gp_writer *writer, struct gp_event *event)
 
 void gp_writer_put(struct gp_writer *writer, struct gp_event *event)
 {
-    pthread_mutex_lock(&writer->lock);
+    gp_lock(&writer->lock);
     if (writer->fd >= 0)
         put(writer, event);
-    pthread_mutex_unlock(&writer->lock);
+    gp_unlock(&writer->lock);
 }
 
 void gp_writer_end(struct gp_writer *writer)
 {
-    /* A signal handler that calls exit() may have interrupted the thread that holds the lock. */
-    struct timespec deadline = gp_timespec(gp_clock_ns(CLOCK_REALTIME) + 2 * GP_NS_PER_S);
-    if (pthread_mutex_timedlock(&writer->lock, &deadline) != 0)
+    if (!gp_lock_within(&writer->lock, 2))
         return;
     if (writer->fd >= 0 && !writer->ended)
         flush_with_end(writer);
     writer->ended = true;
-    pthread_mutex_unlock(&writer->lock);
+    gp_unlock(&writer->lock);
 }

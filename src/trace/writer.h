@@ -7,15 +7,15 @@
  */
 #pragma once
 
+#include "base/lock.h"
 #include "flags/flags.h"
 #include "trace/flush_thread.h"
 #include "trace/live_set.h"
 
-#include <pthread.h>
 #include <sys/stat.h>
 
 struct gp_writer {
-    pthread_mutex_t lock;
+    struct gp_lock lock;
     int fd; /* -1 once the trace has stopped */
     bool as_array;
     bool ended;

@@ -29,7 +29,8 @@ def test_the_shim_needs_only_libc_and_nothing_private_to_it():
 
 @plain_build
 def test_the_exports_are_the_hooks_and_the_api_with_no_version():
-    hooks = re.findall(r"X\(((?:cu|nvml)\w+)", (ROOT / "preload/hooks.h").read_text())
+    lists = (ROOT / "preload/driver/symbols.h").read_text().partition("#define GP_DRIVER_CALLS")[0]
+    hooks = re.findall(r"X\(((?:cu|nvml)\w+)", lists)
     api = re.findall(r"\b(growpool_\w+)\([^)]*\);", (ROOT / "include/growpool/growpool.h").read_text())
     exported = {line.split()[-1] for line in tool("nm", "-D", "--defined-only", SHIM).splitlines()}
     assert exported == {"dlsym", *hooks, *api}

@@ -22,7 +22,7 @@ def expect_flat(setting, counts, buffer_kb):
     and chunks, whose peak depends on how far the streams lag, so their bound has room for one more doubling.
     """
     print(setting, counts)
-    assert 0 < counts["heap"] - (buffer_kb << 10) < 64 << 10 and 0 < counts["pages"] < 3 << 20
+    assert 0 < counts["heap"] - (buffer_kb << 10) < 64 << 10 and 0 < counts["pages"] < 5 << 20
 
 
 @pytest.mark.threaded
@@ -30,10 +30,11 @@ def expect_flat(setting, counts, buffer_kb):
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_the_model_holds(sim, pytestconfig, setting, faults):
     operations = pytestconfig.getoption("operations") // len(SETTINGS) // 3
-    job = [PROGRAMS / "stress_test", pytestconfig.getoption("seed"), operations, *faults]
-    # Ordered frees need a process with one context.
-    devices = 1 if SETTINGS[setting].get("free_mode") == "ordered" else 2
-    card = {"SIMGPU_DEVICES": devices, "SIMGPU_MEMORY_MB": 2048, "SIMGPU_CARD": None}
+    # Ordered frees stop at a second context, so most runs begin with one. In the others, the
+    # contexts race from the process's first allocation.
+    solo_epochs = 0 if faults == ["leaks"] else 5
+    job = [PROGRAMS / "stress_test", pytestconfig.getoption("seed"), operations, solo_epochs, *faults]
+    card = {"SIMGPU_DEVICES": 2, "SIMGPU_MEMORY_MB": 2048, "SIMGPU_CARD": None}
     # A part begins by listing the live chunks. This buffer is too large to grow for that.
     flags = SETTINGS[setting] | {"trace_max_mb": 32, "trace_buffer_kb": 512}
 
@@ -58,7 +59,7 @@ def with_kernels(tmp_path_factory):
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_real_kernels_keep_their_patterns(gpu, pytestconfig, with_kernels, setting):
     operations = pytestconfig.getoption("operations") // len(SETTINGS)
-    job = [with_kernels, pytestconfig.getoption("seed"), operations]
+    job = [with_kernels, pytestconfig.getoption("seed"), operations, 7]
     gpu.patience += operations // 1000
     flags = SETTINGS[setting] | {"trace_buffer_kb": 64}
     counts = json.loads(gpu.run_checked(job, flags).stdout)

@@ -47,6 +47,19 @@ executable(
   kwargs: driver_link,
 )
 executable(
+  'races_test',
+  'races/cancel.c',
+  'races/first_use.c',
+  'races/frees.c',
+  'races/racer.c',
+  'races/tables.c',
+  'races/teardown.c',
+  c_args: '-Wno-missing-field-initializers',
+  link_with: shim,
+  dependencies: [harness, api_headers, simgpu_header],
+  kwargs: driver_link,
+)
+executable(
   'stress_test',
   'stress/footprint.c',
   'stress/marks.c',

@@ -190,6 +190,7 @@ Test(pool, the_reserve_leaves_alone_the_room_that_a_direct_block_was_given)
     for (int turn = 0; turn < 2; turn++) {
         struct gp_direct *former = gp_direct_find(ledger, GP_MANAGED, 0x1000);
         gp_direct_make_room(ledger, 30 * MIB);
+        cr_assert(gp_budget_reserve(ledger, 30 * MIB, 0));
         if (former) /* its address has recurred before its free was reported */
             gp_direct_remove(ledger, former, (struct gp_call){0});
         cr_assert(gp_direct_prepare(ledger, GP_MANAGED));

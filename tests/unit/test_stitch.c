@@ -28,7 +28,7 @@ static struct unit *unit_at(const struct gp_pool *pool, const struct gp_block *b
             offset -= run->size;
         addr = run->addr + offset;
     }
-    return &units[(addr - pool->stitched.home->span.addr) / UNIT];
+    return &units[(addr - pool->stitched.base_range->span.addr) / UNIT];
 }
 
 static struct gp_block *take(struct gp_pool *pool, uint64_t size, uint16_t lane)
@@ -155,8 +155,8 @@ Test(stitch, growth_that_fails_halfway_changes_nothing)
     checkerboard(rig, 2);
 
     struct gp_device_ops ops = *rig->paper.device.ops;
-    real_back = ops.back;
-    ops.back = grudging_back;
+    real_back = ops.commit;
+    ops.commit = grudging_back;
     rig->paper.device.ops = &ops;
     cr_assert_not(rig_alloc(rig, 20 * MIB));
     cr_assert_gt(pages_granted, 3);

@@ -1,4 +1,5 @@
 /* Flag values as people type them, and text as we write it. */
+#include "base/emit.h"
 #include "rig.h"
 
 #include "base/map.h"
@@ -148,9 +149,9 @@ static void expect_as_printf(uint64_t value)
     struct gp_text text = {0};
     char expected[64];
 
-    gp_text_decimal(&text, value);
-    gp_text_hex(&text, value);
-    snprintf(expected, sizeof expected, "%lu0x%lx", value, value);
+    gp_emit_number(&text, NULL, value);
+    gp_emit_address(&text, NULL, value);
+    snprintf(expected, sizeof expected, "%lu,\"0x%lx\"", value, value);
     cr_assert_str_eq(gp_text_string(&text), expected);
     gp_text_destroy(&text);
 }
@@ -175,5 +176,29 @@ Test(text, quoting_gives_valid_json_for_any_bytes)
     gp_text_quoted(&text, "a\"\\\n\xc3\xa9\xff\xc0\x80\xed\xa0\x80\xe2\x82");
     cr_assert_str_eq(gp_text_string(&text), "\"a\\\"\\\\\\u000a\xc3\xa9\\ufffd\\ufffd\\ufffd\\ufffd"
                                             "\\ufffd\\ufffd\\ufffd\\ufffd\"");
+    gp_text_destroy(&text);
+}
+
+Test(text, the_emitter_puts_commas_only_between_values)
+{
+    struct gp_text members = {0}, text = {0};
+
+    gp_emit_word(&members, "a", "{");
+    gp_emit_bound(&members, "b", GP_UNLIMITED);
+    gp_emit_object(&text, NULL);
+    gp_emit_if_true(&text, "absent", false);
+    gp_emit_array(&text, "list");
+    for (int i = 0; i < 2; i++) {
+        gp_emit_line_break(&text);
+        gp_emit_object(&text, NULL);
+        gp_emit_object_end(&text);
+    }
+    gp_emit_string(&text, NULL, "[, ");
+    gp_emit_array_end(&text);
+    gp_emit_raw(&text, NULL, gp_text_string(&members));
+    gp_emit_object_end(&text);
+    cr_assert_str_eq(gp_text_string(&text),
+                     "{\"list\":[\n {},\n {},\"[, \"],\"a\":\"{\",\"b\":null}");
+    gp_text_destroy(&members);
     gp_text_destroy(&text);
 }

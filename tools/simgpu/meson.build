@@ -1,5 +1,6 @@
 simgpu_install_dir = get_option('libdir') / 'growpool/simgpu'
 simgpu_build_dir = meson.current_build_dir()
+simgpu_header = declare_dependency(include_directories: '.')
 
 driver_exports = meson.current_source_dir() / 'driver/exports.map'
 simgpu_driver = shared_library(
@@ -23,6 +24,7 @@ simgpu_driver = shared_library(
   'driver/queue.c',
   'driver/resolver.c',
   'driver/stream.c',
+  'driver/testing.c',
   'driver/virtual.c',
   c_args: '-DCUDA_ENABLE_DEPRECATED',
   soversion: '1',

@@ -14,6 +14,7 @@
 #define STREAMS      2 /* of each thread */
 #define SLOTS        128
 #define EPOCHS       10 /* after each, the figures are compared and a device may be reset */
+#define CONTEXTS     4  /* the primary ones first */
 #define DEEPEST_CALL 24
 
 #define MUST(call) must(call, #call)
@@ -22,13 +23,15 @@ struct worker {
     pthread_t thread;
     unsigned seed, turn;
     int device;
+    CUcontext context;
+    bool makes_a_context; /* in this epoch */
     CUstream streams[STREAMS];
 };
 
 static struct worker workers[THREADS];
 static struct block *_Atomic slots[SLOTS];
-static CUcontext contexts[2];
-static int devices;
+static CUcontext contexts[CONTEXTS];
+static int devices, solo_epochs;
 static unsigned long operations_each;
 static const char *(*make_fail)(unsigned nth, CUresult, bool of_releases); /* NULL without faults */
 static bool leaks;
@@ -91,6 +94,7 @@ static struct block *take(struct worker *worker)
         fail("calloc", 0);
     block->size = 1 + draw(worker, draw(worker, 32) ? 64 << 10 : 6 << 20);
     block->device = worker->device;
+    block->context = worker->context;
     block->kind = draw(worker, 64) == 0 ? PITCHED : draw(worker, 4) == 0 ? STREAM_ORDERED : PLAIN;
 
     arm(worker);
@@ -110,12 +114,11 @@ static struct block *take(struct worker *worker)
     return block;
 }
 
-/* The free comes while the last look at the block is still queued. One that fails must leave it
- * whole. */
+/* The block's last check is still queued at the free. A free that fails must leave it whole. */
 static void give(struct worker *worker, struct block *block)
 {
     CUstream stream = worker->streams[draw(worker, STREAMS)];
-    bool is_near = block->device == worker->device;
+    bool is_near = block->context == worker->context;
     bool in_order = is_near && (block->kind == STREAM_ORDERED ||
                                 (block->kind == PLAIN && draw(worker, 4) == 0));
 
@@ -164,23 +167,72 @@ static void fork_a_child(void)
     MUST(waitpid(child, &status, 0) != child || status != 0);
 }
 
+static void create_context(CUcontext *context, int device)
+{
+#if CUDA_VERSION >= 13000
+    MUST(cuCtxCreate(context, NULL, 0, device));
+#else
+    MUST(cuCtxCreate(context, 0, device));
+#endif
+}
+
+static void create_streams(struct worker *worker)
+{
+    for (int i = 0; i < STREAMS; i++)
+        MUST(cuStreamCreate(&worker->streams[i], CU_STREAM_NON_BLOCKING));
+}
+
+/* It is destroyed with live blocks, queued frees and, if there is another device, peer access. */
+static void use_a_brief_context(struct worker *worker)
+{
+    struct worker guest = {.seed = draw(worker, 1 << 30), .device = worker->device};
+    struct block *blocks[8];
+
+    create_context(&guest.context, guest.device);
+    create_streams(&guest);
+    if (devices > 1)
+        MUST(cuCtxEnablePeerAccess(contexts[1 - guest.device], 0));
+    for (int i = 0; i < 8; i++)
+        blocks[i] = take(&guest);
+    for (int i = 0; i < 8; i++) {
+        if (blocks[i] && (i % 2 || blocks[i]->kind == STREAM_ORDERED)) {
+            give(&guest, blocks[i]);
+        } else if (blocks[i]) {
+            model_remove(blocks[i]);
+            free(blocks[i]);
+        }
+    }
+    MUST(cuCtxDestroy(guest.context));
+}
+
+static void retain_and_release(int device)
+{
+    CUcontext primary;
+    MUST(cuDevicePrimaryCtxRetain(&primary, device));
+    MUST(cuDevicePrimaryCtxRelease(device));
+}
+
 static void *work(void *argument)
 {
     struct worker *worker = argument;
     size_t free_bytes;
 
-    MUST(cuCtxSetCurrent(contexts[worker->device]));
-    for (int i = 0; i < STREAMS; i++)
-        MUST(cuStreamCreate(&worker->streams[i], CU_STREAM_NON_BLOCKING));
+    MUST(cuCtxSetCurrent(worker->context));
+    create_streams(worker);
     /* A trade is two operations. */
     for (unsigned long done = 0; done < operations_each; done += 2) {
         unsigned choice = draw(worker, 2000);
-        if (done == operations_each / 4 * 2 && worker == workers)
+        bool is_halfway = done == operations_each / 4 * 2;
+        if (is_halfway && worker == workers)
             fork_a_child();
+        if (is_halfway && worker->makes_a_context)
+            use_a_brief_context(worker);
         if (choice == 0)
             MUST(growpool_release_idle(worker->device, NULL));
         if (choice == 1)
             MUST(cuMemGetInfo(&free_bytes, NULL));
+        if (choice >= 2 && choice < 12)
+            retain_and_release(worker->device);
         (choice >= 1990 ? capture : trade)(worker);
     }
     for (int i = 0; i < STREAMS; i++)
@@ -195,44 +247,63 @@ static struct growpool_stats stats_of(int device)
     return stats;
 }
 
-static void settle(int device)
+static void check_device(int device)
 {
-    MUST(cuCtxSetCurrent(contexts[device]));
-    MUST(cuCtxSynchronize());
-    MUST(spoiled_blocks());
+    for (int i = device; i < 2 * devices; i += devices) {
+        MUST(cuCtxSetCurrent(contexts[i]));
+        MUST(cuCtxSynchronize());
+        MUST(spoiled_blocks());
+    }
     if (stats_of(device).requested != model_live(device))
         fail("the shim's live bytes differ from the model's by",
              (long)(stats_of(device).requested - model_live(device)));
 }
 
-/* Stream-ordered blocks outlive it, and are freed after it; unless `frees_all`, it takes the others
- * with it. */
-static void reset(int device, bool frees_all)
+/* Stream-ordered blocks outlive the context. The others die with it, unless `frees_all`. */
+static void renew_context(int number, bool frees_all)
 {
+    int device = number % devices;
+
     for (int i = 0; i < SLOTS; i++) {
         struct block *block = slots[i];
-        if (!block || block->device != device || (block->kind == STREAM_ORDERED && !frees_all))
+        if (!block || block->context != contexts[number] ||
+            (block->kind == STREAM_ORDERED && !frees_all))
             continue;
         if (frees_all)
             MUST(cuMemFree(block->addr));
         model_remove(block);
         free(atomic_exchange(&slots[i], NULL));
     }
-    MUST(cuDevicePrimaryCtxReset(device));
-    MUST(cuDevicePrimaryCtxRetain(&contexts[device], device));
-    settle(device);
+    CUcontext old = contexts[number];
+    if (number < devices) {
+        MUST(cuDevicePrimaryCtxReset(device));
+        MUST(cuDevicePrimaryCtxRetain(&contexts[number], device));
+    } else {
+        MUST(cuCtxDestroy(old));
+        create_context(&contexts[number], device);
+    }
+    for (int i = 0; i < SLOTS; i++)
+        if (slots[i] && slots[i]->context == old)
+            slots[i]->context = contexts[number];
+    check_device(device);
 }
 
 static void run_epoch(int epoch)
 {
-    for (int i = 0; i < THREADS; i++)
+    int used = epoch < solo_epochs ? 1 : 2 * devices;
+
+    for (int i = 0; i < THREADS; i++) {
+        workers[i].context = contexts[i % used];
+        workers[i].device = i % used % devices;
+        workers[i].makes_a_context = used > 1 && i % 8 == epoch % 8;
         MUST(pthread_create(&workers[i].thread, NULL, work, &workers[i]));
+    }
     for (int i = 0; i < THREADS; i++)
         MUST(pthread_join(workers[i].thread, NULL));
     for (int device = 0; device < devices; device++)
-        settle(device);
-    if (epoch % 3 == 2)
-        reset(epoch % devices, false);
+        check_device(device);
+    if (epoch % 2 == 0)
+        renew_context(epoch / 2 % used, false);
 }
 
 static void expect_all_back(int device)
@@ -241,8 +312,9 @@ static void expect_all_back(int device)
     uint64_t total = 0, free_bytes = 0;
     CUmemoryPool pool;
 
-    settle(device);
-    reset(device, true);
+    check_device(device);
+    renew_context(device, true);
+    renew_context(device + devices, true);
     MUST(cuDeviceGetDefaultMemPool(&pool, device));
     MUST(cuMemPoolTrimTo(pool, 0));
     MUST(growpool_release_idle(device, NULL));
@@ -254,19 +326,21 @@ static void expect_all_back(int device)
 
 int main(int argc, char **argv)
 {
-    if (argc < 3)
-        fail("usage: stress SEED OPERATIONS [faults|leaks]", argc);
+    if (argc < 4)
+        fail("usage: stress SEED OPERATIONS SOLO_EPOCHS [faults|leaks]", argc);
     operations_each = strtoul(argv[2], NULL, 10) / EPOCHS / THREADS;
-    make_fail = argv[3] ? dlsym(RTLD_DEFAULT, "simgpu_fail") : NULL;
-    leaks = argv[3] && strcmp(argv[3], "leaks") == 0;
+    solo_epochs = (int)strtol(argv[3], NULL, 10);
+    make_fail = argv[4] ? dlsym(RTLD_DEFAULT, "simgpu_fail") : NULL;
+    leaks = argv[4] && strcmp(argv[4], "leaks") == 0;
     MUST(cuInit(0));
     MUST(cuDeviceGetCount(&devices));
     devices = devices > 1 ? 2 : 1;
-    for (int device = 0; device < devices; device++)
+    for (int device = 0; device < devices; device++) {
         MUST(cuDevicePrimaryCtxRetain(&contexts[device], device));
+        create_context(&contexts[device + devices], device);
+    }
     for (int i = 0; i < THREADS; i++)
-        workers[i] = (struct worker){.seed = strtoul(argv[1], NULL, 10) * THREADS + i,
-                                     .device = i % devices};
+        workers[i].seed = strtoul(argv[1], NULL, 10) * THREADS + i;
 
     for (int epoch = 0; epoch < EPOCHS; epoch++)
         run_epoch(epoch);

@@ -1,9 +1,12 @@
 /*
- * usage: stress SEED OPERATIONS [faults|leaks]
- * Sixteen threads pass blocks between their streams and devices, amid forks, captures and resets. A
- * model of who owns what is held against each address, each block's contents and the shim's
- * figures. With "faults", simgpu also fails the first, second, third... driver call behind each of
- * the job's. With "leaks" that includes calls that give memory back, which the driver then keeps.
+ * usage: stress SEED OPERATIONS SOLO_EPOCHS [faults|leaks]
+ * Sixteen threads pass blocks between their streams, amid forks, captures and resets. For the first
+ * SOLO_EPOCHS of ten they share one context. Then they spread over two contexts on each of two
+ * devices, and some also create and destroy contexts while the others work.
+ *
+ * Each address, each block's contents and the shim's figures are checked against a model. With
+ * "faults", simgpu also fails the first, second, third... driver call behind each of the job's.
+ * With "leaks" that includes calls that give memory back, which the driver then keeps.
  */
 #pragma once
 
@@ -15,6 +18,7 @@ struct block {
     CUdeviceptr addr;
     size_t size;
     int device;
+    CUcontext context;
     enum kind {
         PLAIN,
         STREAM_ORDERED,

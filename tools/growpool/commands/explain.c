@@ -48,23 +48,24 @@ static void add_higher_limits(struct cli_trials *trials, const struct gp_refusal
 {
     const struct gp_flags *flags = &trials->reader->flags;
     uint64_t unit = flags->stitched || flags->stream_ordered ? flags->page : flags->alignment;
-    uint64_t live = gp_oom_state_live(&refusal->scene),
-             slack = gp_excess(refusal->scene.reserved, live);
+    uint64_t live = gp_oom_state_live(&refusal->oom_state),
+             slack = gp_excess(refusal->oom_state.reserved, live);
 
     for (int quarters = 0; quarters <= 4; quarters++) {
         uint64_t need = live + slack * quarters / 4 + gp_round_up(refusal->event.size, unit);
-        if (need > refusal->scene.limit)
+        if (need > refusal->oom_state.limit)
             add_limit(trials, refusal->event.device, need);
     }
 }
 
 static bool try_remedies(struct cli_trials *trials, const struct gp_refusal *refusal)
 {
-    const struct gp_oom_state *scene = &refusal->scene;
+    const struct gp_oom_state *oom_state = &refusal->oom_state;
     struct gp_replay_setup setup = {
-        .capacity = trials->reader->has_pool ? 0 : scene->capacity,
+        .capacity = trials->reader->has_pool ? 0 : oom_state->capacity,
         .retry = {refusal->attempt_seq, refusal->event.device,
-                  gp_excess(scene->reserved, scene->live[GP_MANAGED]) + scene->available,
+                  gp_excess(oom_state->reserved, oom_state->live[GP_MANAGED]) +
+                      oom_state->available,
                   refusal->peak_reserved},
     };
 
@@ -127,26 +128,27 @@ static json_t *request_json(const struct gp_refusal *refusal)
 
 static json_t *refusal_json(const struct gp_refusal *refusal)
 {
-    const struct gp_oom_state *scene = &refusal->scene;
+    const struct gp_oom_state *oom_state = &refusal->oom_state;
     json_t *object = request_json(refusal), *live = json_object();
 
     for (int route = 0; route < GP_ROUTES; route++)
-        json_object_set_new(live, gp_route_names[route], cli_json_size(scene->live[route]));
+        json_object_set_new(live, gp_route_names[route], cli_json_size(oom_state->live[route]));
     json_object_set_new(object, "recovered", json_boolean(!refusal->in_a_row));
     json_object_set_new(object, "live", live);
     json_object_set_new(object, "verdict", json_null());
-    if (!refusal->event.scene)
+    if (!refusal->event.oom_state)
         return object;
 
     struct gp_oom_explanation verdict = gp_oom_explain(&refusal->event);
     json_object_update_new(
         object,
         json_pack("{s:o, s:o, s:o, s:o, s:o, s:s?, s:s, s:s, s:s}", "capacity",
-                  cli_json_size(scene->capacity), "limit", cli_json_size(scene->limit), "available",
-                  cli_json_size(scene->available), "reserved", cli_json_size(scene->reserved),
-                  "largest_hole", cli_json_size(scene->largest_hole), "cache",
-                  scene->cache ? gp_cache_names[scene->cache] : NULL, "verdict", verdict.name,
-                  "arithmetic", verdict.arithmetic, "advice", verdict.advice));
+                  cli_json_size(oom_state->capacity), "limit", cli_json_size(oom_state->limit),
+                  "available", cli_json_size(oom_state->available), "reserved",
+                  cli_json_size(oom_state->reserved), "largest_hole",
+                  cli_json_size(oom_state->largest_hole), "cache",
+                  oom_state->cache ? gp_cache_names[oom_state->cache] : NULL, "verdict",
+                  verdict.name, "arithmetic", verdict.arithmetic, "advice", verdict.advice));
     return object;
 }
 
@@ -172,22 +174,22 @@ static bool ends_at_refusal(const struct gp_reader *reader)
 
 static void print_refusal(const struct gp_reader *reader, const struct gp_refusal *refusal)
 {
-    const struct gp_oom_state *scene = &refusal->scene;
+    const struct gp_oom_state *oom_state = &refusal->oom_state;
 
     puts(ends_at_refusal(reader) ? "The last refusal, at which this dump was written:"
          : refusal->in_a_row     ? "The last refusal, after which the job allocated nothing more:"
                                  : "The last refusal, which the job recovered from:");
     print_request("  request       ", reader, refusal);
-    if (!refusal->event.scene) {
-        printf("  live          %s\n", GP_HUMAN(scene->live[GP_PLAIN]));
+    if (!refusal->event.oom_state) {
+        printf("  live          %s\n", GP_HUMAN(oom_state->live[GP_PLAIN]));
         return;
     }
     struct gp_oom_explanation verdict = gp_oom_explain(&refusal->event);
     printf("  live          %s\n", verdict.live);
     if (reader->has_chunks)
         printf("  reserved      %s, and the driver had %s free\n  largest hole  %s\n",
-               GP_HUMAN(scene->reserved), GP_HUMAN(scene->available),
-               GP_HUMAN(scene->largest_hole));
+               GP_HUMAN(oom_state->reserved), GP_HUMAN(oom_state->available),
+               GP_HUMAN(oom_state->largest_hole));
     printf("  verdict       %s\n                %s\n  advice        %s\n", verdict.headline,
            verdict.arithmetic, verdict.advice);
 }
@@ -231,12 +233,12 @@ static bool take(void *refusals, const struct gp_event *event)
 static void note_doubts(const struct gp_reader *reader, const struct gp_refusal *last,
                         json_t *result)
 {
-    const struct gp_oom_state *scene = &last->scene;
+    const struct gp_oom_state *oom_state = &last->oom_state;
 
     if (ends_at_refusal(reader))
         cli_note(reader, result,
                  "it does not tell whether the job went on; the dump from its exit does");
-    if (!last->event.scene)
+    if (!last->event.oom_state)
         return;
     if (!reader->has_chunks)
         cli_note(
@@ -244,13 +246,14 @@ static void note_doubts(const struct gp_reader *reader, const struct gp_refusal 
             "the log has only requests, so its allocator is taken to have held all of --capacity. "
             "Another process, or a cap on that allocator, would look the same");
     if (last->event.reason == GP_OVER_LIMIT && reader->has_pool &&
-        last->event.size > scene->available + gp_excess(scene->reserved, gp_oom_state_live(scene)))
+        last->event.size >
+            oom_state->available + gp_excess(oom_state->reserved, gp_oom_state_live(oom_state)))
         cli_note(
             reader, result,
             "a higher limit would not have been enough: the device had only %s free, and %s of "
             "it was held by other processes and the context",
-            GP_HUMAN(scene->available),
-            GP_HUMAN(gp_excess(scene->capacity, scene->available + scene->reserved)));
+            GP_HUMAN(oom_state->available),
+            GP_HUMAN(gp_excess(oom_state->capacity, oom_state->available + oom_state->reserved)));
 }
 
 /* False, having said why, if the input cannot be read again. */
@@ -263,7 +266,7 @@ static bool advise(const struct cli_request *request, struct gp_reader *reader,
     if (reader->is_dump) {
         cli_note(reader, result,
                  "only a trace can be replayed to find flags that would have helped");
-    } else if (!last->event.scene) {
+    } else if (!last->event.oom_state) {
         cli_note(
             reader, result,
             "a verdict needs the device's memory, which the log does not record; give --capacity");

@@ -65,9 +65,9 @@ static void write_record(struct merging *merging, const struct strand *strand,
 
     record->length = 0;
     gp_reader_transcribe(&strand->process->source->reader, event, record);
-    gp_text_number(record, ",\"process\":", strand->place.addr);
+    gp_emit_number(record, "process", strand->place.addr);
     if (event)
-        gp_text_number(record, ",\"at_ns\":", strand->place.size);
+        gp_emit_number(record, "at_ns", strand->place.size);
     gp_text_put(record, "}\n");
     cli_must(!record->failed);
     fwrite(record->data, 1, record->length, merging->out);
@@ -101,7 +101,7 @@ static bool interleave(struct merging *merging, uint64_t origin_us)
     bool readable = true;
 
     if (merging->out) {
-        gp_format_opening(&merging->record, GP_TRACE_FORMAT, "");
+        gp_format_opening(&merging->record, GP_TRACE_FORMAT);
         fprintf(merging->out, "%s,\"processes\":%zu,\"clock_origin\":{\"unix_us\":%" PRIu64 "}}\n",
                 gp_text_string(&merging->record), merging->count, origin_us);
     }

@@ -2,6 +2,8 @@
  * and refusals. */
 #include "render/export.h"
 
+#include "base/emit.h"
+
 #include <inttypes.h>
 
 struct drawing {
@@ -20,12 +22,14 @@ static void begin(struct drawing *drawing, const char *phase, const char *name)
     char fraction[8];
 
     snprintf(fraction, sizeof fraction, ".%03u", (unsigned)(ns % 1000));
-    gp_text_word(entry, ",\n{\"ph\":", phase);
-    gp_text_number(entry, ",\"tid\":0,\"pid\":", drawing->exporting->sources + 1);
-    gp_text_number(entry, ",\"ts\":", ns / 1000);
+    gp_text_put(entry, ",\n");
+    gp_emit_object(entry, NULL);
+    gp_emit_word(entry, "ph", phase);
+    gp_emit_number(entry, "tid", 0);
+    gp_emit_number(entry, "pid", drawing->exporting->sources + 1);
+    gp_emit_number(entry, "ts", ns / 1000);
     gp_text_put(entry, fraction);
-    gp_text_put(entry, ",\"name\":");
-    gp_text_quoted(entry, name);
+    gp_emit_string(entry, "name", name);
 }
 
 static void finish(struct drawing *drawing, const char *closing)
@@ -41,16 +45,21 @@ static void draw_block(struct drawing *drawing, const struct gp_event *alloc, bo
     const struct gp_owner *owner =
         cli_need((void *)gp_owner_of(&drawing->exporting->owners, drawing->reader, alloc->stack));
     struct gp_text *entry = &drawing->entry;
+    char category[32];
 
     begin(drawing, begins ? "b" : "e",
           alloc->stack   ? owner->site
           : alloc->scope ? alloc->scope
                          : gp_route_names[gp_event_route(alloc)]);
-    gp_text_number(entry, ",\"cat\":\"device ", alloc->device);
-    gp_text_address(entry, "\",\"id2\":{\"local\":", alloc->addr);
+    snprintf(category, sizeof category, "device %d", alloc->device);
+    gp_emit_word(entry, "cat", category);
+    gp_emit_object(entry, "id2");
+    gp_emit_address(entry, "local", alloc->addr);
     if (begins) {
-        gp_text_number(entry, "},\"args\":{\"size\":", alloc->size);
-        gp_text_address(entry, ",\"stream\":", alloc->stream);
+        gp_emit_object_end(entry);
+        gp_emit_object(entry, "args");
+        gp_emit_number(entry, "size", alloc->size);
+        gp_emit_address(entry, "stream", alloc->stream);
     }
     finish(drawing, "}}");
 }
@@ -83,15 +92,18 @@ static bool draw(void *context, const struct gp_event *event)
     if (tally->usage.requested.now != live || tally->usage.reserved.now != reserved) {
         snprintf(name, sizeof name, "device %d", event->device);
         begin(drawing, "C", name);
-        gp_text_number(&drawing->entry, ",\"args\":{\"live\":", tally->usage.requested.now);
+        gp_emit_object(&drawing->entry, "args");
+        gp_emit_number(&drawing->entry, "live", tally->usage.requested.now);
         if (drawing->reader->has_chunks)
-            gp_text_number(&drawing->entry, ",\"reserved\":", tally->usage.reserved.now);
+            gp_emit_number(&drawing->entry, "reserved", tally->usage.reserved.now);
         finish(drawing, "}}");
     }
     if (gp_reader_is_refusal(drawing->reader, event)) {
         begin(drawing, "i", "out of memory");
-        gp_text_number(&drawing->entry, ",\"s\":\"p\",\"args\":{\"device\":", event->device);
-        gp_text_number(&drawing->entry, ",\"size\":", event->size);
+        gp_emit_word(&drawing->entry, "s", "p");
+        gp_emit_object(&drawing->entry, "args");
+        gp_emit_number(&drawing->entry, "device", event->device);
+        gp_emit_number(&drawing->entry, "size", event->size);
         finish(drawing, "}}");
     }
     return true;
@@ -105,8 +117,8 @@ bool cli_export_chrome(struct cli_exporting *exporting, struct cli_source *sourc
 
     gp_live_set_init(&drawing.standing);
     begin(&drawing, "M", "process_name");
-    gp_text_put(&drawing.entry, ",\"args\":{\"name\":");
-    gp_text_quoted(&drawing.entry, source->name);
+    gp_emit_object(&drawing.entry, "args");
+    gp_emit_string(&drawing.entry, "name", source->name);
     if (exporting->sources == 0)
         drawing.entry.data[0] = ' '; /* the array's first entry has no comma */
     finish(&drawing, "}}");

@@ -9,77 +9,10 @@
 
 static bool initialized, forked;
 
-static _Thread_local const char *alias;
-static struct {
-    const char *symbol;
-    unsigned long calls;
-} counters[512];
-
-void sim_called_as(const char *symbol)
+static CUresult check(unsigned needs)
 {
-    alias = alias ? alias : symbol;
-}
-
-static void count(const char *symbol)
-{
-    size_t slots = sizeof counters / sizeof *counters, at = (uintptr_t)symbol % slots;
-    while (counters[at].symbol && counters[at].symbol != symbol)
-        at = (at + 1) % slots;
-    counters[at].symbol = symbol;
-    counters[at].calls++;
-}
-
-unsigned long simgpu_calls(const char *symbol)
-{
-    unsigned long calls = 0;
-    sim_lock();
-    for (size_t i = 0; i < sizeof counters / sizeof *counters; i++)
-        if (counters[i].symbol && strcmp(counters[i].symbol, symbol) == 0)
-            calls = counters[i].calls;
-    sim_unlock();
-    return calls;
-}
-
-static _Thread_local struct {
-    unsigned countdown;
-    CUresult error;
-    bool of_releases;
-    const char *victim;
-} sabotage;
-
-const char *simgpu_fail(unsigned nth, CUresult error, bool of_releases)
-{
-    const char *victim = sabotage.victim;
-    sabotage.countdown = nth;
-    sabotage.error = error;
-    sabotage.of_releases = of_releases;
-    sabotage.victim = NULL;
-    return victim;
-}
-
-static bool may_fail(const char *symbol)
-{
-    /* Nobody could mend a failure to restore the thread's state. */
-    static const char restoring[] =
-        "cuCtxPopCurrent_v2 cuDevicePrimaryCtxRelease_v2 cuThreadExchangeStreamCaptureMode";
-    static const char releasing[] =
-        "cuEventDestroy_v2 cuMemAddressFree cuMemFree_v2 cuMemPoolTrimTo cuMemRelease cuMemUnmap";
-
-    return !strstr(restoring, symbol) && (sabotage.of_releases || !strstr(releasing, symbol));
-}
-
-CUresult sim_enter(const char *symbol, unsigned needs)
-{
-    sim_lock();
-    count(alias ? alias : symbol);
-    alias = NULL;
-
     if (!initialized || forked)
         return CUDA_ERROR_NOT_INITIALIZED;
-    if (sabotage.countdown && may_fail(symbol) && --sabotage.countdown == 0) {
-        sabotage.victim = symbol;
-        return sabotage.error;
-    }
     if (needs & SIM_CONTEXT && !sim_current())
         return CUDA_ERROR_INVALID_CONTEXT;
     if (needs & SIM_CONTEXT && !sim_current()->alive)
@@ -87,10 +20,18 @@ CUresult sim_enter(const char *symbol, unsigned needs)
     return needs & SIM_UNSAFE ? sim_capture_check() : CUDA_SUCCESS;
 }
 
-void sim_leave(const CUresult *unused)
+struct sim_call sim_enter(const char *symbol, unsigned needs)
 {
-    (void)unused;
+    sim_run_hook(symbol, SIMGPU_BEFORE);
+    sim_lock();
+    CUresult result = sim_note_call(symbol);
+    return (struct sim_call){symbol, result == CUDA_SUCCESS ? check(needs) : result};
+}
+
+void sim_leave(const struct sim_call *call)
+{
     sim_unlock();
+    sim_run_hook(call->symbol, SIMGPU_AFTER);
 }
 
 static long setting(const char *name, long fallback, long least, long most)

@@ -6,6 +6,7 @@
 struct CUevent_st {
     struct CUevent_st *next;
     CUcontext context;
+    unsigned long long context_id;
     bool timed, destroyed;
     struct sim_mark *marks;
     size_t count;
@@ -14,9 +15,15 @@ struct CUevent_st {
 
 static CUevent events;
 
+/* An event dies with its context. The real driver may crash on a dead one, so we say so. */
 static bool is_event(CUevent event)
 {
-    return event && !event->destroyed;
+    if (!event)
+        return false;
+    if (!event->destroyed && event->context->alive && event->context->id == event->context_id)
+        return true;
+    sim_say("an event was used after it, or its context, was destroyed");
+    return false;
 }
 
 static void add_mark(CUevent event, struct sim_mark mark)
@@ -53,6 +60,7 @@ CUresult cuEventCreate(CUevent *out, unsigned flags)
     CUevent event = sim_new(sizeof *event);
     event->next = events;
     event->context = sim_current();
+    event->context_id = sim_current()->id;
     event->timed = !(flags & CU_EVENT_DISABLE_TIMING);
     *out = events = event;
     return CUDA_SUCCESS;

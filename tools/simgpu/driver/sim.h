@@ -24,6 +24,8 @@ CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent);
 CUresult cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent);
 #endif
 
+#include "../simgpu.h"
+
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -68,25 +70,28 @@ enum sim_needs {
     SIM_UNSAFE = 1 << 1,  /* forbidden by a capture that is not relaxed */
 };
 
-CUresult sim_enter(const char *symbol, unsigned needs);
-void sim_leave(const CUresult *unused);
-#define SIM_ENTER(needs)                                                                           \
-    __attribute__((cleanup(sim_leave))) const CUresult entered = sim_enter(__func__, needs);       \
-    if (entered != CUDA_SUCCESS)                                                                   \
-    return entered
+struct sim_call {
+    const char *symbol;
+    CUresult result;
+};
 
+struct sim_call sim_enter(const char *symbol, unsigned needs);
+void sim_leave(const struct sim_call *call);
+#define SIM_ENTER(needs)                                                                           \
+    __attribute__((cleanup(sim_leave))) const struct sim_call entered =                            \
+        sim_enter(__func__, needs);                                                                \
+    if (entered.result != CUDA_SUCCESS)                                                            \
+    return entered.result
+
+int sim_driver_version(void);
+
+/* testing.c */
 /* The next SIM_ENTER counts as a call of `symbol`, which forwards to it. */
 void sim_called_as(const char *symbol);
-int sim_driver_version(void);
-/* For tests: how often the job, or the shim, has called this symbol. */
-unsigned long simgpu_calls(const char *symbol);
-/*
- * For tests: this thread's `nth` call from now fails, and does nothing; 0 is none. Calls that give
- * something back count only if asked. Returns the call that the last order made fail, or NULL.
- */
-const char *simgpu_fail(unsigned nth, CUresult error, bool of_releases);
-/* For the simulated NVML, which does not begin CUDA. False if there is no such device. */
-bool simgpu_memory(CUdevice device, uint64_t *total, uint64_t *free_bytes);
+/* Counts the call, and returns the error that a test has asked for, if any. */
+CUresult sim_note_call(const char *symbol);
+/* Without the lock. */
+void sim_run_hook(const char *symbol, unsigned when);
 
 static inline bool sim_is_device(CUdevice device)
 {
@@ -94,8 +99,6 @@ static inline bool sim_is_device(CUdevice device)
 }
 
 /* card.c: each device's capacity, which processes can share. */
-/* For tests: the most that this process has held of it. */
-uint64_t simgpu_peak(CUdevice device);
 bool sim_card_open(const char *path);
 uint64_t sim_card_free(CUdevice device);
 bool sim_card_take(CUdevice device, uint64_t bytes);

@@ -1,0 +1,198 @@
+#include "alloc/free.h"
+
+#include "alloc/context_pool.h"
+#include "alloc/direct.h"
+#include "alloc/stream_ordered.h"
+#include "base/cancel.h"
+#include "ipc/exports.h"
+#include "sync/capture.h"
+#include "sync/wait.h"
+
+struct free_request {
+    CUdeviceptr addr;
+    struct gp_call call;
+    CUresult result;
+
+    /* If the free has to wait for the GPU: the pool, and its state before the wait. */
+    struct gp_context_pool *waits_in;
+    CUcontext context;
+    struct gp_context_ref ref; /* taken unless the context is current */
+    uint64_t serial, deferred_count;
+};
+
+/* A double free, or a pointer into a block. */
+static CUresult refuse(struct gp_cuda_pool *pool, const struct free_request *request)
+{
+    GP_REPORT(&pool->core, .op = GP_OP_FREE_REFUSED, .addr = request->addr,
+              .api = request->call.api, .stream = request->call.stream);
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+static CUresult defer(struct gp_cuda_pool *pool, struct gp_block *block, struct gp_call call)
+{
+    CUresult result = gp_deferred_add(&pool->deferred, block, call);
+    if (result == CUDA_SUCCESS)
+        gp_exports_revoke(block);
+    return result;
+}
+
+static void free_behind_fence(struct gp_context_pool *pool, struct gp_block *block,
+                              struct gp_call call)
+{
+    struct gp_cuda_pool *base = &pool->base;
+
+    call.lane = pool->fence_lane;
+    gp_exports_revoke(block);
+    gp_deferred_release_all(&base->deferred, call.lane);
+    gp_pool_free(&base->core, block, call);
+    if (call.lane == GP_CLEAN)
+        return;
+    gp_stream_events_note_free(&base->streams, call.lane, 0);
+    if (base->core.policy.max_idle != GP_UNLIMITED || base->core.policy.free_idle_chunk)
+        gp_cuda_pool_poll(base);
+}
+
+static void prepare_wait(struct gp_context_pool *pool, const struct gp_block *block,
+                         struct free_request *request)
+{
+    CUcontext current = NULL;
+
+    request->waits_in = pool;
+    request->context = pool->context;
+    request->serial = block->serial;
+    request->deferred_count = pool->base.deferred.count;
+    gp_driver()->cuCtxGetCurrent(&current);
+    if (current != request->context)
+        gp_context_ref(&request->ref, request->context);
+}
+
+static void free_in_context(struct gp_context_pool *pool, struct gp_block *block,
+                            struct free_request *request)
+{
+    bool is_ordered = gp_fence_is_usable(&pool->fence);
+
+    /* A capture that is counted after this check waits for our lock before it begins. */
+    if (is_ordered && gp_captures > 0) {
+        request->result = defer(&pool->base, block, request->call);
+    } else if (is_ordered && gp_fence_record(&pool->fence)) {
+        free_behind_fence(pool, block, request->call);
+    } else {
+        prepare_wait(pool, block, request);
+    }
+}
+
+static void start_free(struct gp_cuda_pool *pool, struct gp_block *block, void *argument)
+{
+    struct free_request *request = argument;
+
+    if (!block)
+        request->result = refuse(pool, request);
+    else if (gp_as_context_pool(pool))
+        free_in_context(gp_as_context_pool(pool), block, request);
+    else
+        gp_stream_ordered_free_now(gp_as_stream_pool(pool), block);
+    if (block && !request->waits_in)
+        gp_gpu_note_free(pool->gpu);
+}
+
+/* With the GPU's lock held again. */
+static CUresult finish_free(const struct free_request *request, bool has_waited)
+{
+    struct gp_cuda_pool *pool = &request->waits_in->base;
+    struct gp_block *block = gp_arena_block_at(&pool->core.arena, request->addr);
+
+    /* Another thread may have freed the block, or destroyed its context, during the wait. */
+    if (!block || block->state != GP_BLOCK_LIVE || block->serial != request->serial)
+        return CUDA_ERROR_INVALID_VALUE;
+    gp_gpu_note_free(pool->gpu);
+    if (!has_waited)
+        return defer(pool, block, request->call);
+
+    gp_exports_revoke(block);
+    gp_deferred_poll(&pool->deferred, request->deferred_count);
+    gp_pool_free(&pool->core, block, request->call);
+    return CUDA_SUCCESS;
+}
+
+static CUresult wait_and_free(struct free_request *request)
+{
+    GP_CANCEL_GUARD();
+    struct gp_gpu *gpu = request->waits_in->base.gpu;
+
+    CUresult result = gp_wait_for_context(request->context, gpu);
+    if (request->ref.context)
+        gp_context_unref(&request->ref);
+    if (result == CUDA_SUCCESS)
+        result = gp_wait_for_peers(request->context);
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY)
+        return result;
+
+    gp_gpu_lock(gpu);
+    result = finish_free(request, result == CUDA_SUCCESS);
+    gp_gpu_unlock(gpu);
+    return result;
+}
+
+CUresult gp_free(CUdeviceptr addr)
+{
+    struct free_request request = {addr, .call.api = GP_API_MEM_FREE};
+
+    if (gp_pools_visit_owner(addr, start_free, &request))
+        return request.waits_in ? wait_and_free(&request) : request.result;
+
+    struct gp_direct_key key = gp_direct_begin_free(addr, false);
+    return gp_direct_end_free(key, request.call, gp_driver()->cuMemFree_v2(addr));
+}
+
+/* A cudaMalloc block, given to cudaFreeAsync. */
+static CUresult defer_on_stream(struct gp_context_pool *pool, struct gp_block *block,
+                                struct gp_call call)
+{
+    struct gp_deferred_frees *deferred = &pool->base.deferred;
+    struct gp_stream stream;
+
+    CUresult result = gp_stream_identify((CUstream)call.stream, &stream);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = stream.context == pool->context
+                 ? gp_deferred_add_on_stream(deferred, block, call, stream)
+                 : gp_deferred_add_cross_context(deferred, block, call, stream.handle);
+    if (result == CUDA_SUCCESS)
+        gp_exports_revoke(block);
+    return result;
+}
+
+static void free_in_stream_order(struct gp_cuda_pool *pool, struct gp_block *block, void *argument)
+{
+    struct free_request *request = argument;
+    CUstream stream = (CUstream)request->call.stream;
+    bool is_capturing;
+
+    /* As the driver does, refuse to make a graph free what no graph allocated. */
+    gp_capture_query(stream, &is_capturing);
+    request->result = is_capturing ? CUDA_ERROR_INVALID_VALUE : gp_capture_check();
+    if (request->result != CUDA_SUCCESS)
+        return;
+
+    if (!block)
+        request->result = refuse(pool, request);
+    else if (gp_as_stream_pool(pool))
+        request->result = gp_stream_ordered_free(gp_as_stream_pool(pool), block, stream);
+    else
+        request->result = defer_on_stream(gp_as_context_pool(pool), block, request->call);
+    gp_gpu_note_free(pool->gpu);
+}
+
+CUresult gp_free_async(CUdeviceptr addr, CUstream stream, __typeof__(cuMemFreeAsync) *forward,
+                       CUstream given)
+{
+    struct free_request request = {
+        .addr = addr,
+        .call = {.api = GP_API_MEM_FREE_ASYNC, .stream = (uintptr_t)stream},
+    };
+    if (gp_pools_visit_owner(addr, free_in_stream_order, &request))
+        return request.result;
+
+    struct gp_direct_key key = gp_direct_begin_free(addr, false);
+    return gp_direct_end_free(key, request.call, forward(addr, given));
+}

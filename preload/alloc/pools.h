@@ -1,0 +1,49 @@
+/*
+ * What a context's pool (context_pool.h) and a device's stream-ordered pool (stream_pool.h) have in
+ * common. A record belongs to one GPU, and is never freed, only closed and opened again. So any
+ * thread may walk the list and keep a pointer. The GPU's lock guards all but `next` and `gpu`.
+ */
+#pragma once
+
+#include "device/backend.h"
+#include "sync/deferred_frees.h"
+#include "sync/stream_events.h"
+
+struct gp_cuda_pool {
+    struct gp_cuda_pool *next; /* on the same GPU */
+    struct gp_gpu *gpu;
+    bool is_open;
+    struct gp_backend backend;
+    struct gp_deferred_frees deferred;
+    struct gp_pool core;
+    struct gp_stream_events streams;
+};
+
+/* The first of the GPU's records, open or closed. */
+struct gp_cuda_pool *gp_pools_on(const struct gp_gpu *gpu);
+
+#define GP_EACH_POOL(pool, gpu)                                                                    \
+    for (struct gp_cuda_pool * (pool) = gp_pools_on(gpu); pool; (pool) = (pool)->next)
+
+/* With no lock held: */
+
+/* `block` is the live block that starts at the address, or NULL. */
+typedef void gp_pool_visitor(struct gp_cuda_pool *pool, struct gp_block *block, void *argument);
+/* Calls `visit`, under the GPU's lock, on the pool with a chunk around `addr`. False if none has.
+ */
+bool gp_pools_visit_owner(uint64_t addr, gp_pool_visitor *visit, void *argument);
+/* Ends V2's warm-up in every pool, and in those yet to be opened. */
+void gp_pools_end_warmup(void);
+
+/* With the GPU's lock held: */
+
+/* A closed record of `size` bytes that begins with a struct gp_cuda_pool; or NULL. */
+void *gp_cuda_pool_create(struct gp_gpu *gpu, size_t size);
+/* `context` is NULL for the stream-ordered pool. */
+void gp_cuda_pool_open(struct gp_cuda_pool *pool, CUcontext context);
+/* The driver has destroyed the pool's context. */
+void gp_cuda_pool_close(struct gp_cuda_pool *pool);
+
+/* Makes reusable whatever the GPU has finished with. */
+void gp_cuda_pool_poll(struct gp_cuda_pool *pool);
+void gp_pools_poll(const struct gp_gpu *gpu);

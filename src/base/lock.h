@@ -1,0 +1,56 @@
+/*
+ * The shim's mutexes. Each is released by the function that took it. Debug builds assert that a
+ * thread takes them in the order of their ranks, and never holds two of one rank.
+ */
+#pragma once
+
+#include "base/base.h"
+
+#include <assert.h>
+#include <pthread.h>
+
+enum gp_lock_rank {
+    GP_RANK_STARTUP = -2,
+    GP_RANK_DUMP,
+    GP_RANK_GPU,  /* 0, so that a zeroed struct gp_gpu has a valid lock */
+    GP_RANK_LEAF, /* all the others; no lock is taken under one of them */
+};
+
+struct gp_lock {
+    pthread_mutex_t mutex;
+    enum gp_lock_rank rank;
+};
+
+// clang-format off
+#define GP_LOCK_INITIALIZER(rank) {PTHREAD_MUTEX_INITIALIZER, rank}
+// clang-format on
+
+#ifdef NDEBUG
+#define gp_lock_note_taken(lock)    ((void)0)
+#define gp_lock_note_released(lock) ((void)0)
+#else
+void gp_lock_note_taken(const struct gp_lock *lock);
+void gp_lock_note_released(const struct gp_lock *lock);
+/* For assertions about the calling thread. */
+bool gp_lock_is_held(const struct gp_lock *lock);
+bool gp_lock_may_take(enum gp_lock_rank rank);
+#endif
+
+static inline void gp_lock(struct gp_lock *lock)
+{
+    assert(gp_lock_may_take(lock->rank));
+    pthread_mutex_lock(&lock->mutex);
+    gp_lock_note_taken(lock);
+}
+
+static inline void gp_unlock(struct gp_lock *lock)
+{
+    gp_lock_note_released(lock);
+    pthread_mutex_unlock(&lock->mutex);
+}
+
+/*
+ * False if the lock cannot be had in time. For code that runs at exit: a signal handler may have
+ * called exit() on the very thread that holds the lock.
+ */
+bool gp_lock_within(struct gp_lock *lock, unsigned seconds);

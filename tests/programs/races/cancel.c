@@ -1,0 +1,56 @@
+/* A thread with a cancel pending makes each kind of call. The call ends, and leaves no lock held.
+ */
+#include "racer.h"
+
+static CUresult (*call)(struct racer *racer);
+
+static CUresult call_with_a_cancel_pending(struct racer *racer)
+{
+    pthread_cancel(pthread_self());
+    CUresult result = call(racer);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+    return result;
+}
+
+static struct racer run_cancelled(struct racer racer, CUresult expected)
+{
+    call = racer.call;
+    racer.call = call_with_a_cancel_pending;
+    EQUAL(run(&racer), expected);
+    return racer;
+}
+
+static void expect_no_cancellation_point(const char *settings)
+{
+    struct gate gate;
+
+    begin(settings);
+    CUstream stream = create_stream();
+    CUdeviceptr block = run_cancelled((struct racer){call_alloc, .size = MIB}, 0).addr;
+    stall_briefly(stream, &gate);
+    run_cancelled((struct racer){call_free, .addr = block}, 0);
+    run_cancelled((struct racer){call_alloc_async, .size = MIB}, 0);
+    run_cancelled((struct racer){call_alloc_pitched, .size = MIB}, 0);
+    run_cancelled((struct racer){call_alloc, .size = SIZE_MAX}, CUDA_ERROR_OUT_OF_MEMORY);
+    run_cancelled((struct racer){.call = call_reset}, 0);
+    OK(run(&(struct racer){call_alloc, use_primary(0), .size = MIB}));
+    run_cancelled((struct racer){call_destroy, use_new_context(0)}, 0);
+}
+
+CASE(a_cancel_does_not_interrupt_a_plain_pool)
+{
+    expect_no_cancellation_point("FLAGS_dump_file=dump.json FLAGS_alloc_fill_value=1");
+}
+
+CASE(a_cancel_does_not_interrupt_a_stitched_pool)
+{
+    expect_no_cancellation_point("FLAGS_use_virtual_memory_auto_growth=1 FLAGS_max_idle_mb=0 "
+                                 "FLAGS_serve_stream_ordered=1 FLAGS_free_mode=ordered");
+}
+
+CASE(a_cancel_does_not_interrupt_an_export)
+{
+    begin("FLAGS_auto_growth_chunk_size_in_mb=8");
+    run_cancelled((struct racer){call_export, .addr = alloc(MIB)}, 0);
+    OK(run(&(struct racer){call_alloc, .size = MIB}));
+}
