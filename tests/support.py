@@ -77,7 +77,7 @@ class Machine:
         self.folder = folder
         self.simulated = simulated
         self.flags = {}  # for every process
-        self.patience = 300  # seconds, for each
+        self.timeout = 300  # seconds, for each
 
     def environment(self, command, shim, flags, env):
         ours = ("FLAGS_", "GROWPOOL_", "SIMGPU_", "LD_PRELOAD", "RANK", "SLURM_", "PYTORCH_")
@@ -107,7 +107,7 @@ class Machine:
         )
 
     def run(self, command, flags=None, env=None, shim=True, status=0, stdin=None, **options):
-        return finish(self.start(command, flags, env, shim, **options), status, stdin, self.patience)
+        return finish(self.start(command, flags, env, shim, **options), status, stdin, self.timeout)
 
     def cli(self, *words, status=0, flags=None, env=None, stdin=None):
         return self.run([CLI, *words], flags, env, shim=False, status=status, stdin=stdin)
@@ -134,9 +134,9 @@ class Machine:
         return [event for event in records(trace)[1:] if not ops or event["op"] in ops]
 
 
-def finish(process, status=0, stdin=None, patience=300):
+def finish(process, status=0, stdin=None, timeout=300):
     try:
-        out, err = process.communicate(stdin, timeout=patience)
+        out, err = process.communicate(stdin, timeout=timeout)
     finally:
         process.kill()
     assert process.returncode == status, f"status {process.returncode}\n{out[-3000:]}\n{err[-3000:]}"

@@ -51,7 +51,7 @@ static bool has_uuid(CUdevice device, const char *uuid)
 }
 
 /* The number that CUDA will give the device, unless it puts unlike cards in another order. */
-static CUdevice foresee_ordinal(void *handle, const char *uuid)
+static CUdevice predict_ordinal(void *handle, const char *uuid)
 {
     int (*get_index)(void *, unsigned *) = nvml("nvmlDeviceGetIndex");
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -84,7 +84,7 @@ static CUdevice ordinal_of(void *handle, int count)
     if (get_uuid)
         get_uuid(handle, uuid, sizeof uuid);
     if (count == 0 || !uuid[0])
-        return foresee_ordinal(handle, uuid);
+        return predict_ordinal(handle, uuid);
     for (CUdevice device = 0; device < count; device++)
         if (has_uuid(device, uuid))
             return device;

@@ -23,12 +23,12 @@ void gp_dump_prepare(void)
 }
 
 /* `refuser` is the device that the dump is about, which is worth a long wait; or NULL. */
-static void put_device(struct gp_text *out, struct gp_gpu *gpu, const struct gp_gpu *refuser,
+static void put_device(struct gp_text *out, struct gp_gpu *gpu, const struct gp_gpu *oom_gpu,
                        bool with_blocks)
 {
     gp_emit_object(out, NULL);
     gp_emit_number(out, "device", gp_gpu_device(gpu));
-    if (gp_lock_within(&gpu->lock, gpu == refuser ? 60 : 1)) {
+    if (gp_lock_within(&gpu->lock, gpu == oom_gpu ? 60 : 1)) {
         gp_describe_figures(out, &gpu->ledger);
         if (with_blocks)
             gp_describe_blocks(out, &gpu->ledger);
@@ -39,7 +39,7 @@ static void put_device(struct gp_text *out, struct gp_gpu *gpu, const struct gp_
     gp_emit_object_end(out);
 }
 
-static void put_state(struct gp_text *out, const char *occasion, const struct gp_gpu *refuser,
+static void put_state(struct gp_text *out, const char *occasion, const struct gp_gpu *oom_gpu,
                       const char *file, bool with_blocks)
 {
     gp_format_opening(out, GP_DUMP_FORMAT);
@@ -51,16 +51,16 @@ static void put_state(struct gp_text *out, const char *occasion, const struct gp
     gp_emit_array(out, "devices");
     GP_EACH_GPU (gpu) {
         gp_emit_line_break(out);
-        put_device(out, gpu, refuser, with_blocks);
+        put_device(out, gpu, oom_gpu, with_blocks);
     }
     gp_emit_array_end(out);
     gp_emit_object_end(out);
     gp_text_put(out, "\n");
 }
 
-static void complain(const char *path, int problem)
+static void warn_unwritable(const char *path, int error)
 {
-    GP_SAY_ONCE("cannot write the dump %s: %s; the job goes on", path, gp_file_problem(problem));
+    GP_SAY_ONCE("cannot write the dump %s: %s; the job goes on", path, gp_file_strerror(error));
 }
 
 static struct gp_text *name_for(bool refusal)
@@ -80,34 +80,34 @@ static const char *file_for(bool refusal)
         close(fd);
         return gp_text_string(file);
     }
-    complain(gp_text_string(file), errno);
+    warn_unwritable(gp_text_string(file), errno);
     file->length = 0;
     return NULL;
 }
 
-static void dump(struct gp_text *out, const char *occasion, const struct gp_gpu *refuser)
+static void dump(struct gp_text *out, const char *occasion, const struct gp_gpu *oom_gpu)
 {
     GP_CANCEL_GUARD();
 
     if (!gp_lock_within(&lock, 10))
         return;
-    bool is_new = name_for(refuser)->length == 0;
-    const char *file = file_for(refuser);
-    put_state(out, occasion, refuser, file, true);
-    int problem = file ? gp_file_replace(file, out) : 0;
-    if (problem)
-        complain(file, problem);
-    if (problem && is_new && gp_file_is_empty(file) && unlink(file) == 0)
-        name_for(refuser)->length = 0;
-    first_has_refusal |= refuser && file && !problem;
+    bool is_new = name_for(oom_gpu)->length == 0;
+    const char *file = file_for(oom_gpu);
+    put_state(out, occasion, oom_gpu, file, true);
+    int error = file ? gp_file_replace(file, out) : 0;
+    if (error)
+        warn_unwritable(file, error);
+    if (error && is_new && gp_file_is_empty(file) && unlink(file) == 0)
+        name_for(oom_gpu)->length = 0;
+    first_has_refusal |= oom_gpu && file && !error;
     gp_unlock(&lock);
 }
 
-static void dump_to_file(const char *occasion, const struct gp_gpu *refuser)
+static void dump_to_file(const char *occasion, const struct gp_gpu *oom_gpu)
 {
     struct gp_text document = {0};
     if (name.length > 0)
-        dump(&document, occasion, refuser);
+        dump(&document, occasion, oom_gpu);
     gp_text_destroy(&document);
 }
 

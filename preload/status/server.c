@@ -14,32 +14,32 @@
 static int folder = -1, listener = -1;
 static char name[NAME_MAX + 1];
 
-static bool is_this_user(int caller)
+static bool is_this_user(int client)
 {
     struct ucred who;
     socklen_t size = sizeof who;
-    return getsockopt(caller, SOL_SOCKET, SO_PEERCRED, &who, &size) == 0 &&
+    return getsockopt(client, SOL_SOCKET, SO_PEERCRED, &who, &size) == 0 &&
            (who.uid == geteuid() || who.uid == 0);
 }
 
-static void answer(int caller)
+static void answer(int client)
 {
     static const struct timeval timeout = {.tv_sec = 2};
     struct gp_text reply = {0};
-    char question = 0;
+    char request = 0;
 
-    setsockopt(caller, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
-    setsockopt(caller, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
-    if (!is_this_user(caller) || recv(caller, &question, 1, 0) != 1)
+    setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    setsockopt(client, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+    if (!is_this_user(client) || recv(client, &request, 1, 0) != 1)
         return;
-    if (question == GP_ASK_FIGURES)
+    if (request == GP_ASK_FIGURES)
         gp_dump_figures(&reply);
-    else if (question == GP_ASK_DUMP)
+    else if (request == GP_ASK_DUMP)
         gp_dump_on_request(&reply);
 
     ssize_t sent = 0;
     for (size_t done = 0; !reply.failed && done < reply.length && sent >= 0; done += sent)
-        sent = send(caller, reply.data + done, reply.length - done, MSG_NOSIGNAL);
+        sent = send(client, reply.data + done, reply.length - done, MSG_NOSIGNAL);
     gp_text_destroy(&reply);
 }
 
@@ -57,14 +57,14 @@ static void *serve(void *unused)
     (void)unused;
     pthread_setname_np(pthread_self(), "growpool");
     while (is_still_ours()) {
-        int caller = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-        if (caller < 0) {
+        int client = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+        if (client < 0) {
             sleep(errno != EINTR); /* out of descriptors, most likely */
             continue;
         }
-        answer(caller);
-        shutdown(caller, SHUT_RDWR); /* a child forked meanwhile has it open too */
-        close(caller);
+        answer(client);
+        shutdown(client, SHUT_RDWR); /* a child forked meanwhile has it open too */
+        close(client);
     }
     return NULL;
 }
@@ -78,25 +78,25 @@ void gp_status_open(void)
         return;
     gp_pattern_path(&parent, gp_shim_flags->status_dir);
     folder = gp_status_socket_open(gp_text_string(&parent), true, &error);
-    int problem = folder < 0 ? errno : 0;
-    if (!problem) {
+    int code = folder < 0 ? errno : 0;
+    if (!code) {
         gp_status_socket_each(folder, NULL, NULL); /* which clears away what killed jobs left */
         listener = gp_status_socket_listen(folder, name);
-        problem = listener < 0 ? errno : gp_thread_start(serve, NULL);
+        code = listener < 0 ? errno : gp_thread_start(serve, NULL);
         gp_fail(&error, "%s: %s",
                 listener < 0 ? gp_text_string(&parent) : "no thread can be started",
-                strerror(problem));
+                strerror(code));
     }
     gp_text_destroy(&parent);
-    if (!problem)
+    if (!code)
         return;
 
     gp_status_close();
     gp_status_abandon();
     /* A job that asked for nothing need not hear that /tmp is read-only. */
-    if (problem == EPERM || gp_flags_origin(gp_shim_flags, "status_dir") != GP_FROM_DEFAULT)
+    if (code == EPERM || gp_flags_origin(gp_shim_flags, "status_dir") != GP_FROM_DEFAULT)
         gp_say("`growpool top` will not show this job: %s%s", error.text,
-               problem == EAGAIN ? "" : "; status_dir can name another place");
+               code == EAGAIN ? "" : "; status_dir can name another place");
 }
 
 void gp_status_close(void)

@@ -13,7 +13,7 @@
 #define BUILD_ID_MAX 64
 
 /* What the loader tells, copied while it keeps the library from being unloaded. */
-struct sighting {
+struct library_info {
     uintptr_t addr, base;
     bool is_shim, is_interpreter;
     char path[PATH_MAX];
@@ -24,10 +24,10 @@ static struct gp_lock lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF);
 static struct gp_map known; /* by a hash of path and build id */
 
 /* The lock guards these too, and is held while the loader is asked. */
-static struct gp_map placed; /* what has been in a stack in this era, by place_of() */
-static bool lost_track;
+static struct gp_map seen_in_stacks; /* what has been in a stack in this era, by place_of() */
+static bool has_untracked_stack;
 static uint64_t unloads_checked;
-static _Atomic uint64_t era = 1;
+static _Atomic uint64_t generation = 1;
 
 static bool contains(const struct dl_phdr_info *library, uintptr_t addr)
 {
@@ -67,46 +67,46 @@ static void read_build_id(const struct dl_phdr_info *library, char *hex)
 }
 
 /* The same code at the same address has the same place. Not every library has a build id. */
-static uint64_t place_of(const struct dl_phdr_info *library, const char *build_id)
+static uint64_t load_key(const struct dl_phdr_info *library, const char *build_id)
 {
     uint64_t hash = gp_hash_string(gp_hash(library->dlpi_addr), library->dlpi_name);
     for (int i = 0; i < library->dlpi_phnum; i++)
-        hash = gp_hash_on(hash, library->dlpi_phdr[i].p_memsz);
+        hash = gp_hash_combine(hash, library->dlpi_phdr[i].p_memsz);
     return gp_hash_string(hash, build_id);
 }
 
-static int sight(struct dl_phdr_info *library, size_t size, void *context)
+static int match_library(struct dl_phdr_info *library, size_t size, void *context)
 {
-    struct sighting *sighting = context;
+    struct library_info *info = context;
     (void)size;
 
-    if (!contains(library, sighting->addr))
+    if (!contains(library, info->addr))
         return 0;
-    sighting->base = library->dlpi_addr;
-    sighting->is_shim = contains(library, (uintptr_t)&known);
-    sighting->is_interpreter = contains(library, gp_python_address());
-    *stpncpy(sighting->path, *library->dlpi_name ? library->dlpi_name : "/proc/self/exe",
+    info->base = library->dlpi_addr;
+    info->is_shim = contains(library, (uintptr_t)&known);
+    info->is_interpreter = contains(library, gp_python_address());
+    *stpncpy(info->path, *library->dlpi_name ? library->dlpi_name : "/proc/self/exe",
              PATH_MAX - 1) = '\0';
-    read_build_id(library, sighting->build_id);
+    read_build_id(library, info->build_id);
 
-    uint64_t place = place_of(library, sighting->build_id);
-    if (!gp_map_get(&placed, place) && gp_map_reserve(&placed))
-        gp_map_add(&placed, place, &placed);
-    lost_track |= !gp_map_get(&placed, place);
+    uint64_t key = load_key(library, info->build_id);
+    if (!gp_map_get(&seen_in_stacks, key) && gp_map_reserve(&seen_in_stacks))
+        gp_map_add(&seen_in_stacks, key, &seen_in_stacks);
+    has_untracked_stack |= !gp_map_get(&seen_in_stacks, key);
     return 1;
 }
 
-static struct gp_definition *describe(const struct sighting *sighting)
+static struct gp_definition *describe(const struct library_info *info)
 {
     struct gp_definition *module = calloc(1, sizeof *module);
     struct gp_text members = {0};
     /* A library keeps the name that it is known by, unless that depends on where the job runs. */
-    bool is_plain = sighting->path[0] == '/' && strncmp(sighting->path, "/proc/", 6) != 0;
-    char *real = is_plain ? NULL : realpath(sighting->path, NULL);
+    bool is_plain = info->path[0] == '/' && strncmp(info->path, "/proc/", 6) != 0;
+    char *real = is_plain ? NULL : realpath(info->path, NULL);
 
-    gp_emit_string(&members, "path", real ? real : sighting->path);
-    gp_emit_word(&members, "build_id", sighting->build_id);
-    gp_emit_if_true(&members, "interpreter", sighting->is_interpreter);
+    gp_emit_string(&members, "path", real ? real : info->path);
+    gp_emit_word(&members, "build_id", info->build_id);
+    gp_emit_if_true(&members, "interpreter", info->is_interpreter);
     free(real);
     if (!module || !*gp_text_string(&members)) {
         gp_text_destroy(&members);
@@ -118,12 +118,12 @@ static struct gp_definition *describe(const struct sighting *sighting)
     return module;
 }
 
-static struct gp_definition *module_of(const struct sighting *sighting)
+static struct gp_definition *module_of(const struct library_info *info)
 {
-    uint64_t hash = gp_hash_string(gp_hash_string(0, sighting->path), sighting->build_id);
+    uint64_t hash = gp_hash_string(gp_hash_string(0, info->path), info->build_id);
     struct gp_definition *module = gp_map_get(&known, hash);
 
-    if (!module && gp_map_reserve(&known) && (module = describe(sighting))) {
+    if (!module && gp_map_reserve(&known) && (module = describe(info))) {
         gp_map_add(&known, hash, module);
         module->id = known.count;
     }
@@ -133,57 +133,58 @@ static struct gp_definition *module_of(const struct sighting *sighting)
 struct gp_definition *gp_module_at(uintptr_t addr, uint64_t *offset)
 {
     struct gp_definition *module = NULL;
-    struct sighting sighting;
-    sighting.addr = addr;
+    struct library_info info;
+    info.addr = addr;
 
     gp_lock(&lock);
-    if (dl_iterate_phdr(sight, &sighting) && !sighting.is_shim) {
-        module = module_of(&sighting);
-        *offset = addr - sighting.base;
+    if (dl_iterate_phdr(match_library, &info) && !info.is_shim) {
+        module = module_of(&info);
+        *offset = addr - info.base;
     }
     gp_unlock(&lock);
     return module;
 }
 
-void gp_modules_lose_track(void)
+void gp_modules_mark_untracked(void)
 {
     gp_lock(&lock);
-    lost_track = true;
+    has_untracked_stack = true;
     gp_unlock(&lock);
 }
 
-struct census {
+struct unload_scan {
     uint64_t unloads;
-    size_t in_place;
+    size_t still_loaded;
 };
 
 static int count(struct dl_phdr_info *library, size_t size, void *context)
 {
-    struct census *census = context;
+    struct unload_scan *scan = context;
     char build_id[2 * BUILD_ID_MAX + 1];
     (void)size;
 
-    if ((census->unloads = library->dlpi_subs) == unloads_checked)
+    if ((scan->unloads = library->dlpi_subs) == unloads_checked)
         return 1;
     read_build_id(library, build_id);
-    census->in_place += gp_map_get(&placed, place_of(library, build_id)) != NULL;
+    scan->still_loaded += gp_map_get(&seen_in_stacks, load_key(library, build_id)) != NULL;
     return 0;
 }
 
-uint64_t gp_modules_era(bool ask_loader)
+uint64_t gp_modules_generation(bool ask_loader)
 {
-    struct census census = {0};
+    struct unload_scan scan = {0};
     if (!ask_loader)
-        return era;
+        return generation;
 
     gp_lock(&lock);
-    dl_iterate_phdr(count, &census);
-    if (census.unloads != unloads_checked && (lost_track || census.in_place < placed.count)) {
-        gp_map_destroy(&placed);
-        lost_track = false;
-        era++;
+    dl_iterate_phdr(count, &scan);
+    if (scan.unloads != unloads_checked &&
+        (has_untracked_stack || scan.still_loaded < seen_in_stacks.count)) {
+        gp_map_destroy(&seen_in_stacks);
+        has_untracked_stack = false;
+        generation++;
     }
-    unloads_checked = census.unloads;
+    unloads_checked = scan.unloads;
     gp_unlock(&lock);
-    return era;
+    return generation;
 }

@@ -11,6 +11,6 @@ struct gp_definition *gp_module_at(uintptr_t addr, uint64_t *offset);
  * since its addresses may then be another's. Unless the loader is asked, the answer is the last
  * one.
  */
-uint64_t gp_modules_era(bool ask_loader);
+uint64_t gp_modules_generation(bool ask_loader);
 /* There has been a stack that it was not asked about, so that any unloading must begin an era. */
-void gp_modules_lose_track(void);
+void gp_modules_mark_untracked(void);

@@ -13,8 +13,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define MOST_FRAMES 128
-#define NAME_BYTES  1024
+#define MAX_FRAMES 128
+#define NAME_BYTES 1024
 
 /* Offsets that every known version shares. */
 #define OBJECT_TYPE     8
@@ -77,7 +77,7 @@ static int minor_version(const char *(*get_version)(void))
     return after == ' ' || after == '+' ? minor : 0;
 }
 
-static void seek(void)
+static void find_interpreter(void)
 {
     const char *(*get_version)(void) = symbol("Py_GetVersion");
     /* Debugging and free-threaded builds lay their objects out otherwise. */
@@ -122,7 +122,7 @@ static void copy_interpreter(void)
         python = found;
         return;
     }
-    seek();
+    find_interpreter();
     if (!atomic_flag_test_and_set(&taken)) {
         found = python;
         is_found = true;
@@ -184,7 +184,7 @@ static bool read_frame(const char *raw, struct frame *frame)
 }
 
 /* Returns how many it has read, the innermost first; or -1 if they are not what they should be. */
-GP_HOT static int walk(struct frame frames[static MOST_FRAMES])
+GP_HOT static int walk(struct frame frames[static MAX_FRAMES])
 {
     const struct layout *layout = python.layout;
     const char *thread = python.is_finalizing() ? NULL : python.this_thread();
@@ -198,7 +198,7 @@ GP_HOT static int walk(struct frame frames[static MOST_FRAMES])
                                  layout->first_frame);
     /* An interpreter that is ending frees the frames of its other threads, running or not. */
     for (int step = 0;
-         raw && count < MOST_FRAMES && step < 2 * MOST_FRAMES && !python.is_finalizing(); step++) {
+         raw && count < MAX_FRAMES && step < 2 * MAX_FRAMES && !python.is_finalizing(); step++) {
         char owner = 0;
         if (layout->owner)
             peek(raw, layout->owner, &owner, 1);
@@ -210,7 +210,7 @@ GP_HOT static int walk(struct frame frames[static MOST_FRAMES])
     return count;
 }
 
-static int read_frames(struct frame frames[static MOST_FRAMES])
+static int read_frames(struct frame frames[static MAX_FRAMES])
 {
     if (!copied)
         copy_interpreter();
@@ -264,15 +264,15 @@ static uint64_t fingerprint(const char *object)
 
 uint64_t gp_python_hash(void)
 {
-    struct frame frames[MOST_FRAMES];
+    struct frame frames[MAX_FRAMES];
     uint64_t hash = 0;
 
     /* Code that is made at run time is freed again, and its addresses recur, so those are not
      * enough. */
     for (int i = read_frames(frames); i-- > 0 && !python.is_finalizing();) {
-        hash = gp_hash_on(hash, (uintptr_t)frames[i].code ^ (uint64_t)frames[i].offset << 47);
-        hash = gp_hash_on(hash, fingerprint(frames[i].file) + frames[i].first_line +
-                                    31 * fingerprint(frames[i].name));
+        hash = gp_hash_combine(hash, (uintptr_t)frames[i].code ^ (uint64_t)frames[i].offset << 47);
+        hash = gp_hash_combine(hash, fingerprint(frames[i].file) + frames[i].first_line +
+                                         31 * fingerprint(frames[i].name));
     }
     return hash;
 }
@@ -315,7 +315,7 @@ static int line_of(const struct frame *frame)
 
 void gp_python_describe(struct gp_text *out)
 {
-    struct frame frames[MOST_FRAMES];
+    struct frame frames[MAX_FRAMES];
     char file[NAME_BYTES], name[NAME_BYTES];
     int count = read_frames(frames), done = 0;
 

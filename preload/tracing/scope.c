@@ -16,7 +16,7 @@ struct scope {
 };
 
 static _Thread_local struct scope *innermost;
-static pthread_key_t cleaner;
+static pthread_key_t cleanup_key;
 
 const char *gp_scope_label(void)
 {
@@ -30,9 +30,9 @@ static void pop_all(void *unused)
         growpool_pop_scope();
 }
 
-static void create_cleaner(void)
+static void create_cleanup_key(void)
 {
-    pthread_key_create(&cleaner, pop_all);
+    pthread_key_create(&cleanup_key, pop_all);
 }
 
 enum growpool_status growpool_push_scope(const char *name)
@@ -50,8 +50,8 @@ enum growpool_status growpool_push_scope(const char *name)
     snprintf(scope->label, size, "%s%s%s", innermost ? innermost->label : "", innermost ? "/" : "",
              name);
 
-    pthread_once(&once, create_cleaner);
-    pthread_setspecific(cleaner, &innermost);
+    pthread_once(&once, create_cleanup_key);
+    pthread_setspecific(cleanup_key, &innermost);
     scope->outer = innermost;
     innermost = scope;
     return GROWPOOL_OK;

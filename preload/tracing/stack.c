@@ -17,7 +17,7 @@
 /* Of the thread's own stack, which a capture needs. */
 #define ROOM_NEEDED (32 * GP_KIB)
 /* Of all descriptions. Code that makes up new stacks for ever must not take the host's memory. */
-#define MOST_BYTES (256 * GP_MIB)
+#define MAX_BYTES (256 * GP_MIB)
 
 bool gp_stacks_wanted;
 _Thread_local struct gp_definition *gp_stack_noted;
@@ -99,17 +99,17 @@ __attribute__((noinline)) static struct gp_definition *capture(bool with_python)
     struct gp_unwound native;
 
     gp_unwind(&native);
-    uint64_t hash = gp_hash_on(native.era, with_python ? gp_python_hash() : 0);
+    uint64_t hash = gp_hash_combine(native.generation, with_python ? gp_python_hash() : 0);
     for (int i = 0; i < native.count; i++)
-        hash = gp_hash_on(hash, (uintptr_t)native.frames[i]);
+        hash = gp_hash_combine(hash, (uintptr_t)native.frames[i]);
 
     struct gp_definition *stack = intern(hash, NULL);
-    if (!stack && bytes_known < MOST_BYTES)
+    if (!stack && bytes_known < MAX_BYTES)
         return intern(hash, describe(native.frames, native.count, with_python));
     if (!stack) {
         GP_SAY_ONCE("the job's distinct stacks take %s; new ones are left out",
-                    GP_HUMAN(MOST_BYTES));
-        gp_modules_lose_track();
+                    GP_HUMAN(MAX_BYTES));
+        gp_modules_mark_untracked();
     }
     return stack;
 }

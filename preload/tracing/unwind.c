@@ -17,10 +17,10 @@
 #define LIBRARY "libunwind.so.8"
 
 typedef int unwinder(void **frames, int most);
-typedef void flusher(void *address_space, uintptr_t from, uintptr_t to);
+typedef void cache_flush_function(void *address_space, uintptr_t from, uintptr_t to);
 
 static unwinder *_Atomic fast;
-static flusher *_Atomic flush_cache;
+static cache_flush_function *_Atomic flush_cache;
 static void **_Atomic address_space;
 
 /*
@@ -33,7 +33,7 @@ static void open_library(void)
     unwinder *found = NULL;
 
     if (library) {
-        flush_cache = (flusher *)gp_next_dlsym()(library, "_Ux86_64_flush_cache");
+        flush_cache = (cache_flush_function *)gp_next_dlsym()(library, "_Ux86_64_flush_cache");
         address_space = gp_next_dlsym()(library, "_ULx86_64_local_addr_space");
         found = flush_cache && address_space ? gp_next_dlsym()(library, "unw_backtrace") : NULL;
     }
@@ -44,14 +44,14 @@ static void open_library(void)
     fast = found ? found : backtrace;
 }
 
-static bool may_be_fast(uint64_t era)
+static bool may_be_fast(uint64_t generation)
 {
     static _Thread_local uint64_t remembered;
 
-    if (!remembered && era > 1 && fast != backtrace)
+    if (!remembered && generation > 1 && fast != backtrace)
         atomic_load (&flush_cache)(*address_space, 0, 0); /* what all threads share */
-    remembered = remembered ? remembered : era;
-    return remembered == era;
+    remembered = remembered ? remembered : generation;
+    return remembered == generation;
 }
 
 void gp_unwind(struct gp_unwound *out)
@@ -60,7 +60,7 @@ void gp_unwind(struct gp_unwound *out)
         open_library();
     /* Whoever has the loader's lock may be waiting for the GIL, in a callback from ctypes. */
     bool may_ask_loader = !gp_python_holds_gil();
-    out->era = gp_modules_era(may_ask_loader);
-    out->count =
-        (may_ask_loader && may_be_fast(out->era) ? fast : backtrace)(out->frames, GP_MOST_FRAMES);
+    out->generation = gp_modules_generation(may_ask_loader);
+    out->count = (may_ask_loader && may_be_fast(out->generation) ? fast : backtrace)(out->frames,
+                                                                                     GP_MAX_FRAMES);
 }

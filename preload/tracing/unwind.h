@@ -3,12 +3,13 @@
 
 #include <stdint.h>
 
-#define GP_MOST_FRAMES 256
+#define GP_MAX_FRAMES 256
 
 struct gp_unwound {
-    uint64_t era; /* in which those addresses mean what they do; see gp_modules_era() */
+    uint64_t
+        generation; /* in which those addresses mean what they do; see gp_modules_generation() */
     int count;
-    void *frames[GP_MOST_FRAMES];
+    void *frames[GP_MAX_FRAMES];
 };
 
 void gp_unwind(struct gp_unwound *out);

@@ -3,7 +3,7 @@
 #include "base/array.h"
 
 /* With no chunks to go by, blocks that are closer than this are taken to share one. */
-#define NEAR (64 * GP_MIB)
+#define SAME_CHUNK_GAP (64 * GP_MIB)
 
 /* Everything sorted here begins with its address. */
 static int by_address(const void *left, const void *right)
@@ -69,15 +69,16 @@ static bool find_chunks(struct gp_address_map *map, const struct gp_device_profi
     for (size_t i = 0; i < device->chunk_count && has_memory; i++)
         has_memory = add_chunk(map, device->chunks[i], 0);
     for (size_t i = 0; device->chunk_count == 0 && i < parts->count && has_memory; i++)
-        has_memory = add_chunk(map, (struct gp_run){parts->all[i].addr, parts->all[i].size}, NEAR);
+        has_memory =
+            add_chunk(map, (struct gp_run){parts->all[i].addr, parts->all[i].size}, SAME_CHUNK_GAP);
     for (size_t i = 0; i < map->chunk_count; i++)
         map->length += map->chunks[i].size;
     return has_memory;
 }
 
-static bool place(struct gp_address_map *map, const struct parts *parts, size_t most)
+static bool place(struct gp_address_map *map, const struct parts *parts, size_t max_pieces)
 {
-    uint64_t grain = parts->count > most ? 2 * (map->length / gp_max(most, 1) + 1) : 0,
+    uint64_t grain = parts->count > max_pieces ? 2 * (map->length / gp_max(max_pieces, 1) + 1) : 0,
              chunk_position = 0, largest = 0;
     const struct gp_run *chunk = map->chunks, *end = chunk + map->chunk_count;
 
@@ -106,7 +107,7 @@ static bool place(struct gp_address_map *map, const struct parts *parts, size_t 
 }
 
 bool gp_address_map_draw(struct gp_address_map *map, const struct gp_device_profile *device,
-                         size_t most)
+                         size_t max_pieces)
 {
     struct parts parts = {0};
     bool has_memory = true;
@@ -119,7 +120,7 @@ bool gp_address_map_draw(struct gp_address_map *map, const struct gp_device_prof
             device->holdings[i].is_direct || add_parts(&parts, device->holdings[i], device);
     sort(parts.all, parts.count, sizeof *parts.all);
     has_memory = has_memory && find_chunks(map, device, &parts) &&
-                 (parts.count == 0 || place(map, &parts, most));
+                 (parts.count == 0 || place(map, &parts, max_pieces));
     free(parts.all);
     return has_memory;
 }

@@ -21,5 +21,5 @@ struct gp_address_map {
 
 /* Has about `most` pieces at most. False if the host has no memory; destroy it either way. */
 bool gp_address_map_draw(struct gp_address_map *map, const struct gp_device_profile *device,
-                         size_t most);
+                         size_t max_pieces);
 void gp_address_map_destroy(struct gp_address_map *map);

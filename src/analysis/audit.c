@@ -14,7 +14,8 @@
  */
 struct device {
     struct gp_ranges blocks, chunks;
-    struct gp_ranges spaces, aliases; /* a stitched pool's address ranges, and what its views map */
+    struct gp_ranges va_ranges,
+        aliases; /* a stitched pool's address ranges, and what its views map */
     struct gp_ranges direct[GP_ROUTES]; /* one byte for each, since a handle has no extent */
     uint64_t capacity, reserved, driver_pools;
 };
@@ -45,7 +46,7 @@ static void drop_block(struct device *device, struct gp_range *block)
     }
 }
 
-GP_PRINTF(2, 3) static void find(const struct gp_audit *audit, const char *format, ...)
+GP_PRINTF(2, 3) static void report(const struct gp_audit *audit, const char *format, ...)
 {
     char reason[256];
     va_list arguments;
@@ -63,13 +64,13 @@ static void audit_order(struct gp_audit *audit, const struct gp_event *event)
     if (event->carried && !audit->started)
         return;
     if (audit->ended)
-        find(audit, "an event follows the end record");
+        report(audit, "an event follows the end record");
     else if (event->seq > expected)
-        find(audit, "%" PRIu64 " missing event(s): seq is %" PRIu64 ", expected %" PRIu64,
-             event->seq - expected, event->seq, expected);
+        report(audit, "%" PRIu64 " missing event(s): seq is %" PRIu64 ", expected %" PRIu64,
+               event->seq - expected, event->seq, expected);
     else if (event->seq < expected)
-        find(audit, "event repeated or out of order: seq is %" PRIu64 ", expected %" PRIu64,
-             event->seq, expected);
+        report(audit, "event repeated or out of order: seq is %" PRIu64 ", expected %" PRIu64,
+               event->seq, expected);
     audit->last_seq = event->seq;
     audit->started = true;
     audit->ended = event->op == GP_OP_END;
@@ -78,7 +79,7 @@ static void audit_order(struct gp_audit *audit, const struct gp_event *event)
 /* Only a stitched pool's blocks may run on from one chunk, which is a page there, to the next. */
 static bool lies_in_chunks(const struct device *device, uint64_t addr, uint64_t size, uint32_t pool)
 {
-    bool paged = gp_ranges_overlapping(&device->spaces, addr, 1);
+    bool paged = gp_ranges_overlapping(&device->va_ranges, addr, 1);
 
     for (const struct gp_range *chunk; (chunk = gp_ranges_overlapping(&device->chunks, addr, 1));) {
         uint64_t within = chunk->addr + chunk->size - addr;
@@ -97,20 +98,20 @@ static void audit_alignment(const struct gp_audit *audit, const struct device *d
     const struct gp_range *chunk = gp_ranges_overlapping(&device->chunks, addr, 1);
 
     if (addr % gp_min(alignment, DRIVER_ALIGNMENT) || (chunk && (addr - chunk->addr) % alignment))
-        find(audit, "block %#" PRIx64 " is not aligned to %" PRIu64 " bytes", addr, alignment);
+        report(audit, "block %#" PRIx64 " is not aligned to %" PRIu64 " bytes", addr, alignment);
 }
 
 /* The newer block stands from here on, so that one fault does not become many findings. */
-static struct gp_range *claim(struct gp_audit *audit, struct device *device,
-                              const struct gp_event *event, uint64_t addr, uint64_t size)
+static struct gp_range *add_block(struct gp_audit *audit, struct device *device,
+                                  const struct gp_event *event, uint64_t addr, uint64_t size)
 {
     for (struct gp_range *other; (other = gp_ranges_overlapping(&device->blocks, addr, size));) {
         const struct gp_range *owner = other->whole ? other->whole : other;
-        find(audit,
-             "block %#" PRIx64 " of %" PRIu64 " bytes overlaps the %s block %#" PRIx64
-             " from line %" PRIu64 "%s",
-             event->addr, event->size, owner->held ? "held" : "live", owner->addr, owner->line,
-             other->whole || addr != event->addr ? ", through a view" : "");
+        report(audit,
+               "block %#" PRIx64 " of %" PRIu64 " bytes overlaps the %s block %#" PRIx64
+               " from line %" PRIu64 "%s",
+               event->addr, event->size, owner->held ? "held" : "live", owner->addr, owner->line,
+               other->whole || addr != event->addr ? ", through a view" : "");
         if (owner->addr == event->addr && addr != event->addr)
             return NULL; /* its own view maps a page twice */
         drop_block(device, other);
@@ -119,19 +120,19 @@ static struct gp_range *claim(struct gp_audit *audit, struct device *device,
 }
 
 /* Claims the physical bytes behind a block in a view. False if some of it has none. */
-static bool claim_pieces(struct gp_audit *audit, struct device *device,
-                         const struct gp_event *event, struct gp_range *block)
+static bool add_view_pieces(struct gp_audit *audit, struct device *device,
+                            const struct gp_event *event, struct gp_range *block)
 {
     for (uint64_t addr = event->addr, end = addr + event->size, size; addr < end; addr += size) {
         const struct gp_range *alias = gp_ranges_overlapping(&device->aliases, addr, 1);
         if (!alias)
             return false;
-        uint64_t home = alias->of + (addr - alias->addr);
+        uint64_t base_addr = alias->of + (addr - alias->addr);
         size = gp_min(end, alias->addr + alias->size) - addr;
-        if (!lies_in_chunks(device, home, size, event->pool))
+        if (!lies_in_chunks(device, base_addr, size, event->pool))
             return false;
 
-        struct gp_range *piece = claim(audit, device, event, home, size);
+        struct gp_range *piece = add_block(audit, device, event, base_addr, size);
         if (!piece)
             return true;
         piece->whole = block;
@@ -147,14 +148,15 @@ static void audit_alloc(struct gp_audit *audit, struct device *device, const str
     if (has_pool)
         audit_alignment(audit, device, event->addr);
 
-    struct gp_range *block = claim(audit, device, event, event->addr, event->size);
+    struct gp_range *block = add_block(audit, device, event, event->addr, event->size);
     if (!block || !has_pool)
         return;
     bool in_view = gp_ranges_overlapping(&device->aliases, event->addr, 1);
-    if (in_view ? !claim_pieces(audit, device, event, block)
+    if (in_view ? !add_view_pieces(audit, device, event, block)
                 : !lies_in_chunks(device, event->addr, event->size, event->pool))
-        find(audit, "block %#" PRIx64 " of %" PRIu64 " bytes lies outside every chunk of its pool",
-             event->addr, event->size);
+        report(audit,
+               "block %#" PRIx64 " of %" PRIu64 " bytes lies outside every chunk of its pool",
+               event->addr, event->size);
 }
 
 static struct gp_range *block_at(const struct device *device, uint64_t addr)
@@ -167,14 +169,14 @@ static void audit_free(struct gp_audit *audit, struct device *device, const stru
 {
     struct gp_range *block = block_at(device, event->addr);
     if (!block || block->held) {
-        find(audit, "double or unknown free: no live block starts at %#" PRIx64, event->addr);
+        report(audit, "double or unknown free: no live block starts at %#" PRIx64, event->addr);
         return;
     }
     if (block->size != event->size)
-        find(audit,
-             "free of %#" PRIx64 " gives %" PRIu64 " bytes, but line %" PRIu64
-             " allocated %" PRIu64,
-             event->addr, event->size, block->line, block->size);
+        report(audit,
+               "free of %#" PRIx64 " gives %" PRIu64 " bytes, but line %" PRIu64
+               " allocated %" PRIu64,
+               event->addr, event->size, block->line, block->size);
     if (event->held)
         block->held = true;
     else
@@ -187,35 +189,36 @@ static void audit_reusable(struct gp_audit *audit, struct device *device, uint64
     if (block && block->held)
         drop_block(device, block);
     else
-        find(audit, "%#" PRIx64 " becomes reusable, but no freed block is held there", addr);
+        report(audit, "%#" PRIx64 " becomes reusable, but no freed block is held there", addr);
 }
 
 /* `noun` says what the ranges are. NULL after a finding. */
-static struct gp_range *audit_arrival(struct gp_audit *audit, struct gp_ranges *ranges,
-                                      const char *noun, const struct gp_event *event)
+static struct gp_range *audit_range_added(struct gp_audit *audit, struct gp_ranges *ranges,
+                                          const char *noun, const struct gp_event *event)
 {
     const struct gp_range *other = gp_ranges_overlapping(ranges, event->addr, event->size);
     if (!other)
         return add(audit, ranges, event->addr, event->size, event->pool);
-    find(audit, "%s %#" PRIx64 " overlaps the %s %#" PRIx64 " from line %" PRIu64, noun,
-         event->addr, noun, other->addr, other->line);
+    report(audit, "%s %#" PRIx64 " overlaps the %s %#" PRIx64 " from line %" PRIu64, noun,
+           event->addr, noun, other->addr, other->line);
     return NULL;
 }
 
-static bool audit_departure(struct gp_audit *audit, struct device *device, struct gp_ranges *ranges,
-                            const char *noun, const struct gp_event *event)
+static bool audit_range_removed(struct gp_audit *audit, struct device *device,
+                                struct gp_ranges *ranges, const char *noun,
+                                const struct gp_event *event)
 {
     struct gp_range *range = gp_ranges_starting_at(ranges, event->addr);
     if (!range || range->size != event->size) {
-        find(audit, "release of an unknown %s: none of %" PRIu64 " bytes starts at %#" PRIx64, noun,
-             event->size, event->addr);
+        report(audit, "release of an unknown %s: none of %" PRIu64 " bytes starts at %#" PRIx64,
+               noun, event->size, event->addr);
         return false;
     }
     const struct gp_range *user = gp_ranges_overlapping(&device->blocks, range->addr, range->size);
     /* PyTorch unmaps part of a segment, which is told as all of it. */
     if (user && audit->reader->has_pool)
-        find(audit, "%s %#" PRIx64 " is released while in use by the block from line %" PRIu64,
-             noun, range->addr, user->line);
+        report(audit, "%s %#" PRIx64 " is released while in use by the block from line %" PRIu64,
+               noun, range->addr, user->line);
     gp_ranges_drop(ranges, range);
     return true;
 }
@@ -228,8 +231,8 @@ static void charge(struct gp_audit *audit, struct device *device, const struct g
     device->reserved += event->size;
     /* What a part begins with is not in the order in which the limit was applied. */
     if (gp_excess(device->reserved, limit) > rounding && !event->carried)
-        find(audit, "device %d holds %" PRIu64 " bytes, over the limit of %" PRIu64, event->device,
-             device->reserved, limit);
+        report(audit, "device %d holds %" PRIu64 " bytes, over the limit of %" PRIu64,
+               event->device, device->reserved, limit);
 }
 
 static void audit_direct(struct gp_audit *audit, struct device *device,
@@ -241,24 +244,25 @@ static void audit_direct(struct gp_audit *audit, struct device *device,
     bool is_charged = event->direct != GP_STREAM_ORDERED;
 
     if (event->op == GP_OP_ALLOC && block) {
-        find(audit, "%s block %#" PRIx64 " is live already, from line %" PRIu64, route, event->addr,
-             block->line);
+        report(audit, "%s block %#" PRIx64 " is live already, from line %" PRIu64, route,
+               event->addr, block->line);
     } else if (event->op == GP_OP_ALLOC && (block = add(audit, blocks, event->addr, 1, 0))) {
-        block->extent = event->size;
+        block->direct_size = event->size;
         if (is_charged)
             charge(audit, device, event);
-    } else if (event->op == GP_OP_FREE && (!block || block->extent != event->size)) {
-        find(audit, "double or unknown free: no live %s block of %" PRIu64 " bytes is at %#" PRIx64,
-             route, event->size, event->addr);
+    } else if (event->op == GP_OP_FREE && (!block || block->direct_size != event->size)) {
+        report(audit,
+               "double or unknown free: no live %s block of %" PRIu64 " bytes is at %#" PRIx64,
+               route, event->size, event->addr);
     } else if (event->op == GP_OP_FREE) {
-        device->reserved -= is_charged ? block->extent : 0;
+        device->reserved -= is_charged ? block->direct_size : 0;
         gp_ranges_drop(blocks, block);
     }
 }
 
 static void audit_alias(struct gp_audit *audit, struct device *device, const struct gp_event *event)
 {
-    struct gp_range *alias = audit_arrival(audit, &device->aliases, "alias", event);
+    struct gp_range *alias = audit_range_added(audit, &device->aliases, "alias", event);
     if (alias)
         alias->of = event->of;
 }
@@ -266,7 +270,7 @@ static void audit_alias(struct gp_audit *audit, struct device *device, const str
 static void audit_range_free(struct gp_audit *audit, struct device *device,
                              const struct gp_event *event)
 {
-    if (!audit_departure(audit, device, &device->spaces, "range", event))
+    if (!audit_range_removed(audit, device, &device->va_ranges, "range", event))
         return;
     for (struct gp_range *alias;
          (alias = gp_ranges_overlapping(&device->aliases, event->addr, event->size));)
@@ -277,7 +281,7 @@ static void audit_range_free(struct gp_audit *audit, struct device *device,
 static void close_pool(struct device *device, uint32_t pool)
 {
     gp_ranges_drop_pool(&device->blocks, pool);
-    gp_ranges_drop_pool(&device->spaces, pool);
+    gp_ranges_drop_pool(&device->va_ranges, pool);
     gp_ranges_drop_pool(&device->aliases, pool);
     device->reserved -= gp_ranges_drop_pool(&device->chunks, pool);
 }
@@ -322,15 +326,15 @@ bool gp_audit_feed(struct gp_audit *audit, const struct gp_event *event)
         audit_reusable(audit, device, event->addr);
         break;
     case GP_OP_CHUNK_ALLOC:
-        if (audit_arrival(audit, &device->chunks, "chunk", event))
+        if (audit_range_added(audit, &device->chunks, "chunk", event))
             charge(audit, device, event);
         break;
     case GP_OP_CHUNK_FREE:
-        if (audit_departure(audit, device, &device->chunks, "chunk", event))
+        if (audit_range_removed(audit, device, &device->chunks, "chunk", event))
             device->reserved -= event->size;
         break;
     case GP_OP_RANGE_ALLOC:
-        audit_arrival(audit, &device->spaces, "range", event);
+        audit_range_added(audit, &device->va_ranges, "range", event);
         break;
     case GP_OP_ALIAS:
         audit_alias(audit, device, event);
@@ -359,8 +363,8 @@ void gp_audit_each_live(const struct gp_audit *audit,
                       &(struct gp_audit_block){device, block->addr, block->size, block->line});
         for (int route = 0; route < GP_ROUTES; route++)
             LIST_FOREACH (block, &audit->devices[device].direct[route].all, link)
-                visit(context,
-                      &(struct gp_audit_block){device, block->addr, block->extent, block->line});
+                visit(context, &(struct gp_audit_block){device, block->addr, block->direct_size,
+                                                        block->line});
     }
 }
 
@@ -369,7 +373,7 @@ void gp_audit_delete(struct gp_audit *audit)
     for (int device = 0; audit && device < GP_MAX_DEVICES; device++) {
         gp_ranges_destroy(&audit->devices[device].blocks);
         gp_ranges_destroy(&audit->devices[device].chunks);
-        gp_ranges_destroy(&audit->devices[device].spaces);
+        gp_ranges_destroy(&audit->devices[device].va_ranges);
         gp_ranges_destroy(&audit->devices[device].aliases);
         for (int route = 0; route < GP_ROUTES; route++)
             gp_ranges_destroy(&audit->devices[device].direct[route]);

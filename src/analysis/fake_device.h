@@ -21,16 +21,16 @@ struct gp_fake_device {
     bool scripted;
     STAILQ_HEAD(, gp_answer) script;
     struct gp_slab answers;
-    bool ran_out;            /* a question came after the script's last answer */
-    uint64_t departure_line; /* of the answer that the question did not fit, or 0 */
-    struct gp_error departure;
+    bool ran_out;           /* a question came after the script's last answer */
+    uint64_t mismatch_line; /* of the answer that the question did not fit, or 0 */
+    struct gp_error mismatch;
 };
 
-void gp_fake_device_init(struct gp_fake_device *paper, uint64_t capacity);
-void gp_fake_device_destroy(struct gp_fake_device *paper);
-uint64_t gp_fake_device_room(const struct gp_fake_device *paper);
+void gp_fake_device_init(struct gp_fake_device *fake, uint64_t capacity);
+void gp_fake_device_destroy(struct gp_fake_device *fake);
+uint64_t gp_fake_device_room(const struct gp_fake_device *fake);
 /* Appends an event for which gp_op_is_answer(). False: no host memory. */
-bool gp_fake_device_script(struct gp_fake_device *paper, const struct gp_event *event,
+bool gp_fake_device_script(struct gp_fake_device *fake, const struct gp_event *event,
                            uint64_t line);
 /* The line of the first answer that nobody has asked for, or 0. */
-uint64_t gp_fake_device_unasked(const struct gp_fake_device *paper);
+uint64_t gp_fake_device_first_unused_line(const struct gp_fake_device *fake);

@@ -21,7 +21,7 @@ static uint64_t key_of(const struct gp_holding *holding, enum gp_grouping groupi
     uint64_t key = grouping == GP_BY_STACK ? (uintptr_t)holding->owner : 0;
     for (enum gp_grouping part = 0; part < GP_BY_ALL_FOUR; part++)
         if (part == grouping || grouping == GP_BY_ALL_FOUR)
-            key = gp_hash_on(key, (uintptr_t)gp_holding_name(holding, part));
+            key = gp_hash_combine(key, (uintptr_t)gp_holding_name(holding, part));
     return key;
 }
 
@@ -42,7 +42,7 @@ struct gp_holders gp_holders_of(const struct gp_device_profile *device, enum gp_
     for (size_t i = 0; i < device->holding_count; i++) {
         const struct gp_holding *holding = &device->holdings[i];
         struct gp_holder *holder =
-            gp_map_obtain(&holders.by_key, key_of(holding, grouping), sizeof *holder);
+            gp_map_get_or_create(&holders.by_key, key_of(holding, grouping), sizeof *holder);
         if (!holder)
             return holders;
         if (holder->blocks++ == 0) {

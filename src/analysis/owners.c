@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define MOST_FRAMES 512
+#define MAX_FRAMES  512
 #define LABEL_BYTES 256
 
 /* All are extended globs. What is hidden is between the job and the shim; a static runtime goes by
@@ -77,7 +77,7 @@ static const char *bare_name(char name[static LABEL_BYTES], const char *function
 /* A stack as it is being named, from the innermost frame. */
 struct naming {
     struct gp_owners *owners;
-    const char *labels[MOST_FRAMES];
+    const char *labels[MAX_FRAMES];
     size_t count;
     const char *library, *site;
     bool failed;
@@ -85,9 +85,9 @@ struct naming {
 
 static const char *add_label(struct naming *naming, const char *label)
 {
-    const char *name = gp_name(&naming->owners->names, label);
+    const char *name = gp_intern(&naming->owners->names, label);
     naming->failed |= !name;
-    if (name && naming->count < MOST_FRAMES)
+    if (name && naming->count < MAX_FRAMES)
         naming->labels[naming->count++] = name;
     return name;
 }
@@ -112,7 +112,7 @@ static void add_native(struct naming *naming, const struct gp_frame *frame, stru
         snprintf(label, sizeof label, "%s+%#" PRIx64, library, frame->offset);
     const char *name = add_label(naming, label);
     if (!naming->library && *library)
-        naming->failed |= !(naming->library = gp_name(&naming->owners->names, library));
+        naming->failed |= !(naming->library = gp_intern(&naming->owners->names, library));
     if (!naming->site && !matches(common_libraries, library) &&
         !matches(common_functions, function))
         naming->site = name;
@@ -123,7 +123,7 @@ static void add_natives(struct naming *naming, const struct gp_stack *stack)
     bool has_python = stack->count > stack->native_count;
 
     for (const struct gp_frame *frame = stack->frames;
-         frame < stack->frames + stack->native_count && naming->count < MOST_FRAMES; frame++) {
+         frame < stack->frames + stack->native_count && naming->count < MAX_FRAMES; frame++) {
         if (has_python && frame->module && frame->module->is_interpreter)
             return; /* from here on, Python's own frames tell it better */
         const struct gp_places *places =
@@ -173,17 +173,17 @@ static const struct gp_owner *name_stack(struct gp_owners *owners, const struct 
     if (naming.count == 0)
         add_label(&naming, GP_NO_STACK);
     if (!naming.library)
-        naming.library = gp_name(
+        naming.library = gp_intern(
             &owners->names,
             stack && strcmp(reader->format, GP_SNAPSHOT_FORMAT) == 0 ? "PyTorch" : GP_NO_STACK);
     if (naming.failed || !naming.library)
         return NULL;
 
-    uint64_t hash = gp_hash_on((uintptr_t)naming.library, (uintptr_t)naming.site);
+    uint64_t hash = gp_hash_combine((uintptr_t)naming.library, (uintptr_t)naming.site);
     for (size_t i = 0; i < naming.count; i++)
-        hash = gp_hash_on(hash, (uintptr_t)naming.labels[i]);
-    struct gp_owner *owner =
-        gp_map_obtain(&owners->by_frames, hash, sizeof *owner + naming.count * sizeof(char *));
+        hash = gp_hash_combine(hash, (uintptr_t)naming.labels[i]);
+    struct gp_owner *owner = gp_map_get_or_create(&owners->by_frames, hash,
+                                                  sizeof *owner + naming.count * sizeof(char *));
     if (owner && owner->depth == 0) {
         *owner = (struct gp_owner){naming.library, naming.site ? naming.site : naming.labels[0],
                                    naming.count};
@@ -197,7 +197,7 @@ const struct gp_owner *gp_owner_of(struct gp_owners *owners, const struct gp_rea
                                    uint32_t id)
 {
     struct gp_stack *stack = id ? gp_map_get(&reader->stacks.stacks, id) : NULL;
-    const struct gp_owner **known = stack ? &stack->owner : &owners->nobody;
+    const struct gp_owner **known = stack ? &stack->owner : &owners->no_stack_owner;
     return *known ? *known : (*known = name_stack(owners, reader, stack));
 }
 

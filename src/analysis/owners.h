@@ -21,7 +21,7 @@ struct gp_owners {
     struct gp_symbols symbols;
     struct gp_names names;
     struct gp_map by_frames;
-    const struct gp_owner *nobody;
+    const struct gp_owner *no_stack_owner;
 };
 
 /* Of an event's stack, which may be 0. NULL if the host has no memory. */

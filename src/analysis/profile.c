@@ -3,14 +3,14 @@
 #include "base/array.h"
 
 /* Fewer allocations than this say nothing of a trend, and nor do fewer rises. */
-#define LEAST_ALLOCATIONS (2 * GP_WINDOWS)
-#define LEAST_RISES       3
+#define MIN_ALLOCATIONS (2 * GP_WINDOWS)
+#define MIN_RISES       3
 
 void gp_profile_init(struct gp_profile *profile, const struct gp_reader *reader,
                      struct gp_owners *owners)
 {
     *profile = (struct gp_profile){reader, .owners = owners};
-    gp_live_set_init(&profile->standing);
+    gp_live_set_init(&profile->live_set);
 }
 
 void gp_profile_destroy(struct gp_profile *profile)
@@ -28,7 +28,7 @@ void gp_profile_destroy(struct gp_profile *profile)
         free(device->samples);
         free(device);
     }
-    gp_live_set_destroy(&profile->standing);
+    gp_live_set_destroy(&profile->live_set);
 }
 
 static struct gp_device_profile *device_for(struct gp_profile *profile, int index)
@@ -39,7 +39,7 @@ static struct gp_device_profile *device_for(struct gp_profile *profile, int inde
     return profile->devices[index];
 }
 
-bool gp_profile_survey(void *context, const struct gp_event *event)
+bool gp_profile_first_pass(void *context, const struct gp_event *event)
 {
     struct gp_profile *profile = context;
     if (!(gp_op_forms[event->op].keys & GP_KEY_DEVICE))
@@ -79,26 +79,26 @@ static struct gp_site *site_of(struct gp_profile *profile, struct gp_device_prof
 {
     const struct gp_owner *owner = gp_owner_of(profile->owners, profile->reader, alloc->stack);
     struct gp_site *site =
-        owner ? gp_map_obtain(&device->sites, (uintptr_t)owner->site, sizeof *site) : NULL;
+        owner ? gp_map_get_or_create(&device->sites, (uintptr_t)owner->site, sizeof *site) : NULL;
     if (site)
         site->name = owner->site;
     return site;
 }
 
 /* What is freed after the last allocation is the job's tidying up, and is in no window. */
-static bool move_site(struct gp_profile *profile, struct gp_device_profile *device,
-                      const struct gp_event *alloc, bool is_alloc)
+static bool update_site(struct gp_profile *profile, struct gp_device_profile *device,
+                        const struct gp_event *alloc, bool is_alloc)
 {
     struct gp_site *site = site_of(profile, device, alloc);
     if (!site)
         return false;
 
     bool in_windows =
-        device->allocations >= LEAST_ALLOCATIONS && device->allocations_seen < device->allocations;
+        device->allocations >= MIN_ALLOCATIONS && device->allocations_seen < device->allocations;
     int window = in_windows ? (int)(device->allocations_seen * GP_WINDOWS / device->allocations)
                             : GP_WINDOWS - 1;
     while (site->window < window)
-        site->floors[++site->window] = device->allocations >= LEAST_ALLOCATIONS ? site->live : 0;
+        site->floors[++site->window] = device->allocations >= MIN_ALLOCATIONS ? site->live : 0;
     site->live = is_alloc ? site->live + alloc->size : gp_excess(site->live, alloc->size);
     site->allocations += is_alloc;
     if (in_windows)
@@ -106,19 +106,20 @@ static bool move_site(struct gp_profile *profile, struct gp_device_profile *devi
     if (!in_windows || window < GP_WARMUP)
         return true;
     site->frees |= !is_alloc;
-    site->taken += is_alloc ? alloc->size : 0;
-    if (is_alloc && window > site->last_taking) {
-        site->taking_before = site->last_taking;
-        site->last_taking = window;
+    site->allocated_bytes += is_alloc ? alloc->size : 0;
+    if (is_alloc && window > site->last_alloc_window) {
+        site->previous_alloc_window = site->last_alloc_window;
+        site->last_alloc_window = window;
     }
     return true;
 }
 
 /* It only ever takes, and has not been quiet at the end for longer than it was before. */
-static bool hoards(const struct gp_site *site)
+static bool only_allocates(const struct gp_site *site)
 {
-    return !site->frees && site->taking_before &&
-           GP_WINDOWS - 1 - site->last_taking <= site->last_taking - site->taking_before;
+    return !site->frees && site->previous_alloc_window &&
+           GP_WINDOWS - 1 - site->last_alloc_window <=
+               site->last_alloc_window - site->previous_alloc_window;
 }
 
 static uint64_t rise_of_floor(const struct gp_site *site)
@@ -133,7 +134,7 @@ static uint64_t rise_of_floor(const struct gp_site *site)
             last_rise = window;
         }
     }
-    return rises >= LEAST_RISES && last_rise >= GP_WINDOWS - 2
+    return rises >= MIN_RISES && last_rise >= GP_WINDOWS - 2
                ? site->floors[site->window] - site->floors[GP_WARMUP]
                : 0;
 }
@@ -141,7 +142,7 @@ static uint64_t rise_of_floor(const struct gp_site *site)
 uint64_t gp_site_growth(const struct gp_site *site)
 {
     uint64_t rise = rise_of_floor(site);
-    return rise || !hoards(site) ? rise : site->taken;
+    return rise || !only_allocates(site) ? rise : site->allocated_bytes;
 }
 
 static bool follow_sites(struct gp_profile *profile, struct gp_device_profile *device,
@@ -151,11 +152,11 @@ static bool follow_sites(struct gp_profile *profile, struct gp_device_profile *d
     bool has_memory = true;
 
     if (event->op == GP_OP_ALLOC) {
-        has_memory = move_site(profile, device, event, true);
+        has_memory = update_site(profile, device, event, true);
         device->allocations_seen += !event->carried;
     }
-    while ((ended = gp_live_set_ended_by(&profile->standing, event, ended)))
-        has_memory &= move_site(profile, device, &ended->event, false);
+    while ((ended = gp_live_set_ended_by(&profile->live_set, event, ended)))
+        has_memory &= update_site(profile, device, &ended->event, false);
     return has_memory;
 }
 
@@ -168,7 +169,7 @@ static bool add_holding(struct gp_profile *profile, struct gp_device_profile *de
                                  gp_event_route(alloc),
                                  alloc->direct != 0,
                                  gp_owner_of(profile->owners, profile->reader, alloc->stack),
-                                 alloc->scope ? gp_name(&profile->owners->names, alloc->scope)
+                                 alloc->scope ? gp_intern(&profile->owners->names, alloc->scope)
                                               : NULL};
     if (site)
         site->at_peak += alloc->size;
@@ -176,13 +177,13 @@ static bool add_holding(struct gp_profile *profile, struct gp_device_profile *de
            GP_APPEND(device->holdings, device->holding_count, holding);
 }
 
-static bool picture_peak(struct gp_profile *profile, int index)
+static bool record_peak(struct gp_profile *profile, int index)
 {
     struct gp_device_profile *device = profile->devices[index];
     const struct gp_live_event *each;
     bool has_memory = true;
 
-    TAILQ_FOREACH (each, &profile->standing.events, link) {
+    TAILQ_FOREACH (each, &profile->live_set.events, link) {
         const struct gp_event *event = &each->event;
         if (event->device != index || !has_memory)
             continue;
@@ -198,16 +199,16 @@ static bool picture_peak(struct gp_profile *profile, int index)
     return has_memory;
 }
 
-static void swing(struct gp_swing *range, uint64_t bytes, bool is_first)
+static void update_extremes(struct gp_extremes *range, uint64_t bytes, bool is_first)
 {
-    *range = (struct gp_swing){is_first ? bytes : gp_min(range->least, bytes),
-                               gp_max(range->most, bytes), bytes};
+    *range = (struct gp_extremes){is_first ? bytes : gp_min(range->least, bytes),
+                                  gp_max(range->most, bytes), bytes};
 }
 
 static bool sample(struct gp_profile *profile, struct gp_device_profile *device,
                    const struct gp_event *event)
 {
-    uint64_t run = (device->events + profile->most_samples - 1) / profile->most_samples;
+    uint64_t run = (device->events + profile->max_samples - 1) / profile->max_samples;
     bool is_first = (device->events_seen - 1) % run == 0;
     uint64_t before = device->sample_count ? device->samples[device->sample_count - 1].end : 0;
 
@@ -219,12 +220,12 @@ static bool sample(struct gp_profile *profile, struct gp_device_profile *device,
                     ? gp_max(gp_max(before, profile->first_ns), event->carried ? 0 : event->time_ns)
                     : device->events_seen;
     last->refusals += gp_reader_is_refusal(profile->reader, event);
-    swing(&last->live, device->running.usage.requested.now, is_first);
-    swing(&last->reserved, device->running.usage.reserved.now, is_first);
+    update_extremes(&last->live, device->running.usage.requested.now, is_first);
+    update_extremes(&last->reserved, device->running.usage.reserved.now, is_first);
     return true;
 }
 
-bool gp_profile_study(void *context, const struct gp_event *event)
+bool gp_profile_second_pass(void *context, const struct gp_event *event)
 {
     struct gp_profile *profile = context;
     struct gp_device_profile *device = profile->devices[event->device];
@@ -234,7 +235,7 @@ bool gp_profile_study(void *context, const struct gp_event *event)
         device->events_seen == device->events)
         return true;
     device->events_seen++;
-    return follow_sites(profile, device, event) && gp_live_set_feed(&profile->standing, event) &&
-           (device->events_seen != device->peak_event || picture_peak(profile, event->device)) &&
-           (!profile->most_samples || sample(profile, device, event));
+    return follow_sites(profile, device, event) && gp_live_set_feed(&profile->live_set, event) &&
+           (device->events_seen != device->peak_event || record_peak(profile, event->device)) &&
+           (!profile->max_samples || sample(profile, device, event));
 }

@@ -31,14 +31,14 @@ struct gp_site {
     int window; /* the last whose floor is set */
     /* After the warm-up: whether it freed, what it took, and its last two windows that took any. */
     bool frees;
-    uint64_t taken;
-    int last_taking, taking_before;
+    uint64_t allocated_bytes;
+    int last_alloc_window, previous_alloc_window;
 };
 
 /* A run of events. Its extremes are kept, so no spike is lost however long the run. */
 struct gp_sample {
     uint64_t end; /* in nanoseconds; or in events, if the input has no times */
-    struct gp_swing {
+    struct gp_extremes {
         uint64_t least, most, last;
     } live, reserved;
     uint64_t refusals;
@@ -77,16 +77,16 @@ struct gp_profile {
     size_t device_count;
     uint64_t first_ns, last_ns; /* of the events that were not carried */
     bool has_events, has_stacks;
-    size_t most_samples; /* for each device; set it before the study, or leave it 0 */
-    struct gp_live_set standing;
+    size_t max_samples; /* for each device; set it before the study, or leave it 0 */
+    struct gp_live_set live_set;
 };
 
 void gp_profile_init(struct gp_profile *profile, const struct gp_reader *reader,
                      struct gp_owners *owners);
 void gp_profile_destroy(struct gp_profile *profile);
 /* Each takes a struct gp_profile, and returns false if the host has no memory. */
-bool gp_profile_survey(void *profile, const struct gp_event *event);
-bool gp_profile_study(void *profile, const struct gp_event *event);
+bool gp_profile_first_pass(void *profile, const struct gp_event *event);
+bool gp_profile_second_pass(void *profile, const struct gp_event *event);
 
 static inline bool gp_profile_has_times(const struct gp_profile *profile)
 {

@@ -13,7 +13,7 @@ struct gp_range {
     struct gp_range *whole;      /* a piece: the block in a view that it is part of */
     struct gp_range *next_piece; /* such a block, or a piece */
     uint64_t of;                 /* an alias: the home address that it maps */
-    uint64_t extent;             /* a direct block: its real size */
+    uint64_t direct_size;        /* a direct block: its real size */
     LIST_ENTRY(gp_range) link;
 };
 

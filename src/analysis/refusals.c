@@ -20,7 +20,7 @@ static struct gp_refusal *note(struct gp_refusals *refusals, const struct gp_eve
 /*
  * All that a log of requests tells is what was live. Its allocator is taken to have had the rest.
  */
-static void imagine_scene(struct gp_refusal *refusal, uint64_t live, uint64_t capacity)
+static void infer_oom_state(struct gp_refusal *refusal, uint64_t live, uint64_t capacity)
 {
     refusal->oom_state =
         (struct gp_oom_state){capacity, GP_UNLIMITED, .reserved = capacity, .live[GP_PLAIN] = live};
@@ -41,7 +41,7 @@ bool gp_refusals_feed(struct gp_refusals *refusals, const struct gp_event *event
         last->attempt_seq = refusals->attempt_seqs[event->device];
         last->peak_reserved = tally->usage.reserved.peak;
         if (!event->oom_state)
-            imagine_scene(last, tally->usage.requested.now, refusals->capacity);
+            infer_oom_state(last, tally->usage.requested.now, refusals->capacity);
         if (refusals->count < GP_EARLIER_REFUSALS)
             refusals->earliest[refusals->count] = *last;
         refusals->count++;

@@ -26,7 +26,7 @@ static struct replayed_pool *pool_of(struct gp_replay *replay, struct gp_replaye
         return NULL;
     gp_pool_open(&opened->pool,
                  (struct gp_pool_setup){event->pool, replay->setup.flags, &device->ledger,
-                                        &device->paper.device, device->ledger.capacity,
+                                        &device->fake.device, device->ledger.capacity,
                                         event->stream_ordered});
     if (event->op == GP_OP_POOL_OPEN)
         opened->pool.stitched.frees = event->through; /* as a later part of a trace finds them */
@@ -37,7 +37,7 @@ static void close_pool(struct gp_replayed_device *device, struct replayed_pool *
 {
     uint64_t before = device->ledger.usage.reserved.now;
     gp_pool_close(&pool->pool);
-    device->paper.used -= before - device->ledger.usage.reserved.now;
+    device->fake.used -= before - device->ledger.usage.reserved.now;
     gp_map_destroy(&pool->blocks);
     free(pool);
 }
@@ -50,11 +50,11 @@ static struct gp_call call_of(const struct gp_event *event)
 static void run_alloc(struct gp_replay *replay, const struct gp_replayed_device *device,
                       struct replayed_pool *pool, struct gp_error *mismatch)
 {
-    const struct gp_event *event = &device->waiting;
+    const struct gp_event *event = &device->pending;
     struct gp_block *block = &refused;
 
     if (gp_map_get(&pool->blocks, event->addr)) {
-        gp_replay_note_stray(replay, device);
+        gp_replay_note_unmatched(replay, device);
         return;
     }
     enum gp_status status = gp_map_reserve(&pool->blocks)
@@ -96,14 +96,14 @@ static void run_failed_alloc(struct gp_pool *pool, const struct gp_event *event,
 static void run_retry(struct gp_replay *replay, struct gp_replayed_device *device,
                       struct gp_pool *pool)
 {
-    const struct gp_event *event = &device->waiting;
+    const struct gp_event *event = &device->pending;
 
     /* Other processes may have taken memory since, which this one must then be able to spare. */
-    uint64_t taken = gp_excess(device->paper.capacity, replay->setup.retry.room);
-    if (taken > gp_fake_device_room(&device->paper))
+    uint64_t taken = gp_excess(device->fake.capacity, replay->setup.retry.room);
+    if (taken > gp_fake_device_room(&device->fake))
         gp_direct_make_room(&device->ledger, taken);
-    bool spared = taken <= gp_fake_device_room(&device->paper);
-    device->paper.capacity = replay->setup.retry.room;
+    bool spared = taken <= gp_fake_device_room(&device->fake);
+    device->fake.capacity = replay->setup.retry.room;
     enum gp_status status =
         pool ? try_again(pool, event) : gp_replay_find_room(device, event->direct, event->size);
     replay->result.retry_served = spared && status == GP_OK && replay->result.failures == 0;
@@ -113,12 +113,12 @@ static void run_retry(struct gp_replay *replay, struct gp_replayed_device *devic
 static void run_on_block(struct gp_replay *replay, const struct gp_replayed_device *device,
                          struct replayed_pool *pool)
 {
-    const struct gp_event *event = &device->waiting;
+    const struct gp_event *event = &device->pending;
     struct gp_block *block = gp_map_get(&pool->blocks, event->addr);
     enum gp_block_state needed = event->op == GP_OP_REUSABLE ? GP_BLOCK_HELD : GP_BLOCK_LIVE;
 
     if (!block || (block != &refused && block->state != needed)) {
-        gp_replay_note_stray(replay, device);
+        gp_replay_note_unmatched(replay, device);
         return;
     }
     if (event->op != GP_OP_EXPORT && !event->held)
@@ -137,7 +137,7 @@ static void run_on_block(struct gp_replay *replay, const struct gp_replayed_devi
 static void run(struct gp_replay *replay, struct gp_replayed_device *device,
                 struct replayed_pool *pool, struct gp_error *mismatch)
 {
-    const struct gp_event *event = &device->waiting;
+    const struct gp_event *event = &device->pending;
 
     switch (event->op) {
     case GP_OP_ALLOC:
@@ -179,15 +179,15 @@ static void run(struct gp_replay *replay, struct gp_replayed_device *device,
     }
 }
 
-static void run_waiting(struct gp_replay *replay, struct gp_replayed_device *device)
+static void run_pending(struct gp_replay *replay, struct gp_replayed_device *device)
 {
-    const struct gp_fake_device *paper = &device->paper;
-    uint64_t line = device->waiting_line;
+    const struct gp_fake_device *fake = &device->fake;
+    uint64_t line = device->pending_line;
     struct gp_error mismatch;
     if (!line)
         return;
 
-    const struct gp_event *event = &device->waiting;
+    const struct gp_event *event = &device->pending;
     bool pooled = !event->direct && gp_op_forms[event->op].keys & GP_KEY_POOL;
     struct replayed_pool *pool = pooled ? pool_of(replay, device, event) : NULL;
     if (pooled && (!pool || !gp_pool_open_lane(&pool->pool, event->lane) ||
@@ -203,23 +203,23 @@ static void run_waiting(struct gp_replay *replay, struct gp_replayed_device *dev
         run(replay, device, pool, &mismatch);
     else
         gp_replay_run_direct(replay, device);
-    device->waiting_line = 0;
+    device->pending_line = 0;
 
-    if (paper->departure_line)
-        gp_replay_note_mismatch(replay, paper->departure_line, paper->departure.text);
-    else if (paper->ran_out && (!replay->finishing || mismatch.text[0]))
-        gp_replay_note_mismatch(replay, line, paper->departure.text);
+    if (fake->mismatch_line)
+        gp_replay_note_mismatch(replay, fake->mismatch_line, fake->mismatch.text);
+    else if (fake->ran_out && (!replay->finishing || mismatch.text[0]))
+        gp_replay_note_mismatch(replay, line, fake->mismatch.text);
     else if (mismatch.text[0])
         gp_replay_note_mismatch(replay, line, mismatch.text);
 }
 
 /* Every answer that the trace holds before `line` should have been drawn by now. */
-static void expect_asked(struct gp_replay *replay, const struct gp_replayed_device *device,
-                         uint64_t line)
+static void expect_answers_used(struct gp_replay *replay, const struct gp_replayed_device *device,
+                                uint64_t line)
 {
-    uint64_t unasked = gp_fake_device_unasked(&device->paper);
-    if (unasked && unasked < line)
-        gp_replay_note_mismatch(replay, unasked, "the replay makes no such call to the driver");
+    uint64_t unused_line = gp_fake_device_first_unused_line(&device->fake);
+    if (unused_line && unused_line < line)
+        gp_replay_note_mismatch(replay, unused_line, "the replay makes no such call to the driver");
 }
 
 static struct gp_replayed_device *device_of(struct gp_replay *replay, const struct gp_event *event)
@@ -236,9 +236,9 @@ static struct gp_replayed_device *device_of(struct gp_replay *replay, const stru
                    NULL);
     if (setup->retry.seq && setup->retry.device == index)
         capacity = gp_max(setup->retry.room, setup->retry.room_before);
-    gp_fake_device_init(&device->paper, capacity ? capacity : GP_SIZE_MAX);
-    device->paper.ledger = &device->ledger;
-    device->paper.scripted = replay->setup.exact;
+    gp_fake_device_init(&device->fake, capacity ? capacity : GP_SIZE_MAX);
+    device->fake.ledger = &device->ledger;
+    device->fake.scripted = replay->setup.exact;
     return replay->devices[index] = device;
 }
 
@@ -258,13 +258,13 @@ bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint
     if (!device || !gp_tally_feed(&device->recorded, replay->setup.recorded, event))
         return false;
     if (gp_op_is_answer(event->op))
-        return !replay->setup.exact || gp_fake_device_script(&device->paper, event, line);
+        return !replay->setup.exact || gp_fake_device_script(&device->fake, event, line);
 
-    uint64_t last_line = device->waiting_line;
-    run_waiting(replay, device);
-    expect_asked(replay, device, last_line);
-    device->waiting = *event;
-    device->waiting_line = line;
+    uint64_t last_line = device->pending_line;
+    run_pending(replay, device);
+    expect_answers_used(replay, device, last_line);
+    device->pending = *event;
+    device->pending_line = line;
     return !replay->out_of_memory;
 }
 
@@ -276,9 +276,9 @@ const struct gp_replay_result *gp_replay_finish(struct gp_replay *replay)
         if (!device)
             continue;
         /* Even after a clean end, another thread may have been halfway through an allocation. */
-        uint64_t last_line = device->waiting_line;
-        run_waiting(replay, device);
-        expect_asked(replay, device, last_line);
+        uint64_t last_line = device->pending_line;
+        run_pending(replay, device);
+        expect_answers_used(replay, device, last_line);
 
         const char *broken = gp_ledger_validate(&device->ledger);
         if (broken)
@@ -301,7 +301,7 @@ void gp_replay_delete(struct gp_replay *replay)
             close_pool(device, (struct replayed_pool *)pool);
         }
         gp_ledger_close(&device->ledger);
-        gp_fake_device_destroy(&device->paper);
+        gp_fake_device_destroy(&device->fake);
         gp_tally_destroy(&device->recorded);
         free(device);
     }

@@ -39,11 +39,11 @@ struct gp_replay_result {
     bool retry_served; /* and every request before it */
 
     uint64_t skipped_failures; /* recorded refusals, which only an exact replay repeats */
-    uint64_t strays;           /* frees of no live block, and allocations over a live one */
-    uint64_t first_stray_line;
+    uint64_t unmatched;        /* frees of no live block, and allocations over a live one */
+    uint64_t first_unmatched_line;
 
-    uint64_t departure_line; /* where an exact replay first left the recording, or 0 */
-    struct gp_error departure;
+    uint64_t mismatch_line; /* where an exact replay first left the recording, or 0 */
+    struct gp_error mismatch;
 };
 
 /*

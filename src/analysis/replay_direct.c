@@ -11,8 +11,8 @@ static enum gp_status room_for(const struct gp_replayed_device *device, enum gp_
 {
     if (size > gp_budget_room(&device->ledger))
         return GP_OVER_LIMIT;
-    return route == GP_MANAGED || size <= gp_fake_device_room(&device->paper) ? GP_OK
-                                                                              : GP_DEVICE_FULL;
+    return route == GP_MANAGED || size <= gp_fake_device_room(&device->fake) ? GP_OK
+                                                                             : GP_DEVICE_FULL;
 }
 
 enum gp_status gp_replay_find_room(struct gp_replayed_device *device, enum gp_route route,
@@ -36,11 +36,11 @@ static bool admit(struct gp_replay *replay, struct gp_replayed_device *device, e
 
 static void run_alloc(struct gp_replay *replay, struct gp_replayed_device *device)
 {
-    const struct gp_event *event = &device->waiting;
+    const struct gp_event *event = &device->pending;
     uint64_t charge = gp_event_charge(event);
 
     if (gp_direct_find(&device->ledger, event->direct, event->addr)) {
-        gp_replay_note_stray(replay, device);
+        gp_replay_note_unmatched(replay, device);
     } else if (!gp_direct_prepare(&device->ledger, event->direct)) {
         replay->out_of_memory = true;
     } else {
@@ -54,23 +54,23 @@ static void run_alloc(struct gp_replay *replay, struct gp_replayed_device *devic
 static void run_driver_pools(struct gp_replay *replay, struct gp_replayed_device *device)
 {
     struct gp_ledger *ledger = &device->ledger;
-    uint64_t growth = gp_excess(device->waiting.size, ledger->direct[GP_STREAM_ORDERED].charged);
+    uint64_t growth = gp_excess(device->pending.size, ledger->direct[GP_STREAM_ORDERED].charged);
     enum gp_status status =
         replay->setup.exact ? GP_OK : gp_replay_find_room(device, GP_STREAM_ORDERED, growth);
 
     /* The shim lets a pool's last step pass the limit. */
     if (status == GP_OVER_LIMIT &&
         ledger->usage.reserved.now + growth - ledger->limit < GP_DRIVER_POOL_STEP)
-        status = growth <= gp_fake_device_room(&device->paper) ? GP_OK : GP_DEVICE_FULL;
+        status = growth <= gp_fake_device_room(&device->fake) ? GP_OK : GP_DEVICE_FULL;
     if (status == GP_OK)
-        gp_direct_set_driver_pools(ledger, device->waiting.size);
+        gp_direct_set_driver_pools(ledger, device->pending.size);
     else
         gp_replay_note_failure(replay, device, status);
 }
 
 void gp_replay_run_direct(struct gp_replay *replay, struct gp_replayed_device *device)
 {
-    const struct gp_event *event = &device->waiting;
+    const struct gp_event *event = &device->pending;
     struct gp_ledger *ledger = &device->ledger;
     struct gp_direct *block;
 
@@ -82,7 +82,7 @@ void gp_replay_run_direct(struct gp_replay *replay, struct gp_replayed_device *d
         if ((block = gp_direct_find(ledger, event->direct, event->addr)))
             gp_direct_remove(ledger, block, (struct gp_call){.api = event->api});
         else
-            gp_replay_note_stray(replay, device);
+            gp_replay_note_unmatched(replay, device);
         break;
     case GP_OP_ALLOC_FAILED:
         if (replay->setup.exact)

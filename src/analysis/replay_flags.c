@@ -23,12 +23,12 @@ struct gp_flags gp_replay_flags(const struct gp_flags *recorded, const struct gp
 
 bool gp_replay_flags_match(const struct gp_flags *flags, const struct gp_flags *recorded)
 {
-    struct gp_flags loud = *flags;
+    struct gp_flags comparable = *flags;
 
-    loud.print_totals = recorded->print_totals;
-    loud.print_chunks = recorded->print_chunks;
+    comparable.print_totals = recorded->print_totals;
+    comparable.print_chunks = recorded->print_chunks;
     for (size_t i = 0; i < gp_flag_count; i++)
-        if (!gp_value_equal(&loud, recorded, &gp_flag_table[i]))
+        if (!gp_value_equal(&comparable, recorded, &gp_flag_table[i]))
             return false;
     return gp_flags_idle_is_automatic(flags) == gp_flags_idle_is_automatic(recorded);
 }

@@ -5,18 +5,18 @@ void gp_replay_note_mismatch(struct gp_replay *replay, uint64_t line, const char
     if (!replay->setup.exact)
         return;
     replay->setup.exact = false;
-    replay->result.departure_line = line;
-    gp_fail(&replay->result.departure, "%s", reason);
+    replay->result.mismatch_line = line;
+    gp_fail(&replay->result.mismatch, "%s", reason);
     for (int i = 0; i < GP_MAX_DEVICES; i++)
         if (replay->devices[i])
-            replay->devices[i]->paper.scripted = false;
+            replay->devices[i]->fake.scripted = false;
 }
 
-void gp_replay_note_stray(struct gp_replay *replay, const struct gp_replayed_device *device)
+void gp_replay_note_unmatched(struct gp_replay *replay, const struct gp_replayed_device *device)
 {
-    uint64_t line = device->waiting_line;
-    if (replay->result.strays++ == 0)
-        replay->result.first_stray_line = line;
+    uint64_t line = device->pending_line;
+    if (replay->result.unmatched++ == 0)
+        replay->result.first_unmatched_line = line;
     gp_replay_note_mismatch(replay, line, "the event does not fit the blocks that are live");
 }
 
@@ -25,11 +25,11 @@ void gp_replay_note_failure(struct gp_replay *replay, const struct gp_replayed_d
 {
     struct gp_replay_result *result = &replay->result;
 
-    gp_replay_note_mismatch(replay, device->waiting_line, "the replay refuses this request");
+    gp_replay_note_mismatch(replay, device->pending_line, "the replay refuses this request");
     if (result->failures++ > 0)
         return;
-    result->first_failure.line = device->waiting_line;
-    result->first_failure.event = device->waiting;
+    result->first_failure.line = device->pending_line;
+    result->first_failure.event = device->pending;
     result->first_failure.event.reason = reason;
     result->first_failure.usage = device->ledger.usage;
 }

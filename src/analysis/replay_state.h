@@ -7,14 +7,14 @@
 
 struct gp_replayed_device {
     struct gp_ledger ledger;
-    struct gp_fake_device paper;
+    struct gp_fake_device fake;
     struct gp_tally recorded;
     /*
      * The answers that an allocation drew come before it in a trace, and a free's come after it.
      * So each request runs when the next one arrives, by which time all its answers are scripted.
      */
-    struct gp_event waiting;
-    uint64_t waiting_line;
+    struct gp_event pending;
+    uint64_t pending_line;
 };
 
 struct gp_replay {
@@ -29,7 +29,7 @@ struct gp_replay {
 void gp_replay_note_mismatch(struct gp_replay *replay, uint64_t line, const char *reason);
 
 /* These three are about the device's waiting request. */
-void gp_replay_note_stray(struct gp_replay *replay, const struct gp_replayed_device *device);
+void gp_replay_note_unmatched(struct gp_replay *replay, const struct gp_replayed_device *device);
 void gp_replay_note_failure(struct gp_replay *replay, const struct gp_replayed_device *device,
                             enum gp_status reason);
 /* Runs one that is no pool's. */

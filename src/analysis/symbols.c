@@ -79,7 +79,7 @@ static bool open_file(struct gp_symbols *symbols, struct file *file, const struc
         return list_functions(file);
     file->module = NULL;
     return symbols->missing++ > 0 ||
-           (symbols->first_missing = gp_name(&symbols->names, module->path));
+           (symbols->first_missing = gp_intern(&symbols->names, module->path));
 }
 
 static const char *function_at(const struct file *file, uint64_t offset)
@@ -108,7 +108,7 @@ static const char *demangled(struct gp_symbols *symbols, const char *name)
     if (library)
         demangle = dlsym(library, "__cxa_demangle");
     char *plain = is_mangled && demangle ? demangle(name, NULL, NULL, &status) : NULL;
-    name = gp_name(&symbols->names, plain ? plain : name);
+    name = gp_intern(&symbols->names, plain ? plain : name);
     free(plain);
     return name;
 }
@@ -185,7 +185,7 @@ const struct gp_places *gp_symbols_resolve(struct gp_symbols *symbols,
 {
     static const struct gp_places none;
 
-    struct file *file = gp_map_obtain(
+    struct file *file = gp_map_get_or_create(
         &symbols->files, gp_hash_string(gp_hash_string(0, module->path), module->build_id),
         sizeof *file);
     if (!file || (!file->tried && !open_file(symbols, file, module)))
@@ -193,7 +193,7 @@ const struct gp_places *gp_symbols_resolve(struct gp_symbols *symbols,
     struct gp_places *places = gp_map_get(&file->places, offset);
     if (places || !file->module)
         return places ? places : &none;
-    places = gp_map_obtain(&file->places, offset, sizeof *places);
+    places = gp_map_get_or_create(&file->places, offset, sizeof *places);
     return places && look_up(symbols, file, offset, places) ? places : NULL;
 }
 

@@ -25,7 +25,7 @@ static struct share *share_of(struct gp_tally *tally, const struct gp_event *eve
 {
     enum gp_route route = event->op == GP_OP_DRIVER_POOLS ? GP_STREAM_ORDERED : event->direct;
     uint64_t pool = route ? (uint64_t)route << 32 : event->pool;
-    return gp_map_obtain(&tally->shares, pool, sizeof(struct share));
+    return gp_map_get_or_create(&tally->shares, pool, sizeof(struct share));
 }
 
 bool gp_tally_feed(struct gp_tally *tally, const struct gp_flags *recorded,

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define OPEN_FLAGS (O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY)
-#define MOST_TRIES 100000
+#define MAX_TRIES  100000
 
 /* Clear of the standard streams, should the job have closed one, and of a shell's redirections. */
 #define LOWEST_DESCRIPTOR 256
@@ -43,7 +43,7 @@ void gp_file_number(struct gp_text *path, const char *name, unsigned number)
 }
 
 /* A numbered file beside a folder, a pipe or /dev/stdout is not what was meant. 0 if it is none. */
-static int objection_to(const char *path)
+static int unsuitable_target_error(const char *path)
 {
     struct stat about;
     if (stat(path, &about) != 0)
@@ -55,7 +55,7 @@ static int objection_to(const char *path)
 }
 
 /* Whatever the umask, its owner is to read it. */
-static int as_private(int fd)
+static int make_private(int fd)
 {
     if (fd >= 0)
         fchmod(fd, 0600);
@@ -64,21 +64,21 @@ static int as_private(int fd)
 
 static int create_numbered(const char *name, struct gp_text *path)
 {
-    int objection = objection_to(name);
-    if (objection) {
-        errno = objection;
+    int error = unsuitable_target_error(name);
+    if (error) {
+        errno = error;
         return -1;
     }
-    for (unsigned number = 0; number < MOST_TRIES; number++) {
+    for (unsigned number = 0; number < MAX_TRIES; number++) {
         gp_file_number(path, name, number);
         int fd = open(gp_text_string(path), OPEN_FLAGS | O_CREAT | O_EXCL, 0600);
         if (fd >= 0 || errno != EEXIST)
-            return as_private(fd);
+            return make_private(fd);
     }
     return -1;
 }
 
-int gp_file_set_aside(int fd)
+int gp_file_move_fd_high(int fd)
 {
     int high = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR);
     if (high < 0)
@@ -91,7 +91,7 @@ int gp_file_create(const char *name, struct gp_text *path)
 {
     gp_file_number(path, name, 0);
     int fd = open_device(name);
-    return gp_file_set_aside(fd < 0 ? create_numbered(name, path) : fd);
+    return gp_file_move_fd_high(fd < 0 ? create_numbered(name, path) : fd);
 }
 
 int gp_file_write(int fd, uint64_t offset, const char *bytes, size_t count)
@@ -115,10 +115,10 @@ int gp_file_write(int fd, uint64_t offset, const char *bytes, size_t count)
     return 0;
 }
 
-int gp_file_draft(const char *path, char draft[static PATH_MAX])
+int gp_file_create_temp(const char *path, char temp_path[static PATH_MAX])
 {
-    if (snprintf(draft, PATH_MAX, "%s.XXXXXX", path) < PATH_MAX)
-        return gp_file_set_aside(as_private(mkostemp(draft, O_CLOEXEC)));
+    if (snprintf(temp_path, PATH_MAX, "%s.XXXXXX", path) < PATH_MAX)
+        return gp_file_move_fd_high(make_private(mkostemp(temp_path, O_CLOEXEC)));
     errno = ENAMETOOLONG;
     return -1;
 }
@@ -134,7 +134,7 @@ int gp_file_scratch(void)
     char stem[PATH_MAX], path[PATH_MAX];
 
     snprintf(stem, sizeof stem, "%s/growpool", gp_file_scratch_folder());
-    int fd = gp_file_draft(stem, path);
+    int fd = gp_file_create_temp(stem, path);
     if (fd >= 0)
         unlink(path);
     return fd;
@@ -142,9 +142,8 @@ int gp_file_scratch(void)
 
 static int write_and_close(int fd, const struct gp_text *contents)
 {
-    int problem =
-        contents->failed ? ENOMEM : gp_file_write(fd, 0, contents->data, contents->length);
-    return close(fd) != 0 && !problem ? errno : problem;
+    int error = contents->failed ? ENOMEM : gp_file_write(fd, 0, contents->data, contents->length);
+    return close(fd) != 0 && !error ? errno : error;
 }
 
 int gp_file_replace(const char *path, const struct gp_text *contents)
@@ -153,15 +152,15 @@ int gp_file_replace(const char *path, const struct gp_text *contents)
     if (fd >= 0)
         return write_and_close(fd, contents);
 
-    char draft[PATH_MAX];
-    if ((fd = gp_file_draft(path, draft)) < 0)
+    char temp_path[PATH_MAX];
+    if ((fd = gp_file_create_temp(path, temp_path)) < 0)
         return errno;
-    int problem = write_and_close(fd, contents);
-    if (!problem && rename(draft, path) != 0)
-        problem = errno;
-    if (problem)
-        unlink(draft);
-    return problem;
+    int error = write_and_close(fd, contents);
+    if (!error && rename(temp_path, path) != 0)
+        error = errno;
+    if (error)
+        unlink(temp_path);
+    return error;
 }
 
 bool gp_file_is_empty(const char *path)
@@ -170,7 +169,7 @@ bool gp_file_is_empty(const char *path)
     return lstat(path, &about) == 0 && S_ISREG(about.st_mode) && about.st_size == 0;
 }
 
-const char *gp_file_problem(int problem)
+const char *gp_file_strerror(int error)
 {
-    return problem == ESPIPE ? "it must be a file, not a stream" : strerror(problem);
+    return error == ESPIPE ? "it must be a file, not a stream" : strerror(error);
 }

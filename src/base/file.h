@@ -13,7 +13,7 @@
  */
 int gp_file_create(const char *name, struct gp_text *path);
 /* Creates a file of the same kind beside `path`, to be renamed over it. */
-int gp_file_draft(const char *path, char draft[static PATH_MAX]);
+int gp_file_create_temp(const char *path, char temp_path[static PATH_MAX]);
 /* Creates one with no name, in TMPDIR. */
 int gp_file_scratch(void);
 const char *gp_file_scratch_folder(void);
@@ -26,10 +26,10 @@ int gp_file_write(int fd, uint64_t offset, const char *bytes, size_t count);
 /* Gives a file of gp_file_create()'s new contents, which a reader sees whole or not at all. */
 int gp_file_replace(const char *path, const struct gp_text *contents);
 /* In words. */
-const char *gp_file_problem(int problem);
+const char *gp_file_strerror(int error);
 
 /* Renumbers a descriptor that we keep, so that it is not one which the job counts on. */
-int gp_file_set_aside(int fd);
+int gp_file_move_fd_high(int fd);
 
 static inline bool gp_file_is_same(const struct stat *a, const struct stat *b)
 {

@@ -7,7 +7,7 @@
 
 #define FIRST_CAPACITY 256
 
-static size_t home_of(const struct gp_map *map, uint64_t key)
+static size_t ideal_slot(const struct gp_map *map, uint64_t key)
 {
     return gp_hash(key) >> map->shift;
 }
@@ -15,7 +15,7 @@ static size_t home_of(const struct gp_map *map, uint64_t key)
 /* The slot that holds `key`, or the empty one where it would go. */
 static inline size_t probe(const struct gp_map *map, uint64_t key)
 {
-    size_t at = home_of(map, key);
+    size_t at = ideal_slot(map, key);
     while (map->slots[at].value && map->slots[at].key != key)
         at = (at + 1) & (map->capacity - 1);
     return at;
@@ -27,7 +27,7 @@ bool gp_map_grow(struct gp_map *map)
     larger.shift = __builtin_clzll(larger.capacity) + 1;
     larger.slots = gp_pages_get(larger.capacity * sizeof *larger.slots);
     /* A probe that goes past its first slot is a mispredicted branch: stay sparse while small. */
-    larger.most = larger.capacity / (larger.capacity <= 1 << 15 ? 8 : 2);
+    larger.max_count = larger.capacity / (larger.capacity <= 1 << 15 ? 8 : 2);
     if (!larger.slots)
         return false;
     for (size_t i = 0; i < map->capacity; i++)
@@ -61,7 +61,7 @@ void *gp_map_remove(struct gp_map *map, uint64_t key)
 
     /* Pull back the entries that probed past the hole, so that no tombstone is needed. */
     for (size_t at = (hole + 1) & mask; map->slots[at].value; at = (at + 1) & mask) {
-        size_t displacement = (at - home_of(map, map->slots[at].key)) & mask;
+        size_t displacement = (at - ideal_slot(map, map->slots[at].key)) & mask;
         if (displacement >= ((at - hole) & mask)) {
             map->slots[hole] = map->slots[at];
             hole = at;
@@ -85,7 +85,7 @@ void gp_map_destroy_all(struct gp_map *map)
     gp_map_destroy(map);
 }
 
-void *gp_map_obtain(struct gp_map *map, uint64_t key, size_t size)
+void *gp_map_get_or_create(struct gp_map *map, uint64_t key, size_t size)
 {
     void *value = gp_map_get(map, key);
     if (!value && gp_map_reserve(map) && (value = calloc(1, size)))

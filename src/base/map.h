@@ -12,7 +12,7 @@ struct gp_map {
         void *value;
     } * slots;
     size_t capacity; /* 0 or a power of two */
-    size_t count, most;
+    size_t count, max_count;
     unsigned shift; /* from a hash to a slot */
 };
 
@@ -21,7 +21,7 @@ bool gp_map_grow(struct gp_map *map);
 /* Makes room for one more key. */
 static inline bool gp_map_reserve(struct gp_map *map)
 {
-    return map->count < map->most || gp_map_grow(map);
+    return map->count < map->max_count || gp_map_grow(map);
 }
 
 /* `key` is not in the map. */
@@ -39,7 +39,7 @@ void gp_map_destroy_all(struct gp_map *map);
 /*
  * The value, or else a zeroed one of `size` from calloc(), added; NULL if the host has no memory.
  */
-void *gp_map_obtain(struct gp_map *map, uint64_t key, size_t size);
+void *gp_map_get_or_create(struct gp_map *map, uint64_t key, size_t size);
 
 /* Spreads evenly spaced addresses over the high bits. */
 static inline uint64_t gp_hash(uint64_t key)
@@ -49,7 +49,7 @@ static inline uint64_t gp_hash(uint64_t key)
 }
 
 /* Adds to the hash of a sequence. */
-static inline uint64_t gp_hash_on(uint64_t hash, uint64_t value)
+static inline uint64_t gp_hash_combine(uint64_t hash, uint64_t value)
 {
     return gp_hash((hash ^ hash >> 29) + value + 1);
 }
@@ -58,5 +58,5 @@ static inline uint64_t gp_hash_string(uint64_t hash, const char *text)
 {
     for (; *text; text++)
         hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
-    return gp_hash_on(hash, 0);
+    return gp_hash_combine(hash, 0);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *gp_name(struct gp_names *names, const char *text)
+const char *gp_intern(struct gp_names *names, const char *text)
 {
     uint64_t key = gp_hash_string(0, text);
     char *name;

@@ -9,5 +9,5 @@ struct gp_names {
 };
 
 /* NULL if the host has no memory. */
-const char *gp_name(struct gp_names *names, const char *text);
+const char *gp_intern(struct gp_names *names, const char *text);
 void gp_names_destroy(struct gp_names *names);

@@ -12,16 +12,16 @@
 struct gp_run_counters *gp_run_counters_create(void)
 {
     struct gp_shm_name name;
-    struct gp_run_counters *witness = gp_shm_create(sizeof *witness, &name);
+    struct gp_run_counters *counters = gp_shm_create(sizeof *counters, &name);
     const char *outer = getenv(VARIABLE);
     char *names;
 
-    if (!witness ||
+    if (!counters ||
         asprintf(&names, "%" PRIx64 ":%" PRIx64 ",%s", name.id, name.nonce, outer ? outer : "") < 0)
         return NULL;
     int failed = setenv(VARIABLE, names, 1);
     free(names);
-    return failed ? NULL : witness;
+    return failed ? NULL : counters;
 }
 
 void gp_run_counters_add(bool with_cache, bool with_paddle_pool)
@@ -34,12 +34,12 @@ void gp_run_counters_add(bool with_cache, bool with_paddle_pool)
         if (*at != ',')
             return;
 
-        struct gp_run_counters *witness = gp_shm_attach(name, sizeof *witness);
-        if (witness) {
-            witness->processes++;
-            witness->with_cache += with_cache;
-            witness->with_paddle_pool += with_paddle_pool;
-            gp_shm_detach(witness);
+        struct gp_run_counters *counters = gp_shm_attach(name, sizeof *counters);
+        if (counters) {
+            counters->processes++;
+            counters->with_cache += with_cache;
+            counters->with_paddle_pool += with_paddle_pool;
+            gp_shm_detach(counters);
         }
     }
 }

@@ -5,12 +5,12 @@
 #include <sys/random.h>
 #include <sys/shm.h>
 
-struct segment {
+struct shm_region {
     uint64_t nonce;
     _Alignas(64) char contents[];
 };
 
-static struct segment *attach(int id)
+static struct shm_region *attach(int id)
 {
     void *start = shmat(id, NULL, 0);
     return (intptr_t)start == -1 ? NULL : start;
@@ -26,37 +26,37 @@ void *gp_shm_create(size_t bytes, struct gp_shm_name *name)
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
-    int id = shmget(IPC_PRIVATE, sizeof(struct segment) + bytes, 0600 | SHM_NORESERVE);
-    struct segment *segment = id < 0 ? NULL : attach(id);
+    int id = shmget(IPC_PRIVATE, sizeof(struct shm_region) + bytes, 0600 | SHM_NORESERVE);
+    struct shm_region *shm = id < 0 ? NULL : attach(id);
     if (id >= 0)
         shmctl(id, IPC_RMID, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!segment)
+    if (!shm)
         return NULL;
 
-    madvise(segment, sizeof *segment + bytes, MADV_DONTFORK);
-    segment->nonce = nonce;
+    madvise(shm, sizeof *shm + bytes, MADV_DONTFORK);
+    shm->nonce = nonce;
     *name = (struct gp_shm_name){nonce, id};
-    return segment->contents;
+    return shm->contents;
 }
 
 void *gp_shm_attach(struct gp_shm_name name, size_t bytes)
 {
     struct shmid_ds about;
     if (shmctl((int)name.id, IPC_STAT, &about) != 0 ||
-        about.shm_segsz != sizeof(struct segment) + bytes)
+        about.shm_segsz != sizeof(struct shm_region) + bytes)
         return NULL;
 
-    struct segment *segment = attach((int)name.id);
-    if (!segment)
+    struct shm_region *shm = attach((int)name.id);
+    if (!shm)
         return NULL;
-    if (segment->nonce == name.nonce)
-        return segment->contents;
-    shmdt(segment);
+    if (shm->nonce == name.nonce)
+        return shm->contents;
+    shmdt(shm);
     return NULL;
 }
 
 void gp_shm_detach(void *contents)
 {
-    shmdt((char *)contents - offsetof(struct segment, contents));
+    shmdt((char *)contents - offsetof(struct shm_region, contents));
 }

@@ -2,7 +2,7 @@
 
 #include "base/map.h"
 
-static bool outranks(const struct gp_span *a, const struct gp_span *b)
+static bool has_higher_priority(const struct gp_span *a, const struct gp_span *b)
 {
     return gp_hash(a->addr) > gp_hash(b->addr);
 }
@@ -41,7 +41,7 @@ static inline void insert(struct gp_span **root, struct gp_span *span, bool by_s
     *link = span;
     span->parent = parent;
     span->child[0] = span->child[1] = NULL;
-    while (span->parent && outranks(span, span->parent))
+    while (span->parent && has_higher_priority(span, span->parent))
         rotate_up(root, span);
 }
 
@@ -58,12 +58,12 @@ void gp_spans_insert_by_address(struct gp_span **root, struct gp_span *span)
 void gp_spans_remove(struct gp_span **root, struct gp_span *span)
 {
     while (span->child[0] && span->child[1])
-        rotate_up(root, span->child[outranks(span->child[1], span->child[0])]);
+        rotate_up(root, span->child[has_higher_priority(span->child[1], span->child[0])]);
 
-    struct gp_span *heir = span->child[span->child[0] == NULL];
-    *link_to(root, span) = heir;
-    if (heir)
-        heir->parent = span->parent;
+    struct gp_span *replacement = span->child[span->child[0] == NULL];
+    *link_to(root, span) = replacement;
+    if (replacement)
+        replacement->parent = span->parent;
 }
 
 struct gp_span *gp_spans_first(struct gp_span *root)

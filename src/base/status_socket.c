@@ -20,9 +20,9 @@
 
 static int close_keeping_errno(int fd)
 {
-    int problem = errno;
+    int code = errno;
     close(fd);
-    errno = problem;
+    errno = code;
     return -1;
 }
 
@@ -47,22 +47,22 @@ int gp_status_socket_open(const char *parent, bool create, struct gp_error *erro
     struct stat about;
 
     snprintf(path, sizeof path, "%s/growpool-%u", parent, geteuid());
-    int unmade = create ? make_folder(path) : 0;
-    if (unmade == ENOENT && !(unmade = make_folder(parent)))
-        unmade = make_folder(path);
+    int mkdir_error = create ? make_folder(path) : 0;
+    if (mkdir_error == ENOENT && !(mkdir_error = make_folder(parent)))
+        mkdir_error = make_folder(path);
     int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (folder >= 0 && fstat(folder, &about) == 0 && about.st_uid == geteuid() &&
         (about.st_mode & 077) == 0)
-        return gp_file_set_aside(folder);
+        return gp_file_move_fd_high(folder);
 
-    int problem = folder >= 0 || errno == ENOTDIR || errno == ELOOP ? EPERM
-                  : unmade                                          ? unmade
-                                                                    : errno;
+    int code = folder >= 0 || errno == ENOTDIR || errno == ELOOP ? EPERM
+               : mkdir_error                                     ? mkdir_error
+                                                                 : errno;
     gp_fail(error, "%s: %s", path,
-            problem == EPERM ? "it is not a folder of this user's alone" : strerror(problem));
+            code == EPERM ? "it is not a folder of this user's alone" : strerror(code));
     if (folder >= 0)
         close(folder);
-    errno = problem;
+    errno = code;
     return -1;
 }
 
@@ -84,23 +84,23 @@ static struct sockaddr_un address_of(int folder, const char *name)
 
 int gp_status_socket_listen(int folder, char name[static NAME_MAX + 1])
 {
-    char prefix[PREFIX_MAX], draft[NAME_MAX + 2];
+    char prefix[PREFIX_MAX], temp_name[NAME_MAX + 2];
 
     /* Containers that share the folder may repeat a pid. */
     host_prefix(prefix);
     snprintf(name, NAME_MAX + 1, "%s%d.%" PRIx64, prefix, getpid(), gp_now_ns());
     /* Until it listens it would be taken for dead, so it gets its name only then. */
-    snprintf(draft, sizeof draft, ".%s", name);
+    snprintf(temp_name, sizeof temp_name, ".%s", name);
 
-    struct sockaddr_un address = address_of(folder, draft);
+    struct sockaddr_un address = address_of(folder, temp_name);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -1;
     if (bind(fd, (struct sockaddr *)&address, sizeof address) != 0 ||
-        fchmodat(folder, draft, 0600, 0) != 0 || listen(fd, SOMAXCONN) != 0 ||
-        renameat(folder, draft, folder, name) != 0)
+        fchmodat(folder, temp_name, 0600, 0) != 0 || listen(fd, SOMAXCONN) != 0 ||
+        renameat(folder, temp_name, folder, name) != 0)
         return close_keeping_errno(fd);
-    return gp_file_set_aside(fd);
+    return gp_file_move_fd_high(fd);
 }
 
 int gp_status_socket_connect(int folder, const char *name)

@@ -12,9 +12,9 @@ int gp_thread_start(void *(*run)(void *), void *argument)
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int problem = pthread_create(&thread, NULL, run, argument);
+    int error = pthread_create(&thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return problem ? problem : pthread_detach(thread);
+    return error ? error : pthread_detach(thread);
 }
 
 void gp_thread_pause(void)

@@ -10,19 +10,19 @@ struct reading {
     enum gp_reading how;
     enum gp_status status;
     struct gp_error *error;
-    char limit_slip[128]; /* a name that was probably meant to set the limit */
+    char limit_typo[128]; /* a name that was probably meant to set the limit */
 };
 
 /* The first problem is the one reported. Reading goes on, in case `disable` comes later. */
-static void note_problem(struct reading *reading, const struct gp_error *problem)
+static void note_error(struct reading *reading, const struct gp_error *error)
 {
     if (reading->status == GP_OK)
-        *reading->error = *problem;
+        *reading->error = *error;
     reading->status = GP_INVALID;
 }
 
-static void offer(struct reading *reading, const struct gp_flag *flag, const char *value,
-                  enum gp_origin origin)
+static void apply_value(struct reading *reading, const struct gp_flag *flag, const char *value,
+                        enum gp_origin origin)
 {
     if (reading->flags->origin[flag - gp_flag_table] > origin)
         return;
@@ -30,11 +30,11 @@ static void offer(struct reading *reading, const struct gp_flag *flag, const cha
         return;
 
     char variable[GP_VARIABLE_MAX], label[2 * GP_VARIABLE_MAX];
-    struct gp_error problem;
+    struct gp_error error;
     snprintf(label, sizeof label, "%s%s", gp_flag_variable(variable, flag, origin),
              origin == GP_FROM_FLAGS_JSON ? " in FLAGS_JSON" : "");
-    if (gp_flags_set(reading->flags, flag, value, origin, label, &problem) != GP_OK)
-        note_problem(reading, &problem);
+    if (gp_flags_set(reading->flags, flag, value, origin, label, &error) != GP_OK)
+        note_error(reading, &error);
 }
 
 static const struct gp_flag *flag_of(const char *name, enum gp_origin origin)
@@ -53,7 +53,7 @@ static void note_near_miss(struct reading *reading, const char *name, enum gp_or
     if (!meant || reading->how == GP_PEEK)
         return;
     if (meant->type == GP_FLAG_LIMITS)
-        snprintf(reading->limit_slip, sizeof reading->limit_slip, "%s", name);
+        snprintf(reading->limit_typo, sizeof reading->limit_typo, "%s", name);
     else
         gp_say("ignoring %s; did you mean %s?", name, gp_flag_variable(variable, meant, origin));
 }
@@ -63,7 +63,7 @@ static void read_name(struct reading *reading, const char *name, const char *val
 {
     const struct gp_flag *flag = flag_of(name, origin);
     if (flag)
-        offer(reading, flag, value, origin);
+        apply_value(reading, flag, value, origin);
     else
         note_near_miss(reading, name, origin);
 }
@@ -98,27 +98,27 @@ static void read_flags_json(struct reading *reading)
     if (length == 0)
         return;
 
-    struct gp_error problem = {"FLAGS_JSON: out of memory"};
+    struct gp_error error = {"FLAGS_JSON: out of memory"};
     char *bare = strndup(json, length);
-    if (!bare || gp_json_members(bare, "FLAGS_JSON", read_member, reading, &problem) != GP_OK)
-        note_problem(reading, &problem);
+    if (!bare || gp_json_members(bare, "FLAGS_JSON", read_member, reading, &error) != GP_OK)
+        note_error(reading, &error);
     free(bare);
 }
 
-static void judge_limit_slip(struct reading *reading)
+static void check_limit_typo(struct reading *reading)
 {
     const struct gp_flag *limit = gp_flag_named("gpu_memory_limit_mb");
-    const char *slip = reading->limit_slip;
-    bool own = strncasecmp(slip, "GROWPOOL_", 9) == 0;
+    const char *typo = reading->limit_typo;
+    bool own = strncasecmp(typo, "GROWPOOL_", 9) == 0;
     char variable[GP_VARIABLE_MAX];
-    struct gp_error problem;
+    struct gp_error error;
 
     gp_flag_variable(variable, limit, own ? GP_FROM_OWN_VARIABLE : GP_FROM_FLAGS_VARIABLE);
     if (gp_flags_have_limit(reading->flags)) {
-        gp_say("ignoring %s; did you mean %s?", slip, variable);
+        gp_say("ignoring %s; did you mean %s?", typo, variable);
     } else {
-        gp_fail(&problem, "%s would set no limit; did you mean %s?", slip, variable);
-        note_problem(reading, &problem);
+        gp_fail(&error, "%s would set no limit; did you mean %s?", typo, variable);
+        note_error(reading, &error);
     }
 }
 
@@ -131,7 +131,7 @@ enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_reading
     read_variables(&reading, "GROWPOOL_", GP_FROM_OWN_VARIABLE);
     read_flags_json(&reading);
     read_variables(&reading, "FLAG", GP_FROM_FLAGS_VARIABLE);
-    if (reading.limit_slip[0])
-        judge_limit_slip(&reading);
+    if (reading.limit_typo[0])
+        check_limit_typo(&reading);
     return flags->disable ? GP_OK : reading.status;
 }

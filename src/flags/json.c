@@ -67,11 +67,11 @@ enum gp_status gp_json_members(const char *json, const char *label, gp_member_vi
         return gp_fail(error, "%s: reading it needs " LIBRARY " (%s); install jansson", label,
                        dlerror());
 
-    json_error_t problem;
-    json_t *object = opened.json_loads(json, JSON_REJECT_DUPLICATES, &problem);
+    json_error_t json_error;
+    json_t *object = opened.json_loads(json, JSON_REJECT_DUPLICATES, &json_error);
     if (!object)
         return gp_fail(error, "%s: bad value \"%.200s\" (%s); expected a JSON object", label, json,
-                       problem.text);
+                       json_error.text);
 
     enum gp_status status =
         json_is_object(object)

@@ -6,7 +6,7 @@
 #define NAME_MAX_LENGTH 63
 
 /* Flags of Paddle's that only look like slips for ours. */
-static const char *const paddles_own[] = {
+static const char *const paddle_only_flags[] = {
     "initial_cpu_memory_in_mb",
     "fraction_of_cpu_memory_to_use",
 };
@@ -60,8 +60,8 @@ static bool lacks_only_unit(const char *typed, const char *name)
 const struct gp_flag *gp_flag_suggest(const char *name)
 {
     const char *typed = without_prefix(name);
-    for (size_t i = 0; i < GP_COUNT(paddles_own); i++)
-        if (strcmp(typed, paddles_own[i]) == 0)
+    for (size_t i = 0; i < GP_COUNT(paddle_only_flags); i++)
+        if (strcmp(typed, paddle_only_flags[i]) == 0)
             return NULL;
 
     const struct gp_flag *nearest = NULL;

@@ -31,8 +31,8 @@ static void leave_idle(struct gp_arena *arena, struct gp_chunk *chunk)
     arena->idle_bytes[chunk->purpose] -= chunk->span.size;
 }
 
-struct gp_chunk *gp_arena_enrol(struct gp_arena *arena, uint64_t addr, uint64_t size,
-                                enum gp_purpose purpose)
+struct gp_chunk *gp_arena_add_unindexed(struct gp_arena *arena, uint64_t addr, uint64_t size,
+                                        enum gp_purpose purpose)
 {
     struct gp_chunk *chunk = gp_slab_take(&arena->chunks);
     struct gp_block *block = gp_slab_take(&arena->blocks);
@@ -47,7 +47,7 @@ struct gp_chunk *gp_arena_enrol(struct gp_arena *arena, uint64_t addr, uint64_t 
 struct gp_chunk *gp_arena_add(struct gp_arena *arena, uint64_t addr, uint64_t size,
                               enum gp_class size_class, enum gp_purpose purpose)
 {
-    struct gp_chunk *chunk = gp_arena_enrol(arena, addr, size, purpose);
+    struct gp_chunk *chunk = gp_arena_add_unindexed(arena, addr, size, purpose);
 
     chunk->size_class = size_class;
     gp_fit_insert(&arena->free[size_class], &chunk->first->span);

@@ -88,8 +88,8 @@ static inline bool gp_arena_prepare(struct gp_arena *arena)
 struct gp_chunk *gp_arena_add(struct gp_arena *arena, uint64_t addr, uint64_t size,
                               enum gp_class size_class, enum gp_purpose purpose);
 /* Adds a chunk of one block that is in no index, for a stitched pool to manage. */
-struct gp_chunk *gp_arena_enrol(struct gp_arena *arena, uint64_t addr, uint64_t size,
-                                enum gp_purpose purpose);
+struct gp_chunk *gp_arena_add_unindexed(struct gp_arena *arena, uint64_t addr, uint64_t size,
+                                        enum gp_purpose purpose);
 /* Forgets an idle chunk. */
 void gp_arena_remove(struct gp_arena *arena, struct gp_chunk *chunk);
 

@@ -88,7 +88,7 @@ GP_HOT struct gp_block *gp_holes_cut(struct gp_pool *pool, struct gp_block *from
     return block;
 }
 
-static bool room_for_vacancy(struct gp_stitched *stitched)
+static bool reserve_free_run(struct gp_stitched *stitched)
 {
     if (stitched->free_run_count < stitched->free_run_capacity)
         return true;
@@ -104,15 +104,15 @@ static bool room_for_vacancy(struct gp_stitched *stitched)
 uint64_t gp_holes_list_free_runs(struct gp_stitched *stitched, uint16_t lane)
 {
     const struct gp_fit *fit = &stitched->lanes[lane]->free;
-    uint64_t page = stitched->page, home = stitched->base_range->span.addr, total = 0;
+    uint64_t page = stitched->page, base = stitched->base_range->span.addr, total = 0;
 
-    for (struct gp_span *hole = gp_fit_find(fit, page); hole && room_for_vacancy(stitched);
+    for (struct gp_span *hole = gp_fit_find(fit, page); hole && reserve_free_run(stitched);
          hole = gp_fit_next(fit, hole)) {
-        uint64_t first = gp_round_up(hole->addr - home, page);
-        uint64_t end = (gp_span_end(hole) - home) & ~(page - 1);
+        uint64_t first = gp_round_up(hole->addr - base, page);
+        uint64_t end = (gp_span_end(hole) - base) & ~(page - 1);
         if (first < end) {
             stitched->free_runs[stitched->free_run_count++] =
-                (struct gp_free_run){{home + first, end - first}, (struct gp_block *)hole};
+                (struct gp_free_run){{base + first, end - first}, (struct gp_block *)hole};
             total += end - first;
         }
     }

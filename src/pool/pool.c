@@ -167,7 +167,8 @@ enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call
     return GP_OK;
 }
 
-static void take_back(struct gp_pool *pool, struct gp_block *block, struct gp_call call, bool held)
+static void record_free(struct gp_pool *pool, struct gp_block *block, struct gp_call call,
+                        bool held)
 {
     assert(block->state == GP_BLOCK_LIVE);
     uncount(pool, block);
@@ -191,13 +192,13 @@ static struct gp_chunk *recycle(struct gp_pool *pool, struct gp_block *block, ui
 
 void gp_pool_free(struct gp_pool *pool, struct gp_block *block, struct gp_call call)
 {
-    take_back(pool, block, call, false);
+    record_free(pool, block, call, false);
     gp_growth_trim_idle(pool, recycle(pool, block, call.lane));
 }
 
 void gp_pool_hold(struct gp_pool *pool, struct gp_block *block, struct gp_call call)
 {
-    take_back(pool, block, call, true);
+    record_free(pool, block, call, true);
     block->state = GP_BLOCK_HELD;
 }
 

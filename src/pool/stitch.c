@@ -10,14 +10,14 @@
 
 /* Far above any device. Pages are made one by one, so a replay of an absurd request must stop
  * somewhere. */
-#define MOST_CAPACITY (4096 * GP_GIB)
+#define MAX_CAPACITY (4096 * GP_GIB)
 
 void gp_stitch_init(struct gp_stitched *stitched, uint64_t page, uint64_t capacity)
 {
     memset(stitched, 0, sizeof *stitched);
     stitched->page = page;
     stitched->capacity =
-        gp_round_up(capacity ? gp_min(capacity, MOST_CAPACITY) : MOST_CAPACITY, page);
+        gp_round_up(capacity ? gp_min(capacity, MAX_CAPACITY) : MAX_CAPACITY, page);
     TAILQ_INIT(&stitched->idle_views);
 }
 
@@ -38,7 +38,7 @@ void gp_stitch_destroy(struct gp_pool *pool)
     gp_stitch_init(stitched, stitched->page, stitched->capacity);
 }
 
-static enum gp_status open_home(struct gp_pool *pool)
+static enum gp_status reserve_base_range(struct gp_pool *pool)
 {
     struct gp_stitched *stitched = &pool->stitched;
     uint64_t addr, size = stitched->capacity;
@@ -51,7 +51,7 @@ static enum gp_status open_home(struct gp_pool *pool)
         return status;
     }
     GP_REPORT(pool, .op = GP_OP_RANGE_ALLOC, .addr = addr, .size = size);
-    stitched->base_range = gp_arena_enrol(&pool->arena, addr, size, GP_BASE_RANGE);
+    stitched->base_range = gp_arena_add_unindexed(&pool->arena, addr, size, GP_BASE_RANGE);
     stitched->base_range->first->state = GP_BLOCK_ABSENT;
     gp_spans_insert_by_address(&stitched->absent, &stitched->base_range->first->span);
     return GP_OK;
@@ -169,10 +169,10 @@ void gp_stitch_release(struct gp_pool *pool, uint64_t bytes)
 
     bytes = gp_round_up(gp_min(bytes, gp_stitch_idle(pool)), stitched->page);
     for (size_t i = 0; bytes > 0 && gp_slab_reserve(&pool->arena.blocks, 2); i++) {
-        struct gp_free_run vacancy = stitched->free_runs[i];
-        uint64_t size = gp_min(vacancy.run.size, bytes);
-        release_run(pool, vacancy.hole,
-                    (struct gp_run){vacancy.run.addr + vacancy.run.size - size, size});
+        struct gp_free_run free_run = stitched->free_runs[i];
+        uint64_t size = gp_min(free_run.run.size, bytes);
+        release_run(pool, free_run.hole,
+                    (struct gp_run){free_run.run.addr + free_run.run.size - size, size});
         bytes -= size;
     }
 }
@@ -190,13 +190,13 @@ static struct gp_block *best_hole(const struct gp_stitched *stitched, uint64_t s
 static struct gp_block *search(struct gp_stitched *stitched, uint64_t size, uint16_t lane,
                                uint64_t *shortfall)
 {
-    uint64_t whole = gp_round_up(size, stitched->page), vacant = 0;
+    uint64_t whole = gp_round_up(size, stitched->page), free_bytes = 0;
     struct gp_block *own = lane == GP_CLEAN ? NULL : best_hole(stitched, size, lane);
 
     *shortfall = 0;
     gp_holes_clear_free_runs(stitched);
     if (stitched->shared && lane != GP_CLEAN &&
-        (own || (vacant = gp_holes_list_free_runs(stitched, lane)) >= whole))
+        (own || (free_bytes = gp_holes_list_free_runs(stitched, lane)) >= whole))
         return own;
 
     struct gp_block *clean = best_hole(stitched, size, GP_CLEAN);
@@ -204,9 +204,9 @@ static struct gp_block *search(struct gp_stitched *stitched, uint64_t size, uint
         return !own || (clean && clean->span.size < own->span.size) ? clean : own;
 
     if (!stitched->shared && lane != GP_CLEAN)
-        vacant = gp_holes_list_free_runs(stitched, lane);
-    vacant += gp_holes_list_free_runs(stitched, GP_CLEAN);
-    *shortfall = gp_excess(whole, vacant);
+        free_bytes = gp_holes_list_free_runs(stitched, lane);
+    free_bytes += gp_holes_list_free_runs(stitched, GP_CLEAN);
+    *shortfall = gp_excess(whole, free_bytes);
     return NULL;
 }
 
@@ -227,7 +227,7 @@ enum gp_status gp_stitch_take(struct gp_pool *pool, uint64_t size, uint16_t lane
     /* Enough records for the home range, for growth, and for one cut. */
     if (!gp_slab_reserve(&pool->arena.blocks, 4) || !gp_stitch_open_lane(stitched, lane))
         return GP_NO_HOST_MEMORY;
-    enum gp_status status = stitched->base_range ? GP_OK : open_home(pool);
+    enum gp_status status = stitched->base_range ? GP_OK : reserve_base_range(pool);
     if (status != GP_OK)
         return status;
 

@@ -73,9 +73,9 @@ static inline bool gp_pool_is_stitched(const struct gp_pool *pool)
 static inline bool gp_stitch_has_excess_views(const struct gp_stitched *stitched)
 {
     /* Each mapped page costs the driver host memory and page tables. */
-    const uint64_t most_views = 4096, most_pages = 1 << 17;
-    return stitched->idle_view_count > most_views ||
-           stitched->idle_view_bytes > most_pages * gp_min(stitched->page, 8 * GP_MIB);
+    const uint64_t max_views = 4096, max_pages = 1 << 17;
+    return stitched->idle_view_count > max_views ||
+           stitched->idle_view_bytes > max_pages * gp_min(stitched->page, 8 * GP_MIB);
 }
 
 #define GP_REPORT(of, ...) GP_LEDGER_REPORT((of)->ledger, .pool = (of)->id, __VA_ARGS__)

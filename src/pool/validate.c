@@ -5,9 +5,9 @@ struct totals {
     uint64_t requested, allocated, reserved;
 };
 
-struct census {
+struct counts {
     uint64_t taken, free, idle_bytes[GP_PURPOSES];
-    uint64_t backed, lent, in_views; /* bytes */
+    uint64_t committed, lent, in_views; /* bytes */
 };
 
 static bool should_have_merged(const struct gp_pool *pool, const struct gp_block *block)
@@ -21,7 +21,7 @@ static bool should_have_merged(const struct gp_pool *pool, const struct gp_block
 }
 
 static const char *check_block(const struct gp_pool *pool, const struct gp_block *block,
-                               struct census *census, struct totals *totals)
+                               struct counts *counts, struct totals *totals)
 {
     enum gp_purpose purpose = block->chunk->purpose;
     bool taken = block->state == GP_BLOCK_LIVE || block->state == GP_BLOCK_HELD;
@@ -35,12 +35,12 @@ static const char *check_block(const struct gp_pool *pool, const struct gp_block
     if (taken && gp_arena_block_at(&pool->arena, block->span.addr) != block)
         return "a taken block is not found by its address";
 
-    census->taken += taken;
-    census->free += block->state == GP_BLOCK_FREE && purpose != GP_VIEW;
-    census->backed +=
+    counts->taken += taken;
+    counts->free += block->state == GP_BLOCK_FREE && purpose != GP_VIEW;
+    counts->committed +=
         purpose == GP_BASE_RANGE && block->state != GP_BLOCK_ABSENT ? block->span.size : 0;
-    census->lent += block->state == GP_BLOCK_LENT ? block->span.size : 0;
-    census->in_views += purpose == GP_VIEW && taken ? block->span.size : 0;
+    counts->lent += block->state == GP_BLOCK_LENT ? block->span.size : 0;
+    counts->in_views += purpose == GP_VIEW && taken ? block->span.size : 0;
     if (block->state == GP_BLOCK_LIVE) {
         totals->requested += block->requested;
         totals->allocated += block->span.size;
@@ -49,7 +49,7 @@ static const char *check_block(const struct gp_pool *pool, const struct gp_block
 }
 
 static const char *check_chunk(const struct gp_pool *pool, const struct gp_chunk *chunk,
-                               struct census *census, struct totals *totals)
+                               struct counts *counts, struct totals *totals)
 {
     uint64_t addr = chunk->span.addr;
     if (!chunk->first)
@@ -58,13 +58,13 @@ static const char *check_chunk(const struct gp_pool *pool, const struct gp_chunk
     for (const struct gp_block *block = chunk->first; block; block = block->next) {
         if (block->span.addr != addr || block->chunk != chunk)
             return "blocks do not tile their chunk";
-        const char *broken = check_block(pool, block, census, totals);
+        const char *broken = check_block(pool, block, counts, totals);
         if (broken)
             return broken;
         addr += block->span.size;
     }
     if (chunk->purpose < GP_BASE_RANGE) {
-        census->idle_bytes[chunk->purpose] += gp_chunk_is_idle(chunk) ? chunk->span.size : 0;
+        counts->idle_bytes[chunk->purpose] += gp_chunk_is_idle(chunk) ? chunk->span.size : 0;
         totals->reserved += chunk->span.size;
     }
     uint64_t slack = chunk->purpose == GP_VIEW ? pool->stitched.page - 1 : 0;
@@ -79,12 +79,12 @@ static const struct gp_fit *index_for(const struct gp_pool *pool, const struct g
 
 /* Counts its blocks off the census. */
 static const char *check_index(const struct gp_pool *pool, const struct gp_fit *fit,
-                               struct census *census)
+                               struct counts *counts)
 {
     const struct gp_span *last = NULL;
 
     for (const struct gp_span *span = gp_fit_find(fit, GP_FIT_STEPS); span;
-         last = span, span = gp_fit_next(fit, span), census->free--) {
+         last = span, span = gp_fit_next(fit, span), counts->free--) {
         const struct gp_block *block = (const struct gp_block *)span;
         if (block->state != GP_BLOCK_FREE || index_for(pool, block) != fit)
             return "an index holds a block that is not its own";
@@ -94,26 +94,26 @@ static const char *check_index(const struct gp_pool *pool, const struct gp_fit *
     return NULL;
 }
 
-static const char *check_indexes(const struct gp_pool *pool, struct census *census)
+static const char *check_indexes(const struct gp_pool *pool, struct counts *counts)
 {
     const char *broken = NULL;
 
     for (int size_class = 0; size_class < GP_CLASSES && !broken; size_class++)
-        broken = check_index(pool, &pool->arena.free[size_class], census);
+        broken = check_index(pool, &pool->arena.free[size_class], counts);
     for (int lane = 0; lane < GP_MAX_LANES && !broken && pool->stitched.base_range; lane++)
         if (pool->stitched.lanes[lane])
-            broken = check_index(pool, &pool->stitched.lanes[lane]->free, census);
-    return broken || census->free == 0 ? broken : "an index misses a free block";
+            broken = check_index(pool, &pool->stitched.lanes[lane]->free, counts);
+    return broken || counts->free == 0 ? broken : "an index misses a free block";
 }
 
-static const char *check_idle(const struct gp_arena *arena, const struct census *census)
+static const char *check_idle(const struct gp_arena *arena, const struct counts *counts)
 {
     for (int purpose = 0; purpose < GP_PURPOSES; purpose++) {
         uint64_t listed = 0;
         const struct gp_chunk *chunk;
         TAILQ_FOREACH (chunk, &arena->idle[purpose], idle)
             listed += chunk->span.size;
-        if (listed != census->idle_bytes[purpose] || listed != arena->idle_bytes[purpose])
+        if (listed != counts->idle_bytes[purpose] || listed != arena->idle_bytes[purpose])
             return "the idle lists disagree with the chunks";
     }
     return NULL;
@@ -122,24 +122,24 @@ static const char *check_idle(const struct gp_arena *arena, const struct census 
 static const char *check_pool(const struct gp_pool *pool, struct totals *totals)
 {
     const struct gp_arena *arena = &pool->arena;
-    struct census census = {0};
+    struct counts counts = {0};
     const char *broken = NULL;
     uint64_t end = 0;
 
     for (const struct gp_chunk *chunk = gp_arena_first_chunk(arena); chunk && !broken;
          chunk = gp_chunk_next(chunk)) {
         broken =
-            chunk->span.addr < end ? "chunks overlap" : check_chunk(pool, chunk, &census, totals);
+            chunk->span.addr < end ? "chunks overlap" : check_chunk(pool, chunk, &counts, totals);
         end = gp_span_end(&chunk->span);
     }
-    totals->reserved += census.backed;
-    broken = broken ? broken : check_indexes(pool, &census);
+    totals->reserved += counts.committed;
+    broken = broken ? broken : check_indexes(pool, &counts);
     if (!broken &&
-        (census.backed != pool->stitched.committed.now || census.lent != census.in_views))
+        (counts.committed != pool->stitched.committed.now || counts.lent != counts.in_views))
         broken = "the pages disagree with the blocks over them";
-    if (!broken && census.taken != arena->taken.count)
+    if (!broken && counts.taken != arena->taken.count)
         broken = "the address map holds a block that is not taken";
-    return broken ? broken : check_idle(arena, &census);
+    return broken ? broken : check_idle(arena, &counts);
 }
 
 const char *gp_ledger_validate(const struct gp_ledger *ledger)

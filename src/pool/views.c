@@ -66,27 +66,28 @@ void gp_views_drop_over(struct gp_pool *pool, struct gp_run pages)
     }
 }
 
-static const struct gp_free_run *vacancy_with(const struct gp_stitched *stitched, struct gp_run run)
+static const struct gp_free_run *free_run_containing(const struct gp_stitched *stitched,
+                                                     struct gp_run run)
 {
     for (size_t i = 0; i < stitched->free_run_count; i++) {
-        const struct gp_run *vacant = &stitched->free_runs[i].run;
-        if (run.addr >= vacant->addr && run.addr + run.size <= vacant->addr + vacant->size)
+        const struct gp_run *free_run = &stitched->free_runs[i].run;
+        if (run.addr >= free_run->addr && run.addr + run.size <= free_run->addr + free_run->size)
             return &stitched->free_runs[i];
     }
     return NULL;
 }
 
-/* Pages are all alike, so any cached view of the right size will do if its pages are vacant. */
+/* Pages are all alike, so any cached view of the right size will do if its pages are free_count. */
 static struct gp_view *find_cached(const struct gp_stitched *stitched, uint64_t size)
 {
     struct gp_view *view;
 
     LIST_FOREACH (view, &stitched->idle_by_size[bucket_of(stitched, size)], by_size) {
-        size_t vacant = 0;
-        while (view->chunk.span.size == size && vacant < view->run_count &&
-               vacancy_with(stitched, view->runs[vacant]))
-            vacant++;
-        if (vacant == view->run_count)
+        size_t free_count = 0;
+        while (view->chunk.span.size == size && free_count < view->run_count &&
+               free_run_containing(stitched, view->runs[free_count]))
+            free_count++;
+        if (free_count == view->run_count)
             return view;
     }
     return NULL;
@@ -164,7 +165,7 @@ enum gp_status gp_views_take(struct gp_pool *pool, uint64_t size, struct gp_bloc
     for (const struct gp_run *run = view->runs; size > 0; run++) {
         struct gp_run used = {run->addr, gp_min(run->size, size)};
         struct gp_block *piece =
-            gp_holes_cut(pool, vacancy_with(stitched, *run)->hole, used, GP_BLOCK_LENT);
+            gp_holes_cut(pool, free_run_containing(stitched, *run)->hole, used, GP_BLOCK_LENT);
         piece->next_piece = view->pieces;
         view->pieces = piece;
         size -= used.size;

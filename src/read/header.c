@@ -86,9 +86,9 @@ static enum gp_status interpret(struct gp_reader *reader)
 /* NULL if there is none; `*status` then says why. */
 static json_t *load_first(struct gp_input *input, struct gp_record *record, enum gp_status *status)
 {
-    input->most = GP_DOCUMENT_MAX;
+    input->max_record = GP_DOCUMENT_MAX;
     *status = gp_record_next(input, record);
-    input->most = GP_RECORD_MAX;
+    input->max_record = GP_RECORD_MAX;
     json_t *header = *status == GP_OK ? gp_record_load(input, record) : NULL;
     if (*status == GP_OK && !header)
         *status = GP_INVALID;

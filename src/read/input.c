@@ -56,7 +56,7 @@ enum gp_status gp_input_open(struct gp_input *input, int fd, const char *path,
                              struct gp_error *error)
 {
     *input = (struct gp_input){
-        .path = path, .error = error, .capacity = FIRST_CAPACITY, .most = GP_RECORD_MAX};
+        .path = path, .error = error, .capacity = FIRST_CAPACITY, .max_record = GP_RECORD_MAX};
     input->buffer = malloc(input->capacity + 1);
     enum gp_status status = gp_input_replace(input, fd);
     if (status != GP_OK)
@@ -64,25 +64,25 @@ enum gp_status gp_input_open(struct gp_input *input, int fd, const char *path,
     return status;
 }
 
-enum gp_status gp_input_keep(struct gp_input *input)
+enum gp_status gp_input_make_seekable(struct gp_input *input)
 {
     if (input->file_size > 0)
         return GP_OK;
 
-    int copy = gp_file_scratch(), problem = copy < 0 ? errno : 0;
+    int copy = gp_file_scratch(), error = copy < 0 ? errno : 0;
     enum gp_status status = GP_OK;
-    for (uint64_t done = 0; !problem && status == GP_OK; status = gp_input_more(input)) {
-        problem = gp_file_write(copy, done, input->at, input->end - input->at);
+    for (uint64_t done = 0; !error && status == GP_OK; status = gp_input_more(input)) {
+        error = gp_file_write(copy, done, input->at, input->end - input->at);
         done += input->end - input->at;
         input->at = input->end;
     }
-    if (!problem && status == GP_END && lseek(copy, 0, SEEK_SET) == 0)
+    if (!error && status == GP_END && lseek(copy, 0, SEEK_SET) == 0)
         return gp_input_replace(input, copy);
     if (copy >= 0)
         close(copy);
-    return problem ? gp_fail(input->error, "%s: cannot keep a temporary copy in %s (TMPDIR): %s",
-                             input->path, gp_file_scratch_folder(), strerror(problem))
-                   : GP_INVALID;
+    return error ? gp_fail(input->error, "%s: cannot keep a temporary copy in %s (TMPDIR): %s",
+                           input->path, gp_file_scratch_folder(), strerror(error))
+                 : GP_INVALID;
 }
 
 enum gp_status gp_input_rewind(struct gp_input *input)
@@ -108,9 +108,9 @@ static enum gp_status make_room(struct gp_input *input)
 
     memmove(input->buffer, input->at, kept);
     if (kept == input->capacity) {
-        if (kept >= input->most)
+        if (kept >= input->max_record)
             return gp_input_fail(input, input->line, "a record is longer than %s",
-                                 GP_HUMAN(input->most));
+                                 GP_HUMAN(input->max_record));
         char *larger = realloc(input->buffer, 2 * input->capacity + 1);
         if (!larger)
             return gp_input_fail(input, input->line, "out of memory");
@@ -134,13 +134,13 @@ enum gp_status gp_input_more(struct gp_input *input)
     if (got > 0)
         return GP_OK;
 
-    int problem;
-    gzerror(input->file, &problem);
-    if (problem == Z_OK)
+    int error;
+    gzerror(input->file, &error);
+    if (error == Z_OK)
         return GP_END;
     return gp_input_fail(input, input->line, "%s",
-                         problem == Z_ERRNO ? strerror(errno)
-                         : problem == Z_BUF_ERROR
+                         error == Z_ERRNO ? strerror(errno)
+                         : error == Z_BUF_ERROR
                              ? "the gzip data is cut short; gunzip -c recovers what is there"
                              : "the gzip data is corrupt");
 }

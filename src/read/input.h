@@ -15,7 +15,7 @@ struct gp_input {
     gzFile file;
     uint64_t file_size; /* 0 unless it is a regular file */
     char *buffer;
-    size_t capacity, most;
+    size_t capacity, max_record;
     char *at, *end; /* what is read but not yet consumed; *end is '\0' */
     uint64_t line;  /* of `at`, from 1 */
     struct gp_error *error;
@@ -28,7 +28,7 @@ enum gp_status gp_input_open(struct gp_input *input, int fd, const char *path,
 /* Goes on from the start of another file, which it takes over. */
 enum gp_status gp_input_replace(struct gp_input *input, int fd);
 /* Before anything is consumed: copies a pipe to a temporary file, so that it can be rewound. */
-enum gp_status gp_input_keep(struct gp_input *input);
+enum gp_status gp_input_make_seekable(struct gp_input *input);
 enum gp_status gp_input_rewind(struct gp_input *input);
 void gp_input_close(struct gp_input *input);
 

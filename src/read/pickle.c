@@ -5,8 +5,8 @@
 #include <inttypes.h>
 
 /* No dict that we look into has more, and a look-up must not take as long as the file is. */
-#define MOST_KEYS  64
-#define MOST_MARKS 2048
+#define MAX_KEYS  64
+#define MAX_MARKS 2048
 /* What malloc() and our lists add to each allocation, near enough. */
 #define OVERHEAD 48
 
@@ -91,7 +91,7 @@ struct machine {
     uint64_t memory;
     struct gp_items stack, memo;
     size_t deepest; /* that the stack has been, and has room for */
-    size_t marks[MOST_MARKS], mark_count;
+    size_t marks[MAX_MARKS], mark_count;
 };
 
 static enum gp_status fail(const struct machine *machine, const char *cause)
@@ -101,7 +101,7 @@ static enum gp_status fail(const struct machine *machine, const char *cause)
     return GP_INVALID;
 }
 
-static enum gp_status spend(struct machine *machine, uint64_t bytes, bool has_memory)
+static enum gp_status charge_memory(struct machine *machine, uint64_t bytes, bool has_memory)
 {
     if ((machine->memory += bytes) > GP_PICKLE_MEMORY_MAX)
         return fail(machine, "the pickle would take more than 8 GiB of memory");
@@ -138,7 +138,7 @@ static uint64_t little_endian(const unsigned char *bytes, size_t count)
 static enum gp_status append(struct machine *machine, struct gp_items *items,
                              struct gp_pickled value)
 {
-    return spend(machine, 2 * sizeof value, GP_APPEND(items->values, items->count, value));
+    return charge_memory(machine, 2 * sizeof value, GP_APPEND(items->values, items->count, value));
 }
 
 static enum gp_status push(struct machine *machine, struct gp_pickled value)
@@ -176,7 +176,7 @@ static enum gp_status push_counted(struct machine *machine, enum action action, 
         free(text);
         return fail(machine, "out of memory");
     }
-    status = spend(machine, length + OVERHEAD, true);
+    status = charge_memory(machine, length + OVERHEAD, true);
     return status == GP_OK ? push(machine, (struct gp_pickled){GP_PICKLED_TEXT, .text = text})
                            : status;
 }
@@ -206,14 +206,14 @@ static enum gp_status push_container(struct machine *machine, enum action action
     }
     struct gp_pickled container = {action == DICT ? GP_PICKLED_DICT : GP_PICKLED_LIST,
                                    .items = items};
-    enum gp_status status = spend(machine, 2 * OVERHEAD, true);
+    enum gp_status status = charge_memory(machine, 2 * OVERHEAD, true);
     if (status == GP_OK)
         status = fill(machine, container, first);
     return status == GP_OK ? push(machine, container) : status;
 }
 
 /* Picklers number what they remember from 0 or 1 up, so the memo can be an array. */
-static enum gp_status remember(struct machine *machine, uint64_t index, struct gp_pickled value)
+static enum gp_status memoize(struct machine *machine, uint64_t index, struct gp_pickled value)
 {
     struct gp_items *memo = &machine->memo;
 
@@ -243,7 +243,7 @@ static enum gp_status execute(struct machine *machine, uint8_t code, uint64_t ar
         machine->pickle->root = below;
         return GP_END;
     case MARK:
-        if (machine->mark_count == MOST_MARKS)
+        if (machine->mark_count == MAX_MARKS)
             return fail(machine, "the pickle is nested more than 2048 deep");
         machine->marks[machine->mark_count++] = first;
         return GP_OK;
@@ -269,7 +269,7 @@ static enum gp_status execute(struct machine *machine, uint8_t code, uint64_t ar
             return fail(machine, "the pickle is corrupt: it adds to what is no such container");
         return fill(machine, below, first);
     case PUT:
-        return remember(machine, opcode.argument ? argument : machine->memo.count, below);
+        return memoize(machine, opcode.argument ? argument : machine->memo.count, below);
     case GET:
         return argument < machine->memo.count
                    ? push(machine, machine->memo.values[argument])
@@ -338,7 +338,7 @@ void gp_pickle_destroy(struct gp_pickle *pickle)
 
 struct gp_pickled gp_pickle_member(struct gp_pickled dict, const char *key)
 {
-    size_t count = dict.type == GP_PICKLED_DICT ? gp_min(dict.items->count, 2 * MOST_KEYS) : 0;
+    size_t count = dict.type == GP_PICKLED_DICT ? gp_min(dict.items->count, 2 * MAX_KEYS) : 0;
 
     for (size_t i = 0; i + 1 < count; i += 2) {
         const struct gp_pickled *name = &dict.items->values[i];

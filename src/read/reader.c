@@ -10,7 +10,7 @@
 #define BLANKS       " \t\r\n"
 #define PICKLE_START '\x80'
 
-static void forget_pass(struct gp_reader *reader)
+static void reset_pass(struct gp_reader *reader)
 {
     json_decref(reader->header);
     gp_text_destroy(&reader->header_text);
@@ -23,7 +23,7 @@ static enum gp_status read_header(struct gp_reader *reader)
     struct gp_input *input = &reader->input;
     enum gp_status status = GP_OK;
 
-    forget_pass(reader);
+    reset_pass(reader);
     gp_flags_init(&reader->flags);
     if (*input->at == PICKLE_START)
         status = gp_convert_snapshot(input);
@@ -37,7 +37,7 @@ static enum gp_status read_header(struct gp_reader *reader)
     const char *first = input->at + strspn(input->at, BLANKS);
     bool is_json = *first == '{' || *first == '[';
     if (!is_json || reader->options & GP_REWINDS)
-        status = gp_input_keep(input);
+        status = gp_input_make_seekable(input);
     if (status == GP_OK)
         status = is_json ? gp_read_trace_header(reader) : gp_read_rmm_header(reader);
     return status == GP_END ? gp_input_fail(input, 1, "the file ends before its header does")
@@ -96,7 +96,7 @@ enum gp_status gp_reader_next(struct gp_reader *reader, struct gp_event *event)
 
 void gp_reader_close(struct gp_reader *reader)
 {
-    forget_pass(reader);
+    reset_pass(reader);
     gp_input_close(&reader->input);
     gp_input_close(&reader->other_part);
     gp_stacks_destroy(&reader->stacks);
@@ -104,8 +104,8 @@ void gp_reader_close(struct gp_reader *reader)
     free(reader->earlier_path);
 }
 
-void gp_reader_transcribe(const struct gp_reader *reader, const struct gp_event *event,
-                          struct gp_text *out)
+void gp_reader_copy_record(const struct gp_reader *reader, const struct gp_event *event,
+                           struct gp_text *out)
 {
     size_t start = out->length;
 

@@ -67,8 +67,8 @@ enum gp_status gp_reader_next(struct gp_reader *reader, struct gp_event *event);
 void gp_reader_close(struct gp_reader *reader);
 
 /* Appends the last event, or with NULL the header, as a record on one line, and leaves it open. */
-void gp_reader_transcribe(const struct gp_reader *reader, const struct gp_event *event,
-                          struct gp_text *out);
+void gp_reader_copy_record(const struct gp_reader *reader, const struct gp_event *event,
+                           struct gp_text *out);
 
 /* Whether its own flags should give every recorded address. */
 static inline bool gp_reader_replays_exactly(const struct gp_reader *reader)

@@ -65,12 +65,12 @@ enum gp_status gp_record_next(struct gp_input *input, struct gp_record *record)
 
 json_t *gp_record_load(const struct gp_input *input, const struct gp_record *record)
 {
-    json_error_t problem;
+    json_error_t json_error;
     json_t *object =
-        json_loadb(record->json.text, record->json.length, JSON_DECODE_INT_AS_REAL, &problem);
+        json_loadb(record->json.text, record->json.length, JSON_DECODE_INT_AS_REAL, &json_error);
     if (!object)
-        gp_input_fail(input, record->line + (problem.line > 0 ? problem.line - 1 : 0),
-                      "invalid JSON: %s", problem.text);
+        gp_input_fail(input, record->line + (json_error.line > 0 ? json_error.line - 1 : 0),
+                      "invalid JSON: %s", json_error.text);
     return object;
 }
 

@@ -22,8 +22,8 @@ enum column {
 #define HEADER "Thread,Time,Action,Pointer,Size,Stream"
 static const char *const column_names[] = {"Thread", "Time", "Action", "Pointer", "Size", "Stream"};
 
-#define MOST_TITLE_ROWS 20
-#define DAY_NS          (24 * 3600 * GP_NS_PER_S)
+#define MAX_TITLE_ROWS 20
+#define DAY_NS         (24 * 3600 * GP_NS_PER_S)
 
 struct gp_rmm {
     char separator;
@@ -35,7 +35,7 @@ struct gp_rmm {
         uint64_t addr, size; /* a size of 0 marks one that is not, after all */
         uint64_t line;       /* of its free */
     } * early;
-    size_t early_count, early_told;
+    size_t early_count, early_emitted;
 };
 
 static bool is_header(struct gp_rmm *rmm, struct gp_csv_row *row, char separator)
@@ -46,7 +46,7 @@ static bool is_header(struct gp_rmm *rmm, struct gp_csv_row *row, char separator
     rmm->cell_count = 0;
     for (size_t column = 0; column < COLUMNS; column++) {
         for (size_t i = 0; i < gp_min(row->count, GP_CSV_CELLS); i++) {
-            if (gp_token_resembles(row->cells[i], column_names[column])) {
+            if (gp_token_is_nocase(row->cells[i], column_names[column])) {
                 rmm->cell_of[column] = i;
                 found++;
                 break;
@@ -65,7 +65,7 @@ static enum gp_status find_header(struct gp_reader *reader)
 
     reader->rmm->rows = reader->rmm->first_ns = reader->rmm->last_ns = 0;
     for (int rows = 0;
-         rows < MOST_TITLE_ROWS && (status = gp_csv_next(&reader->input, &row)) == GP_OK; rows++) {
+         rows < MAX_TITLE_ROWS && (status = gp_csv_next(&reader->input, &row)) == GP_OK; rows++) {
         reader->line = reader->input.line;
         for (const char *separator = ",;\t|"; *separator; separator++)
             if (is_header(reader->rmm, &row, *separator))
@@ -105,7 +105,7 @@ static uint64_t label_of(struct gp_token cell, bool (*parse)(struct gp_token, ui
     uint64_t value = 0;
     if (!parse(cell, &value))
         for (size_t i = 0; i < cell.length; i++)
-            value = gp_hash_on(value, cell.text[i]) >> 16;
+            value = gp_hash_combine(value, cell.text[i]) >> 16;
     return value;
 }
 
@@ -117,11 +117,11 @@ static const char *parse_row(const struct gp_token *cells, struct gp_event *even
     event->stream = label_of(cells[STREAM], parse_pointer);
 
     *wrong = ACTION;
-    if (gp_token_resembles(cells[ACTION], "allocate"))
+    if (gp_token_is_nocase(cells[ACTION], "allocate"))
         event->op = GP_OP_ALLOC;
-    else if (gp_token_resembles(cells[ACTION], "free"))
+    else if (gp_token_is_nocase(cells[ACTION], "free"))
         event->op = GP_OP_FREE;
-    else if (gp_token_resembles(cells[ACTION], "allocate failure"))
+    else if (gp_token_is_nocase(cells[ACTION], "allocate failure"))
         event->op = GP_OP_ALLOC_FAILED;
     else
         return "allocate, free or allocate failure";
@@ -180,8 +180,8 @@ static enum gp_status next_event(struct gp_reader *reader, struct gp_event *even
 {
     struct gp_rmm *rmm = reader->rmm;
 
-    while (rmm->early_told < rmm->early_count) {
-        const struct early_block *block = &rmm->early[rmm->early_told++];
+    while (rmm->early_emitted < rmm->early_count) {
+        const struct early_block *block = &rmm->early[rmm->early_emitted++];
         *event = (struct gp_event){GP_OP_ALLOC, .carried = true, .addr = block->addr,
                                    .size = block->size};
         if (block->size > 0)
@@ -197,7 +197,7 @@ static enum gp_status start_again(struct gp_reader *reader)
 }
 
 /* Lists the frees of no live block. A bad row ends that, and is reported when it is really read. */
-static bool find_stray_frees(struct gp_reader *reader)
+static bool find_unmatched_frees(struct gp_reader *reader)
 {
     struct gp_rmm *rmm = reader->rmm;
     struct gp_map live = {0};
@@ -220,30 +220,30 @@ static bool find_stray_frees(struct gp_reader *reader)
 static bool rule_out_double_frees(struct gp_reader *reader)
 {
     struct gp_rmm *rmm = reader->rmm;
-    struct gp_map suspects = {0};
+    struct gp_map unmatched = {0};
     struct gp_event event = {0};
     bool has_memory = true;
 
     for (struct early_block *block = rmm->early;
          has_memory && block < rmm->early + rmm->early_count; block++) {
-        if (gp_map_get(&suspects, block->addr))
+        if (gp_map_get(&unmatched, block->addr))
             block->size = 0;
-        else if ((has_memory = gp_map_reserve(&suspects)))
-            gp_map_add(&suspects, block->addr, block);
+        else if ((has_memory = gp_map_reserve(&unmatched)))
+            gp_map_add(&unmatched, block->addr, block);
     }
-    while (suspects.count > 0 && next_row(reader, &event) == GP_OK) {
-        struct early_block *block = gp_map_remove(&suspects, event.addr);
+    while (unmatched.count > 0 && next_row(reader, &event) == GP_OK) {
+        struct early_block *block = gp_map_remove(&unmatched, event.addr);
         if (block && block->line != reader->line)
             block->size = 0;
     }
-    gp_map_destroy(&suspects);
+    gp_map_destroy(&unmatched);
     return has_memory;
 }
 
 static enum gp_status read_ahead(struct gp_reader *reader)
 {
     enum gp_status status = find_header(reader);
-    bool has_memory = status != GP_OK || find_stray_frees(reader);
+    bool has_memory = status != GP_OK || find_unmatched_frees(reader);
 
     if (status == GP_OK && reader->rmm->early_count > 0 && (status = start_again(reader)) == GP_OK)
         has_memory &= rule_out_double_frees(reader);
@@ -264,7 +264,7 @@ enum gp_status gp_read_rmm_header(struct gp_reader *reader)
     gp_emit_object_end(&reader->header_text);
     reader->format = GP_RMM_FORMAT;
     reader->next = next_event;
-    reader->rmm->early_told = 0;
+    reader->rmm->early_emitted = 0;
     return is_first_pass ? read_ahead(reader) : find_header(reader);
 }
 

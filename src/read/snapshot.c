@@ -56,7 +56,8 @@ void gp_snapshot_drop_block(struct gp_snapshot_device *device, uint64_t addr)
 bool gp_snapshot_put_block(struct gp_snapshot_device *device, const struct gp_snapshot_entry *alloc)
 {
     gp_snapshot_drop_block(device, alloc->addr);
-    struct gp_snapshot_block *block = gp_map_obtain(&device->blocks, alloc->addr, sizeof *block);
+    struct gp_snapshot_block *block =
+        gp_map_get_or_create(&device->blocks, alloc->addr, sizeof *block);
     if (block) {
         block->alloc = *alloc;
         device->live += alloc->size;
@@ -65,7 +66,7 @@ bool gp_snapshot_put_block(struct gp_snapshot_device *device, const struct gp_sn
 }
 
 static bool add_range(struct gp_snapshot_device *device, uint64_t addr, uint64_t end,
-                      gp_segment_listener *tell, void *context)
+                      gp_segment_listener *listener, void *context)
 {
     if (addr >= end)
         return true;
@@ -75,13 +76,13 @@ static bool add_range(struct gp_snapshot_device *device, uint64_t addr, uint64_t
     *segment = (struct gp_span){.addr = addr, .size = end - addr};
     gp_spans_insert_by_address(&device->segments, segment);
     device->reserved += segment->size;
-    if (tell)
-        tell(context, true, segment);
+    if (listener)
+        listener(context, true, segment);
     return true;
 }
 
 bool gp_snapshot_remap(struct gp_snapshot_device *device, uint64_t addr, uint64_t size, bool add,
-                       gp_segment_listener *tell, void *context)
+                       gp_segment_listener *listener, void *context)
 {
     uint64_t end = addr + size;
 
@@ -89,16 +90,16 @@ bool gp_snapshot_remap(struct gp_snapshot_device *device, uint64_t addr, uint64_
         struct gp_span *segment = gp_spans_containing(device->segments, addr);
         segment = segment ? segment : gp_spans_from(device->segments, addr);
         if (!segment || segment->addr >= end)
-            return !add || add_range(device, addr, end, tell, context);
+            return !add || add_range(device, addr, end, listener, context);
 
         struct gp_span whole = *segment;
         gp_spans_remove(&device->segments, segment);
         free(segment);
         device->reserved -= whole.size;
-        if (tell)
-            tell(context, false, &whole);
-        if (!add_range(device, whole.addr, addr, tell, context) ||
-            !add_range(device, end, gp_span_end(&whole), tell, context))
+        if (listener)
+            listener(context, false, &whole);
+        if (!add_range(device, whole.addr, addr, listener, context) ||
+            !add_range(device, end, gp_span_end(&whole), listener, context))
             return false;
     }
 }

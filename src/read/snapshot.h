@@ -46,7 +46,7 @@ bool gp_snapshot_put_block(struct gp_snapshot_device *device,
 /* Takes the range out of every segment, and then adds it as one if `add`. `tell` may be NULL. */
 typedef void gp_segment_listener(void *context, bool added, const struct gp_span *segment);
 bool gp_snapshot_remap(struct gp_snapshot_device *device, uint64_t addr, uint64_t size, bool add,
-                       gp_segment_listener *tell, void *context);
+                       gp_segment_listener *listener, void *context);
 
 void gp_snapshot_hold_block(struct gp_snapshot_device *device, struct gp_snapshot_block *block);
 void gp_snapshot_drop_block(struct gp_snapshot_device *device, uint64_t addr);

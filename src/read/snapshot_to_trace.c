@@ -9,8 +9,8 @@
 #include <fnmatch.h>
 #include <unistd.h>
 
-#define MOST_FRAMES 512
-#define NAME_BYTES  1024
+#define MAX_FRAMES 512
+#define NAME_BYTES 1024
 /* Shared parts can make a small file stand for any amount. A real one needs a step or so for each
  * opcode. */
 #define STEPS_PER_OPCODE 8
@@ -28,7 +28,7 @@ struct conversion {
     struct gp_map stack_ids; /* by the address of a list of frames, and by a hash of its text */
     uint32_t stacks;
     uint64_t steps_left;
-    const char *problem;
+    const char *error;
 
     int fd;
     uint64_t written;
@@ -39,28 +39,28 @@ struct conversion {
 
 static void check(struct conversion *conversion, bool has_memory)
 {
-    if (!has_memory && !conversion->problem)
-        conversion->problem = "out of memory";
+    if (!has_memory && !conversion->error)
+        conversion->error = "out of memory";
 }
 
 /* False if the conversion has to end. */
-static bool spend(struct conversion *conversion, uint64_t steps)
+static bool charge_steps(struct conversion *conversion, uint64_t steps)
 {
-    if (steps > conversion->steps_left && !conversion->problem)
-        conversion->problem = "the pickle repeats its parts far more than any snapshot does";
+    if (steps > conversion->steps_left && !conversion->error)
+        conversion->error = "the pickle repeats its parts far more than any snapshot does";
     conversion->steps_left = gp_excess(conversion->steps_left, steps);
-    return !conversion->problem;
+    return !conversion->error;
 }
 
 static void flush(struct conversion *conversion)
 {
     struct gp_text *out = &conversion->out;
     check(conversion, !out->failed);
-    int problem = conversion->problem
-                      ? 0
-                      : gp_file_write(conversion->fd, conversion->written, out->data, out->length);
-    if (problem)
-        conversion->problem = strerror(problem);
+    int error = conversion->error
+                    ? 0
+                    : gp_file_write(conversion->fd, conversion->written, out->data, out->length);
+    if (error)
+        conversion->error = strerror(error);
     conversion->written += out->length;
     out->length = 0;
 }
@@ -121,20 +121,21 @@ static uint32_t stack_of(struct conversion *conversion, struct gp_pickled list)
     struct gp_text members = {0};
     uint64_t identity = 0;
 
-    frames.count = gp_min(frames.count, MOST_FRAMES);
+    frames.count = gp_min(frames.count, MAX_FRAMES);
     if (frames.count == 0)
         return 0;
     for (size_t i = 0; i < frames.count; i++)
-        identity = gp_hash_on(identity, frames.values[i].number);
-    uint32_t *by_identity = gp_map_obtain(&conversion->stack_ids, identity, sizeof *by_identity);
+        identity = gp_hash_combine(identity, frames.values[i].number);
+    uint32_t *by_identity =
+        gp_map_get_or_create(&conversion->stack_ids, identity, sizeof *by_identity);
     check(conversion, by_identity);
     if (!by_identity || *by_identity)
         return by_identity ? *by_identity : 0;
 
     describe_stack(&members, frames);
-    spend(conversion, members.length / 256);
-    uint32_t *by_text = gp_map_obtain(&conversion->stack_ids,
-                                      gp_hash_string(1, gp_text_string(&members)), sizeof *by_text);
+    charge_steps(conversion, members.length / 256);
+    uint32_t *by_text = gp_map_get_or_create(
+        &conversion->stack_ids, gp_hash_string(1, gp_text_string(&members)), sizeof *by_text);
     check(conversion, by_text && !members.failed);
     if (by_text && !*by_text && !members.failed) {
         *by_text = ++conversion->stacks;
@@ -160,9 +161,9 @@ static void emit_segment(void *conversion, bool added, const struct gp_span *seg
                                        .addr = segment->addr, .size = segment->size});
 }
 
-static void emit_beginning(struct conversion *conversion, struct device *device)
+static void emit_initial_state(struct conversion *conversion, struct device *device)
 {
-    for (size_t i = device->events.count; i-- > 0 && spend(conversion, 1);) {
+    for (size_t i = device->events.count; i-- > 0 && charge_steps(conversion, 1);) {
         struct gp_snapshot_entry entry = gp_snapshot_entry(device->events.values[i]);
         check(conversion, gp_snapshot_undo(&device->state, &entry));
         if (entry.action == GP_SNAPSHOT_OOM && !device->last_oom)
@@ -173,7 +174,7 @@ static void emit_beginning(struct conversion *conversion, struct device *device)
     for (const struct gp_span *segment = gp_spans_first(device->state.segments); segment;
          segment = gp_spans_next(segment))
         emit_segment(conversion, true, segment);
-    for (size_t i = 0; !conversion->problem && blocks && blocks[i]; i++)
+    for (size_t i = 0; !conversion->error && blocks && blocks[i]; i++)
         emit_block(conversion, GP_OP_ALLOC, &blocks[i]->alloc, false);
     free(blocks);
 }
@@ -270,25 +271,25 @@ static void load(struct conversion *conversion, struct gp_pickled root)
 
     if (listed.type != GP_PICKLED_LIST ||
         (segments.count && !gp_pickle_number(segments.values[0], "total_size", 0)))
-        conversion->problem =
+        conversion->error =
             "the pickle is not a PyTorch memory snapshot: it has no list of segments";
     for (size_t i = 0; i < traces.count; i++) {
         if (i < GP_MAX_DEVICES)
             conversion->devices[i].events = gp_pickle_list(traces.values[i]);
         else if (gp_pickle_list(traces.values[i]).count)
-            conversion->problem = "the snapshot has more than 64 devices";
+            conversion->error = "the snapshot has more than 64 devices";
     }
     for (size_t i = 0;
          i < segments.count &&
-         spend(conversion,
-               1 + gp_pickle_list(gp_pickle_member(segments.values[i], "blocks")).count);
+         charge_steps(conversion,
+                      1 + gp_pickle_list(gp_pickle_member(segments.values[i], "blocks")).count);
          i++) {
         uint64_t device = gp_pickle_number(segments.values[i], "device", 0);
         if (device < GP_MAX_DEVICES)
             check(conversion,
                   gp_snapshot_add_segment(&conversion->devices[device].state, segments.values[i]));
         else
-            conversion->problem = "the snapshot has more than 64 devices";
+            conversion->error = "the snapshot has more than 64 devices";
     }
 }
 
@@ -304,11 +305,11 @@ static void convert(struct conversion *conversion)
     gp_text_put(&conversion->out, "}}\n");
     for (int i = 0; i < GP_MAX_DEVICES; i++) {
         conversion->now = (struct gp_event){.carried = true, .device = i};
-        emit_beginning(conversion, &conversion->devices[i]);
+        emit_initial_state(conversion, &conversion->devices[i]);
     }
     conversion->now.carried = false;
     for (struct device *device;
-         (device = earliest(conversion, &time_us)) && spend(conversion, 1);) {
+         (device = earliest(conversion, &time_us)) && charge_steps(conversion, 1);) {
         conversion->now.device = (int)(device - conversion->devices);
         conversion->now.time_ns =
             gp_max(conversion->now.time_ns, 1000 * gp_excess(time_us, conversion->origin_us));
@@ -330,9 +331,9 @@ enum gp_status gp_convert_snapshot(struct gp_input *input)
     if (status == GP_OK) {
         load(&conversion, pickle.root);
         convert(&conversion);
-        if (conversion.problem || lseek(conversion.fd, 0, SEEK_SET) != 0)
+        if (conversion.error || lseek(conversion.fd, 0, SEEK_SET) != 0)
             status = gp_fail(input->error, "%s: %s", input->path,
-                             conversion.problem ? conversion.problem : strerror(errno));
+                             conversion.error ? conversion.error : strerror(errno));
     }
     for (int i = 0; i < GP_MAX_DEVICES; i++)
         gp_snapshot_destroy(&conversion.devices[i].state);

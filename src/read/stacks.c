@@ -8,7 +8,7 @@
 
 static const char *name_of(struct gp_stacks *stacks, const json_t *string)
 {
-    return gp_name(&stacks->names, json_is_string(string) ? json_string_value(string) : "");
+    return gp_intern(&stacks->names, json_is_string(string) ? json_string_value(string) : "");
 }
 
 const char *gp_stacks_add_module(struct gp_stacks *stacks, const json_t *record)
@@ -22,8 +22,9 @@ const char *gp_stacks_add_module(struct gp_stacks *stacks, const json_t *record)
         name_of(stacks, json_object_get(record, "build_id")),
         json_is_true(json_object_get(record, "interpreter")),
     };
-    struct gp_module *module =
-        read.path && read.build_id ? gp_map_obtain(&stacks->modules, id, sizeof *module) : NULL;
+    struct gp_module *module = read.path && read.build_id
+                                   ? gp_map_get_or_create(&stacks->modules, id, sizeof *module)
+                                   : NULL;
     if (module && !module->path)
         *module = read;
     return module ? NULL : NO_MEMORY;
@@ -54,26 +55,26 @@ const char *gp_stacks_add_stack(struct gp_stacks *stacks, const json_t *record)
                  *python = json_object_get(record, "python");
     size_t native_count = json_array_size(native), count = native_count + json_array_size(python);
     uint64_t id = gp_json_size(record, "id", 0);
-    const char *complaint = NULL;
+    const char *error = NULL;
 
     if (id == 0)
         return "a stack needs an id";
     if (gp_map_get(&stacks->stacks, id))
         return NULL;
     struct gp_stack *stack =
-        gp_map_obtain(&stacks->stacks, id, sizeof *stack + count * sizeof *stack->frames);
+        gp_map_get_or_create(&stacks->stacks, id, sizeof *stack + count * sizeof *stack->frames);
     if (!stack)
         return NO_MEMORY;
-    for (size_t i = 0; i < count && !complaint; i++)
-        complaint = read_frame(stacks,
-                               i < native_count ? json_array_get(native, i)
-                                                : json_array_get(python, i - native_count),
-                               &stack->frames[i]);
-    if (!complaint) {
+    for (size_t i = 0; i < count && !error; i++)
+        error = read_frame(stacks,
+                           i < native_count ? json_array_get(native, i)
+                                            : json_array_get(python, i - native_count),
+                           &stack->frames[i]);
+    if (!error) {
         stack->native_count = native_count;
         stack->count = count;
     }
-    return complaint;
+    return error;
 }
 
 void gp_stacks_destroy(struct gp_stacks *stacks)

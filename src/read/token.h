@@ -19,7 +19,7 @@ static inline bool gp_token_is(struct gp_token token, const char *word)
     return token.length == strlen(word) && memcmp(token.text, word, token.length) == 0;
 }
 
-static inline bool gp_token_resembles(struct gp_token token, const char *word)
+static inline bool gp_token_is_nocase(struct gp_token token, const char *word)
 {
     return token.length == strlen(word) && strncasecmp(token.text, word, token.length) == 0;
 }

@@ -5,25 +5,25 @@ struct decoding {
     struct gp_reader *reader;
     struct gp_event *event;
     bool has_seq, has_op, has_addr, has_size, has_new_route, is_header;
-    const char *complaint;
+    const char *error;
 };
 
 static uint64_t number(struct decoding *decoding, const struct gp_member *member, uint64_t most,
-                       const char *complaint)
+                       const char *error)
 {
     if (member->type == GP_JSON_NUMBER && member->number <= most)
         return member->number;
-    decoding->complaint = complaint;
+    decoding->error = error;
     return 0;
 }
 
 static uint64_t address(struct decoding *decoding, const struct gp_member *member, uint64_t most,
-                        const char *complaint)
+                        const char *error)
 {
     uint64_t value;
     if (member->type == GP_JSON_STRING && gp_token_hex(member->string, &value) && value <= most)
         return value;
-    return number(decoding, member, most, complaint);
+    return number(decoding, member, most, error);
 }
 
 /* Entry 0 stands for a name from a later release. */
@@ -124,7 +124,7 @@ static void decode_member(void *context, const struct gp_member *member)
     }
 }
 
-static const char *complaint_about(const struct decoding *decoding)
+static const char *record_error(const struct decoding *decoding)
 {
     const struct gp_event *event = decoding->event;
     unsigned keys = gp_op_forms[event->op].keys;
@@ -135,8 +135,8 @@ static const char *complaint_about(const struct decoding *decoding)
                                    : "the record has no op";
     if (!decoding->has_seq)
         return "the record has no seq";
-    if (decoding->complaint && event->op != GP_OP_UNKNOWN)
-        return decoding->complaint;
+    if (decoding->error && event->op != GP_OP_UNKNOWN)
+        return decoding->error;
     if (keys & GP_KEY_ADDR && !decoding->has_addr)
         return "the record has no addr";
     if (keys & GP_KEY_SIZE && !decoding->has_size)
@@ -146,7 +146,7 @@ static const char *complaint_about(const struct decoding *decoding)
     return is_range && event->addr >> 63 ? "addr is outside any address space" : NULL;
 }
 
-static void read_scene(struct gp_reader *reader, const json_t *object)
+static void read_oom_state(struct gp_reader *reader, const json_t *object)
 {
     struct gp_oom_state *oom_state = &reader->oom_state;
     *oom_state = (struct gp_oom_state){
@@ -169,20 +169,20 @@ static enum gp_status read_nested(struct gp_reader *reader, const struct gp_reco
                                   struct gp_event *event)
 {
     json_t *object = gp_record_load(&reader->input, record);
-    const char *complaint = NULL;
+    const char *error = NULL;
     if (!object)
         return GP_INVALID;
 
     if (event->op == GP_OP_MODULE) {
-        complaint = gp_stacks_add_module(&reader->stacks, object);
+        error = gp_stacks_add_module(&reader->stacks, object);
     } else if (event->op == GP_OP_STACK) {
-        complaint = gp_stacks_add_stack(&reader->stacks, object);
+        error = gp_stacks_add_stack(&reader->stacks, object);
     } else {
-        read_scene(reader, object);
+        read_oom_state(reader, object);
         event->oom_state = &reader->oom_state;
     }
     json_decref(object);
-    return complaint ? gp_input_fail(&reader->input, record->line, "%s", complaint) : GP_OK;
+    return error ? gp_input_fail(&reader->input, record->line, "%s", error) : GP_OK;
 }
 
 enum gp_status gp_read_trace_event(struct gp_reader *reader, const struct gp_record *record,
@@ -193,11 +193,11 @@ enum gp_status gp_read_trace_event(struct gp_reader *reader, const struct gp_rec
     /* An exit can interrupt a late event as it replaces the end record, and leave half of each. */
     if (gp_record_members(&reader->input, record, decode_member, &decoding) != GP_OK)
         return !reader->is_dump && gp_record_is_last(&reader->input) ? GP_END : GP_INVALID;
-    const char *complaint = complaint_about(&decoding);
-    if (complaint)
+    const char *error = record_error(&decoding);
+    if (error)
         return gp_input_fail(&reader->input,
                              reader->options & GP_EXTRACT ? reader->line : record->line, "%s",
-                             complaint);
+                             error);
 
     if (decoding.has_new_route)
         event->op = GP_OP_UNKNOWN;

@@ -5,55 +5,56 @@
 
 #include <pthread.h>
 
-static void await(sem_t *semaphore)
+static void wait_for(sem_t *semaphore)
 {
     while (sem_wait(semaphore) != 0)
         continue; /* a signal */
 }
 
-static void *deliver(void *argument)
+static void *write_batches(void *argument)
 {
-    struct gp_flush_thread *courier = argument;
-    struct gp_text *load = &courier->load;
+    struct gp_flush_thread *thread = argument;
+    struct gp_text *batch = &thread->batch;
 
     pthread_setname_np(pthread_self(), "growpool-trace");
     for (;;) {
-        await(&courier->sent);
-        courier->problem = gp_file_write(courier->fd, courier->offset, load->data, load->length);
-        load->length = 0;
-        sem_post(&courier->delivered);
+        wait_for(&thread->submitted);
+        thread->error = gp_file_write(thread->fd, thread->offset, batch->data, batch->length);
+        batch->length = 0;
+        sem_post(&thread->written);
     }
     return NULL;
 }
 
-bool gp_flush_thread_start(struct gp_flush_thread *courier, size_t room)
+bool gp_flush_thread_start(struct gp_flush_thread *thread, size_t capacity)
 {
-    sem_init(&courier->sent, 0, 0);
-    sem_init(&courier->delivered, 0, 0);
-    courier->started = gp_text_grow(&courier->load, room) && gp_thread_start(deliver, courier) == 0;
-    if (!courier->started)
-        gp_text_destroy(&courier->load);
-    return courier->started;
+    sem_init(&thread->submitted, 0, 0);
+    sem_init(&thread->written, 0, 0);
+    thread->started =
+        gp_text_grow(&thread->batch, capacity) && gp_thread_start(write_batches, thread) == 0;
+    if (!thread->started)
+        gp_text_destroy(&thread->batch);
+    return thread->started;
 }
 
-void gp_flush_thread_send(struct gp_flush_thread *courier, int fd, uint64_t offset,
+void gp_flush_thread_send(struct gp_flush_thread *thread, int fd, uint64_t offset,
                           struct gp_text *text)
 {
-    struct gp_text empty = courier->load;
+    struct gp_text empty = thread->batch;
 
-    courier->load = *text;
+    thread->batch = *text;
     *text = empty;
-    courier->fd = fd;
-    courier->offset = offset;
-    courier->busy = true;
-    sem_post(&courier->sent);
+    thread->fd = fd;
+    thread->offset = offset;
+    thread->busy = true;
+    sem_post(&thread->submitted);
 }
 
-int gp_flush_thread_wait(struct gp_flush_thread *courier)
+int gp_flush_thread_wait(struct gp_flush_thread *thread)
 {
-    if (!courier->busy)
+    if (!thread->busy)
         return 0;
-    await(&courier->delivered);
-    courier->busy = false;
-    return courier->problem;
+    wait_for(&thread->written);
+    thread->busy = false;
+    return thread->error;
 }

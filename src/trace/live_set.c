@@ -3,20 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-void gp_live_set_init(struct gp_live_set *standing)
+void gp_live_set_init(struct gp_live_set *live_set)
 {
-    *standing = (struct gp_live_set){.records.record_size = sizeof(struct gp_live_event)};
-    TAILQ_INIT(&standing->events);
+    *live_set = (struct gp_live_set){.records.record_size = sizeof(struct gp_live_event)};
+    TAILQ_INIT(&live_set->events);
 }
 
-void gp_live_set_destroy(struct gp_live_set *standing)
+void gp_live_set_destroy(struct gp_live_set *live_set)
 {
     const struct gp_live_event *each;
-    TAILQ_FOREACH (each, &standing->events, link)
+    TAILQ_FOREACH (each, &live_set->events, link)
         free((char *)each->event.scope);
-    gp_map_destroy(&standing->by_key);
-    gp_slab_destroy(&standing->records);
-    gp_live_set_init(standing);
+    gp_map_destroy(&live_set->by_key);
+    gp_slab_destroy(&live_set->records);
+    gp_live_set_init(live_set);
 }
 
 /*
@@ -28,13 +28,13 @@ static uint64_t key_of(enum gp_op op, const struct gp_event *event)
     return name ^ gp_hash((uint64_t)op << 16 | event->direct << 8 | event->device);
 }
 
-static struct gp_live_event *find(const struct gp_live_set *standing, enum gp_op op,
+static struct gp_live_event *find(const struct gp_live_set *live_set, enum gp_op op,
                                   const struct gp_event *event)
 {
-    return gp_map_get(&standing->by_key, key_of(op, event));
+    return gp_map_get(&live_set->by_key, key_of(op, event));
 }
 
-static struct gp_level weight_of(const struct gp_live_event *each)
+static struct gp_level usage_of(const struct gp_live_event *each)
 {
     const struct gp_event *event = &each->event;
 
@@ -44,91 +44,91 @@ static struct gp_level weight_of(const struct gp_live_event *each)
     return (struct gp_level){0, is_pooled ? event->size : 0};
 }
 
-static void weigh_in(struct gp_live_set *standing, const struct gp_live_event *each)
+static void add_usage(struct gp_live_set *live_set, const struct gp_live_event *each)
 {
-    struct gp_level *level = &standing->levels[each->event.device],
-                    *peak = &standing->peaks[each->event.device];
-    struct gp_level weight = weight_of(each);
+    struct gp_level *level = &live_set->levels[each->event.device],
+                    *peak = &live_set->peaks[each->event.device];
+    struct gp_level usage = usage_of(each);
 
-    peak->requested = gp_max(peak->requested, level->requested += weight.requested);
-    peak->reserved = gp_max(peak->reserved, level->reserved += weight.reserved);
+    peak->requested = gp_max(peak->requested, level->requested += usage.requested);
+    peak->reserved = gp_max(peak->reserved, level->reserved += usage.reserved);
 }
 
-static void weigh_out(struct gp_live_set *standing, const struct gp_live_event *each)
+static void subtract_usage(struct gp_live_set *live_set, const struct gp_live_event *each)
 {
-    struct gp_level weight = weight_of(each);
+    struct gp_level usage = usage_of(each);
 
-    standing->levels[each->event.device].requested -= weight.requested;
-    standing->levels[each->event.device].reserved -= weight.reserved;
+    live_set->levels[each->event.device].requested -= usage.requested;
+    live_set->levels[each->event.device].reserved -= usage.reserved;
 }
 
-static void drop(struct gp_live_set *standing, struct gp_live_event *each)
+static void drop(struct gp_live_set *live_set, struct gp_live_event *each)
 {
     if (!each)
         return;
-    weigh_out(standing, each);
-    gp_map_remove(&standing->by_key, each->key);
-    TAILQ_REMOVE(&standing->events, each, link);
+    subtract_usage(live_set, each);
+    gp_map_remove(&live_set->by_key, each->key);
+    TAILQ_REMOVE(&live_set->events, each, link);
     if (each->event.scope)
         free((char *)each->event.scope);
-    gp_slab_give(&standing->records, each);
+    gp_slab_give(&live_set->records, each);
 }
 
 /* It takes the place of any earlier one about the same thing. */
-static bool keep(struct gp_live_set *standing, const struct gp_event *event)
+static bool keep(struct gp_live_set *live_set, const struct gp_event *event)
 {
     char *scope = NULL;
 
-    drop(standing, find(standing, event->op, event));
-    if (!gp_slab_reserve(&standing->records, 1) || !gp_map_reserve(&standing->by_key) ||
+    drop(live_set, find(live_set, event->op, event));
+    if (!gp_slab_reserve(&live_set->records, 1) || !gp_map_reserve(&live_set->by_key) ||
         (event->scope && !(scope = strdup(event->scope))))
         return false;
 
-    struct gp_live_event *each = gp_slab_take(&standing->records);
+    struct gp_live_event *each = gp_slab_take(&live_set->records);
     each->event = *event;
     each->event.scope = scope;
     each->event.oom_state = NULL;
     each->event.driver_ns = each->event.wait_ns = 0;
     each->key = key_of(event->op, event);
     each->freed = false;
-    TAILQ_INSERT_TAIL(&standing->events, each, link);
-    gp_map_add(&standing->by_key, each->key, each);
-    weigh_in(standing, each);
+    TAILQ_INSERT_TAIL(&live_set->events, each, link);
+    gp_map_add(&live_set->by_key, each->key, each);
+    add_usage(live_set, each);
     return true;
 }
 
-static void drop_range(struct gp_live_set *standing, const struct gp_event *range)
+static void drop_range(struct gp_live_set *live_set, const struct gp_event *range)
 {
     struct gp_event next = *range;
 
-    drop(standing, find(standing, GP_OP_RANGE_ALLOC, range));
+    drop(live_set, find(live_set, GP_OP_RANGE_ALLOC, range));
     for (struct gp_live_event *alias;
-         next.addr - range->addr < range->size && (alias = find(standing, GP_OP_ALIAS, &next));) {
+         next.addr - range->addr < range->size && (alias = find(live_set, GP_OP_ALIAS, &next));) {
         next.addr += alias->event.size;
-        drop(standing, alias);
+        drop(live_set, alias);
     }
 }
 
-static void drop_pool(struct gp_live_set *standing, const struct gp_event *close)
+static void drop_pool(struct gp_live_set *live_set, const struct gp_event *close)
 {
-    for (struct gp_live_event *each = TAILQ_FIRST(&standing->events), *next; each; each = next) {
+    for (struct gp_live_event *each = TAILQ_FIRST(&live_set->events), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
         if (gp_event_is_in_pool(&each->event, close))
-            drop(standing, each);
+            drop(live_set, each);
     }
 }
 
 /*
  * A pool numbers its frees on lanes, and `passed` events go by that. Its pool_open keeps the count.
  */
-static void count_lane_free(const struct gp_live_set *standing, const struct gp_event *event)
+static void count_lane_free(const struct gp_live_set *live_set, const struct gp_event *event)
 {
-    struct gp_live_event *opening = event->lane ? find(standing, GP_OP_POOL_OPEN, event) : NULL;
+    struct gp_live_event *opening = event->lane ? find(live_set, GP_OP_POOL_OPEN, event) : NULL;
     if (opening)
         opening->event.through++;
 }
 
-GP_HOT bool gp_live_set_feed(struct gp_live_set *standing, const struct gp_event *event)
+GP_HOT bool gp_live_set_feed(struct gp_live_set *live_set, const struct gp_event *event)
 {
     struct gp_live_event *block;
 
@@ -142,34 +142,34 @@ GP_HOT bool gp_live_set_feed(struct gp_live_set *standing, const struct gp_event
     case GP_OP_POOL_OPEN:
     case GP_OP_MAX_IDLE:
     case GP_OP_WARMUP_END:
-        return keep(standing, event);
+        return keep(live_set, event);
     case GP_OP_FREE:
-        if ((block = find(standing, GP_OP_ALLOC, event)) && event->held) {
-            weigh_out(standing, block);
+        if ((block = find(live_set, GP_OP_ALLOC, event)) && event->held) {
+            subtract_usage(live_set, block);
             block->freed = true;
-            weigh_in(standing, block);
-            return keep(standing, event);
+            add_usage(live_set, block);
+            return keep(live_set, event);
         }
-        drop(standing, block);
-        count_lane_free(standing, event);
+        drop(live_set, block);
+        count_lane_free(live_set, event);
         break;
     case GP_OP_REUSABLE:
-        if ((block = find(standing, GP_OP_ALLOC, event)) && block->freed)
-            drop(standing, block);
-        drop(standing, find(standing, GP_OP_FREE, event));
-        count_lane_free(standing, event);
+        if ((block = find(live_set, GP_OP_ALLOC, event)) && block->freed)
+            drop(live_set, block);
+        drop(live_set, find(live_set, GP_OP_FREE, event));
+        count_lane_free(live_set, event);
         break;
     case GP_OP_HAND_OVER:
-        count_lane_free(standing, event);
+        count_lane_free(live_set, event);
         break;
     case GP_OP_CHUNK_FREE:
-        drop(standing, find(standing, GP_OP_CHUNK_ALLOC, event));
+        drop(live_set, find(live_set, GP_OP_CHUNK_ALLOC, event));
         break;
     case GP_OP_RANGE_FREE:
-        drop_range(standing, event);
+        drop_range(live_set, event);
         break;
     case GP_OP_POOL_CLOSE:
-        drop_pool(standing, event);
+        drop_pool(live_set, event);
         break;
     default:
         break;
@@ -177,18 +177,18 @@ GP_HOT bool gp_live_set_feed(struct gp_live_set *standing, const struct gp_event
     return true;
 }
 
-const struct gp_live_event *gp_live_set_ended_by(const struct gp_live_set *standing,
+const struct gp_live_event *gp_live_set_ended_by(const struct gp_live_set *live_set,
                                                  const struct gp_event *event,
                                                  const struct gp_live_event *previous)
 {
     const struct gp_live_event *each;
 
     if (event->op == GP_OP_POOL_CLOSE) {
-        each = previous ? TAILQ_NEXT(previous, link) : TAILQ_FIRST(&standing->events);
+        each = previous ? TAILQ_NEXT(previous, link) : TAILQ_FIRST(&live_set->events);
         while (each && !(gp_live_event_is_block(each) && gp_event_is_in_pool(&each->event, event)))
             each = TAILQ_NEXT(each, link);
         return each;
     }
-    each = event->op == GP_OP_FREE && !previous ? find(standing, GP_OP_ALLOC, event) : NULL;
+    each = event->op == GP_OP_FREE && !previous ? find(live_set, GP_OP_ALLOC, event) : NULL;
     return each && !each->freed ? each : NULL;
 }

@@ -25,15 +25,15 @@ struct gp_live_set {
     struct gp_level levels[GP_MAX_DEVICES], peaks[GP_MAX_DEVICES];
 };
 
-void gp_live_set_init(struct gp_live_set *standing);
-void gp_live_set_destroy(struct gp_live_set *standing);
+void gp_live_set_init(struct gp_live_set *live_set);
+void gp_live_set_destroy(struct gp_live_set *live_set);
 /* False if the host has no memory. */
-bool gp_live_set_feed(struct gp_live_set *standing, const struct gp_event *event);
+bool gp_live_set_feed(struct gp_live_set *live_set, const struct gp_event *event);
 /*
  * The live blocks that `event` ends: a free's one, or all of a pool that closes. Gives the one
  * after `previous`, or with NULL the first; NULL at the end. Ask before feeding the event.
  */
-const struct gp_live_event *gp_live_set_ended_by(const struct gp_live_set *standing,
+const struct gp_live_event *gp_live_set_ended_by(const struct gp_live_set *live_set,
                                                  const struct gp_event *event,
                                                  const struct gp_live_event *previous);
 

@@ -70,11 +70,11 @@ static enum gp_cause cause_of(const struct gp_event *refusal, const struct sum *
     return sum->by_limit ? GP_CAUSE_LIMIT : GP_CAUSE_FULL;
 }
 
-static void show_arithmetic(struct gp_oom_explanation *verdict,
+static void show_arithmetic(struct gp_oom_explanation *explanation,
                             const struct gp_oom_state *oom_state, const struct sum *sum)
 {
-    char *text = verdict->arithmetic, terms[160];
-    size_t room = sizeof verdict->arithmetic;
+    char *text = explanation->arithmetic, terms[160];
+    size_t room = sizeof explanation->arithmetic;
     const char *bound = sum->by_limit ? "the limit of" : "the device's";
     uint64_t total = sum->live + sum->request + sum->unseen;
 
@@ -83,16 +83,16 @@ static void show_arithmetic(struct gp_oom_explanation *verdict,
                           gp_cache_names[oom_state->cache], GP_HUMAN(sum->request));
     if (sum->unseen)
         snprintf(terms + length, sizeof terms - length, " + %s in %s", GP_HUMAN(sum->unseen),
-                 verdict->cause == GP_CAUSE_OTHER_PROCESS ? "other processes and the context"
-                                                          : "the context or other processes");
+                 explanation->cause == GP_CAUSE_OTHER_PROCESS ? "other processes and the context"
+                                                              : "the context or other processes");
 
-    if (verdict->cause == GP_CAUSE_INJECTED)
+    if (explanation->cause == GP_CAUSE_INJECTED)
         snprintf(text, room, "the flags asked for it, whatever memory there was");
     else if (sum->bound == GP_UNLIMITED)
         snprintf(text, room,
                  "%s = %s; the driver had %s free, so the job's own cap must have refused it",
                  terms, GP_HUMAN(total), GP_HUMAN(oom_state->available));
-    else if (verdict->cause == GP_CAUSE_FRAGMENTATION)
+    else if (explanation->cause == GP_CAUSE_FRAGMENTATION)
         snprintf(text, room, "%s = %s, within %s %s; but %s is held in pieces that cannot serve it",
                  terms, GP_HUMAN(total), bound, GP_HUMAN(sum->bound),
                  GP_HUMAN(gp_excess(sum->held, sum->live)));
@@ -104,14 +104,15 @@ static void show_arithmetic(struct gp_oom_explanation *verdict,
                  GP_HUMAN(total), bound, GP_HUMAN(sum->bound));
 }
 
-static void list_routes(struct gp_oom_explanation *verdict, const struct gp_oom_state *oom_state)
+static void list_routes(struct gp_oom_explanation *explanation,
+                        const struct gp_oom_state *oom_state)
 {
     size_t length = 0;
 
     for (int route = 0; route < GP_ROUTES; route++)
         if (oom_state->live[route])
-            length += snprintf(verdict->live + length, sizeof verdict->live - length, "%s%s %s",
-                               length ? ", " : "", GP_HUMAN(oom_state->live[route]),
+            length += snprintf(explanation->live + length, sizeof explanation->live - length,
+                               "%s%s %s", length ? ", " : "", GP_HUMAN(oom_state->live[route]),
                                gp_route_names[route]);
 }
 
@@ -119,16 +120,17 @@ struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal)
 {
     struct sum sum = sum_of(refusal);
     enum gp_cause cause = cause_of(refusal, &sum);
-    struct gp_oom_explanation verdict = {cause, causes[cause].name, causes[cause].headline,
-                                         causes[cause].advice, .live = "nothing"};
+    struct gp_oom_explanation explanation = {cause, causes[cause].name, causes[cause].headline,
+                                             causes[cause].advice, .live = "nothing"};
 
     if (cause == GP_CAUSE_CACHE && refusal->oom_state->cache == GP_CACHE_CUPY)
-        verdict.advice = "cupy.cuda.set_allocator(None) holds only what the arrays need, and shows "
-                         "how much that is";
+        explanation.advice =
+            "cupy.cuda.set_allocator(None) holds only what the arrays need, and shows "
+            "how much that is";
     if (cause == GP_CAUSE_LIMIT && sum.bound == GP_UNLIMITED)
-        verdict.advice =
+        explanation.advice =
             "raise the fraction in set_per_process_memory_fraction(), or make the job smaller";
-    list_routes(&verdict, refusal->oom_state);
-    show_arithmetic(&verdict, refusal->oom_state, &sum);
-    return verdict;
+    list_routes(&explanation, refusal->oom_state);
+    show_arithmetic(&explanation, refusal->oom_state, &sum);
+    return explanation;
 }

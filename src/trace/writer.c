@@ -16,7 +16,7 @@
 /* Kept free in each part, for the end and the frees that come after it. */
 #define END_ROOM 1024
 /* With a smaller buffer, to wake a courier costs about as much as to write. */
-#define COURIER_BUFFER (64 * GP_KIB)
+#define MIN_BACKGROUND_BUFFER (64 * GP_KIB)
 
 void gp_writer_abandon(struct gp_writer *writer)
 {
@@ -25,32 +25,32 @@ void gp_writer_abandon(struct gp_writer *writer)
     writer->fd = -1;
 }
 
-static void give_up(struct gp_writer *writer, int problem)
+static void stop_tracing(struct gp_writer *writer, int error)
 {
     if (writer->fd >= 0)
         gp_say("cannot write the trace %s: %s; the job goes on untraced",
-               gp_text_string(&writer->path), strerror(problem));
+               gp_text_string(&writer->path), strerror(error));
     gp_writer_abandon(writer);
 }
 
-static void write_pending(struct gp_writer *writer, bool by_courier)
+static void write_pending(struct gp_writer *writer, bool in_background)
 {
     GP_CANCEL_GUARD();
     struct gp_text *pending = &writer->pending;
     uint64_t offset = writer->written;
 
-    int problem = gp_flush_thread_wait(&writer->courier);
-    if (!problem && pending->failed)
-        problem = ENOMEM;
+    int error = gp_flush_thread_wait(&writer->flush_thread);
+    if (!error && pending->failed)
+        error = ENOMEM;
 
     writer->written += pending->length;
-    if (!problem && by_courier)
-        gp_flush_thread_send(&writer->courier, writer->fd, offset, pending);
-    else if (!problem)
-        problem = gp_file_write(writer->fd, offset, pending->data, pending->length);
+    if (!error && in_background)
+        gp_flush_thread_send(&writer->flush_thread, writer->fd, offset, pending);
+    else if (!error)
+        error = gp_file_write(writer->fd, offset, pending->data, pending->length);
     pending->length = 0;
-    if (problem)
-        give_up(writer, problem);
+    if (error)
+        stop_tracing(writer, error);
 }
 
 /* Afterwards all is in the file, and the courier is idle. */
@@ -132,11 +132,11 @@ static void begin_part(struct gp_writer *writer)
         gp_emit_number(out, "part", writer->part);
         gp_emit_number(out, "first_seq", writer->seq + 1);
         gp_emit_string(out, "previous", basename(gp_text_string(&writer->old_path)));
-        put_peaks(out, writer->standing.peaks);
+        put_peaks(out, writer->live_set.peaks);
     }
     gp_emit_object_end(out);
     gp_text_put(out, "\n");
-    TAILQ_FOREACH (each, &writer->standing.events, link) {
+    TAILQ_FOREACH (each, &writer->live_set.events, link) {
         each->event.carried = true;
         define(writer, each->event.definition, &each->event);
         append(writer, &each->event);
@@ -146,24 +146,25 @@ static void begin_part(struct gp_writer *writer)
     flush(writer);
 
     /* Were a part mostly its beginning, the job would do little but write those. */
-    writer->part_limit = gp_max(writer->half, writer->written + writer->written / 2 + EVENT_ROOM);
-    if (writer->part > 1 && writer->part_limit > writer->half)
+    writer->part_limit =
+        gp_max(writer->part_size, writer->written + writer->written / 2 + EVENT_ROOM);
+    if (writer->part > 1 && writer->part_limit > writer->part_size)
         GP_SAY_ONCE("the live blocks alone take %s to describe, so the trace passes trace_max_mb",
                     GP_HUMAN(writer->written));
 }
 
 /* Creates an empty file of that name or a numbered one, so that we may replace it. 0, or the
  * problem. */
-static int claim_name(struct gp_text *path, const char *suffix, struct gp_text *claimed)
+static int create_placeholder(struct gp_text *path, const char *suffix, struct gp_text *created)
 {
     struct gp_text name = {0};
     gp_text_put(&name, gp_text_string(path));
     gp_text_put(&name, suffix);
-    int fd = gp_file_create(gp_text_string(&name), claimed), problem = fd < 0 ? errno : 0;
+    int fd = gp_file_create(gp_text_string(&name), created), error = fd < 0 ? errno : 0;
     gp_text_destroy(&name);
     if (fd >= 0)
         close(fd);
-    return problem;
+    return error;
 }
 
 /* The size tells it from a later file that has been given the same inode. */
@@ -177,33 +178,34 @@ static bool is_named(const struct stat *ours, struct gp_text *path)
 /*
  * Our files may have been moved away, and their names may be another's by now. 0, or the problem.
  */
-static int secure_names(struct gp_writer *writer)
+static int ensure_own_names(struct gp_writer *writer)
 {
     struct stat part;
     if (fstat(writer->fd, &part) != 0)
         return errno;
 
-    int problem = is_named(&part, &writer->path) ? 0 : claim_name(&writer->path, "", &writer->path);
-    if (!problem && !is_named(&writer->old, &writer->old_path))
-        problem = claim_name(&writer->path, ".old", &writer->old_path);
-    if (!problem && lstat(gp_text_string(&writer->path), &writer->old) != 0)
-        problem = errno;
-    return problem;
+    int error =
+        is_named(&part, &writer->path) ? 0 : create_placeholder(&writer->path, "", &writer->path);
+    if (!error && !is_named(&writer->old, &writer->old_path))
+        error = create_placeholder(&writer->path, ".old", &writer->old_path);
+    if (!error && lstat(gp_text_string(&writer->path), &writer->old) != 0)
+        error = errno;
+    return error;
 }
 
 /*
  * The trace's name has a whole part at every moment, whenever the job is killed. 0, or the problem.
  */
-static int turn_over(struct gp_writer *writer)
+static int rotate(struct gp_writer *writer)
 {
-    char draft[PATH_MAX];
-    int problem = secure_names(writer);
-    if (problem)
-        return problem;
+    char temp_path[PATH_MAX];
+    int error = ensure_own_names(writer);
+    if (error)
+        return error;
 
     const char *path = gp_text_string(&writer->path), *old_path = gp_text_string(&writer->old_path);
     unlink(old_path);
-    int fd = gp_file_draft(path, draft);
+    int fd = gp_file_create_temp(path, temp_path);
     if (fd < 0)
         return errno;
     close(writer->fd);
@@ -211,11 +213,11 @@ static int turn_over(struct gp_writer *writer)
     begin_part(writer);
     if (writer->fd >= 0 && link(path, old_path) != 0)
         rename(path, old_path); /* where there are no hard links */
-    if (writer->fd >= 0 && rename(draft, path) == 0)
+    if (writer->fd >= 0 && rename(temp_path, path) == 0)
         return 0;
-    problem = errno;
-    unlink(draft);
-    return problem;
+    error = errno;
+    unlink(temp_path);
+    return error;
 }
 
 static void start_next_part(struct gp_writer *writer)
@@ -224,9 +226,9 @@ static void start_next_part(struct gp_writer *writer)
 
     gp_text_put(&writer->pending, writer->as_array ? "]\n" : "");
     flush(writer);
-    int problem = writer->fd >= 0 ? turn_over(writer) : 0;
-    if (problem)
-        give_up(writer, problem);
+    int error = writer->fd >= 0 ? rotate(writer) : 0;
+    if (error)
+        stop_tracing(writer, error);
 }
 
 static bool ends_with(const char *text, const char *suffix)
@@ -247,22 +249,22 @@ bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, cons
         .origin_ns = origin_ns,
         .batch = flags->trace_buffer,
     };
-    gp_live_set_init(&writer->standing);
+    gp_live_set_init(&writer->live_set);
     gp_pattern_path(&name, flags->trace_file);
     writer->fd = gp_file_create(gp_text_string(&name), &writer->path);
     if (writer->fd < 0)
         gp_say("cannot create the trace %s: %s; the job goes on untraced",
-               gp_text_string(&writer->path), gp_file_problem(errno));
+               gp_text_string(&writer->path), gp_file_strerror(errno));
     gp_text_destroy(&name);
     if (writer->fd < 0)
         return false;
 
     bool has_parts = flags->trace_max && fstat(writer->fd, &about) == 0 && S_ISREG(about.st_mode);
-    writer->half = has_parts ? flags->trace_max / 2 : GP_UNLIMITED;
+    writer->part_size = has_parts ? flags->trace_max / 2 : GP_UNLIMITED;
     writer->as_array = ends_with(gp_text_string(&writer->path), ".json");
     /* A kill loses both the courier's batch and ours, so each has half of the buffer. */
-    if (writer->batch >= COURIER_BUFFER &&
-        gp_flush_thread_start(&writer->courier, writer->batch / 2))
+    if (writer->batch >= MIN_BACKGROUND_BUFFER &&
+        gp_flush_thread_start(&writer->flush_thread, writer->batch / 2))
         writer->batch = writer->batch / 2 - EVENT_ROOM;
     gp_text_grow(&writer->pending, writer->batch + EVENT_ROOM);
     begin_part(writer);
@@ -283,14 +285,15 @@ static void put(struct gp_writer *writer, struct gp_event *event)
         start_next_part(writer);
         append_new(writer, event);
     }
-    if (writer->half != GP_UNLIMITED && !gp_live_set_feed(&writer->standing, event))
+    if (writer->part_size != GP_UNLIMITED && !gp_live_set_feed(&writer->live_set, event))
         writer->pending.failed = true;
 
     size_t gathered = writer->pending.length;
     if (writer->ended)
         flush_with_end(writer);
     else if (gathered >= writer->batch || writer->pending.failed)
-        write_pending(writer, writer->courier.started && gathered <= writer->batch + EVENT_ROOM);
+        write_pending(writer,
+                      writer->flush_thread.started && gathered <= writer->batch + EVENT_ROOM);
 }
 
 void gp_writer_put(struct gp_writer *writer, struct gp_event *event)

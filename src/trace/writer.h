@@ -24,13 +24,13 @@ struct gp_writer {
     uint64_t written;
     size_t batch; /* bytes to gather before a write */
     struct gp_text pending, path;
-    struct gp_flush_thread courier;
+    struct gp_flush_thread flush_thread;
 
-    uint32_t part;             /* from 1 */
-    uint64_t half, part_limit; /* GP_UNLIMITED if there is only ever one */
+    uint32_t part;                  /* from 1 */
+    uint64_t part_size, part_limit; /* GP_UNLIMITED if there is only ever one */
     struct gp_text old_path;
     struct stat old; /* of the part that we put there */
-    struct gp_live_set standing;
+    struct gp_live_set live_set;
 };
 
 /* Creates the file and writes its header; false, having said why. `process` must outlive the

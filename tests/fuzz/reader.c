@@ -1,5 +1,4 @@
-/* Traces, dumps, logs and snapshots: whatever the reader gives, every analysis must be able to
- * take. */
+/* Traces, dumps, logs and snapshots: every analysis must accept whatever the reader gives. */
 #include "fuzz.h"
 
 #include "analysis/address_map.h"
@@ -32,7 +31,7 @@ static void replay_and_audit(struct gp_reader *reader, struct gp_profile *profil
 
     while (gp_reader_next(reader, &event) == GP_OK) {
         must(gp_audit_feed(audit, &event) && gp_refusals_feed(refusals, &event) &&
-             gp_profile_survey(profile, &event));
+             gp_profile_first_pass(profile, &event));
         for (size_t i = 0; i < GP_COUNT(replays); i++)
             must(gp_replay_feed(replays[i], &event, reader->line));
     }
@@ -43,16 +42,16 @@ static void replay_and_audit(struct gp_reader *reader, struct gp_profile *profil
     gp_audit_delete(audit);
 }
 
-static void study(struct gp_reader *reader, struct gp_profile *profile)
+static void second_pass(struct gp_reader *reader, struct gp_profile *profile)
 {
     struct gp_text record = {0};
     struct gp_event event;
 
-    profile->most_samples = 4;
+    profile->max_samples = 4;
     must(gp_reader_rewind(reader) == GP_OK);
     while (gp_reader_next(reader, &event) == GP_OK) {
-        must(gp_profile_study(profile, &event));
-        gp_reader_transcribe(reader, &event, &record);
+        must(gp_profile_second_pass(profile, &event));
+        gp_reader_copy_record(reader, &event, &record);
     }
     gp_text_destroy(&record);
     for (int i = 0; i < GP_MAX_DEVICES; i++) {
@@ -85,7 +84,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         gp_refusals_read_dump(&refusals, &reader);
     } else {
         replay_and_audit(&reader, &profile, &refusals);
-        study(&reader, &profile);
+        second_pass(&reader, &profile);
     }
     const struct gp_refusal *last = gp_refusals_last(&refusals);
     must(!last || *gp_oom_explain(&last->event).arithmetic);

@@ -39,8 +39,8 @@ def test_the_shims_files_are_its_users_whatever_the_umask(sim, umask):
     flags = {"trace_file": "t", "trace_max_mb": "32KB", "dump_file": "d", "status_dir": sim.folder / "status"}
     job = sim.start(python("start(); [free(alloc(1)) for _ in range(500)]; pause()"), flags, umask=umask)
     job.stdout.readline()
-    (meeting,) = (sim.folder / "status").iterdir()
-    assert [mode_of(path) for path in (meeting.parent, meeting, *meeting.iterdir())] == [0o700, 0o700, 0o600]
+    (sockets,) = (sim.folder / "status").iterdir()
+    assert [mode_of(path) for path in (sockets.parent, sockets, *sockets.iterdir())] == [0o700, 0o700, 0o600]
     finish(job)
     assert {mode_of(sim.folder / name) for name in ("t", "t.old", "d")} == {0o600}
 

@@ -15,7 +15,7 @@ FILL = "start(); alloc(40 * MIB); try_create(20 * MIB); assert not try_alloc(70 
 # One small block pins a large chunk.
 PIN = "start(); free(alloc(80 * MIB)); alloc(2 * MIB); assert not try_alloc(90 * MIB)"
 TORCH = "ctypes.CDLL('./libc10_cuda.so'); "
-CASES = {  # the job, its flags, the verdict, its arithmetic
+CASES = {  # the job, its flags, the cause, its arithmetic
     "limit": (
         FILL,
         {LIMIT: 100},
@@ -32,7 +32,7 @@ CASES = {  # the job, its flags, the verdict, its arithmetic
 
 
 def explained(sim, job, flags, status=1):
-    """The job's last words, and the verdicts from its trace and its dump."""
+    """The job's last words, and the explanations from its trace and its dump."""
     shutil.copy(PROGRAMS / "liblayer3.so", sim.folder / "libc10_cuda.so")
     said = sim.run(python(job), flags | FILES, CARD).stderr
     sim.cli("check", "trace.jsonl")
@@ -40,17 +40,17 @@ def explained(sim, job, flags, status=1):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_each_verdict(sim, case):
-    job, flags, verdict, arithmetic = CASES[case]
+def test_each_cause(sim, case):
+    job, flags, cause, arithmetic = CASES[case]
     said, trace, dump = explained(sim, job, flags)
     last = trace["last_refusal"]
-    assert (last["verdict"], last["recovered"]) == (verdict, False)
+    assert (last["verdict"], last["recovered"]) == (cause, False)
     assert arithmetic in last["arithmetic"]
     assert dump["last_refusal"] | {"line": 0} == last | {"line": 0}
     assert (
         last["arithmetic"] in said and last["arithmetic"] in sim.cli("explain", "dump.json", status=1).stdout
     )
-    assert ("--own-tensors" in said) == (verdict == "framework_cache")
+    assert ("--own-tensors" in said) == (cause == "framework_cache")
 
 
 def test_another_process_holds_the_memory(sim):
@@ -76,13 +76,13 @@ def test_the_request_what_was_live_and_the_largest_hole(sim):
 
 @pytest.mark.parametrize("case", ["limit", "full", "holes", "holes_under_limit"])
 def test_each_remedy_really_serves_the_request(sim, case):
-    job, flags, verdict, _ = CASES[case]
+    job, flags, cause, _ = CASES[case]
     roomy = CARD | {"SIMGPU_MEMORY_MB": 256} if case == "limit" else CARD
     sim.run(python(job), flags | FILES, roomy)
     remedies = sim.cli_json("explain", "-", stdin=(sim.folder / "trace.jsonl").read_text(), status=1)[
         "remedies"
     ]
-    assert bool(remedies) == (verdict != "device_full")
+    assert bool(remedies) == (cause != "device_full")
     for remedy in remedies:
         sim.run(python(job.replace("assert not", "assert")), flags | remedy, roomy)
 
@@ -136,9 +136,9 @@ def test_an_rmm_log_needs_the_devices_size(sim):
     rows = ["allocate,0x1000,4194304", "allocate failure,(nil),8388608"]
     log = "Thread,Time,Action,Pointer,Size,Stream\n" + "".join(f"1,00:00:00.000000,{row},0\n" for row in rows)
     assert "give --capacity" in sim.cli("explain", "-", stdin=log, status=1).stdout
-    for capacity, verdict in [(10, "device_full"), (12, "fragmentation")]:
+    for capacity, cause in [(10, "device_full"), (12, "fragmentation")]:
         found = sim.cli_json("explain", "-", "--capacity", capacity, stdin=log, status=1)
-        assert (found["last_refusal"]["verdict"], bool(found["remedies"])) == (verdict, capacity == 12)
+        assert (found["last_refusal"]["verdict"], bool(found["remedies"])) == (cause, capacity == 12)
 
 
 def load(sim, name):

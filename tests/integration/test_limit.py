@@ -118,7 +118,7 @@ def test_free_memory_is_no_more_than_the_driver_has_and_idle_chunks_count(sim):
     finish(neighbour)
 
 
-def test_a_query_does_not_settle_the_flags_or_start_anything(sim):
+def test_a_query_does_not_freeze_the_flags_or_start_anything(sim):
     job = python(f"""
         start()
         tell(total_mib(), os.listdir("."))

@@ -38,7 +38,7 @@ def test_the_model_holds(sim, pytestconfig, setting, faults):
     # A part begins by listing the live chunks. This buffer is too large to grow for that.
     flags = SETTINGS[setting] | {"trace_max_mb": 32, "trace_buffer_kb": 512}
 
-    sim.patience += operations // 1000
+    sim.timeout += operations // 1000
     counts = json.loads(sim.run_checked(job, flags, card).stdout)
     assert counts["served"] > operations / 8 and (counts["faults"] > 0) == bool(faults)
     if not SANITIZER:
@@ -60,7 +60,7 @@ def with_kernels(tmp_path_factory):
 def test_real_kernels_keep_their_patterns(gpu, pytestconfig, with_kernels, setting):
     operations = pytestconfig.getoption("operations") // len(SETTINGS)
     job = [with_kernels, pytestconfig.getoption("seed"), operations, 7]
-    gpu.patience += operations // 1000
+    gpu.timeout += operations // 1000
     flags = SETTINGS[setting] | {"trace_buffer_kb": 64}
     counts = json.loads(gpu.run_checked(job, flags).stdout)
     assert counts["served"] > operations / 8

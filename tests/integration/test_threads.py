@@ -33,7 +33,7 @@ def test_a_refused_request_waits_for_a_free_if_asked(sim):
 
 def test_the_retry_time_runs_out(sim):
     flags = {"gpu_memory_limit_mb": 10, "gpu_allocator_retry_time": 20}
-    sim.run_checked(scenario("refusal_stands"), flags, SMALL)
+    sim.run_checked(scenario("refusal_is_final"), flags, SMALL)
 
 
 def test_a_refused_request_waits_for_blocks_freed_in_stream_order(sim):
@@ -89,7 +89,7 @@ def test_pages_split_between_streams_come_together(machine):
 
 
 def test_ordered_frees_stop_short_of_other_processes_and_contexts(sim):
-    done = sim.run_checked(scenario("barrier_is_drained"), {"free_mode": "ordered"}, SMALL)
+    done = sim.run_checked(scenario("fence_is_drained"), {"free_mode": "ordered"}, SMALL)
     assert done.stderr.count("more than one context") == 1
 
 

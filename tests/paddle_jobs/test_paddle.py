@@ -249,7 +249,7 @@ def test_a_random_plan_matches_paddle(sim, paddle, seed, flags):
     assert_probe_agrees(sim, plan, flags, paddle(plan, flags, shim=False))
 
 
-def test_no_flag_of_paddles_is_taken_for_a_slip(sim, package):
+def test_no_flag_of_paddles_is_taken_for_a_typo(sim, package):
     """The libraries' symbols have the flags that Python cannot list; the sources, some of other builds."""
     libraries = [
         package / "base/libpaddle.so",

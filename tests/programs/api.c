@@ -119,7 +119,7 @@ CASE(blocks_are_shared_by_threads)
     OK(growpool_blocks_destroy(blocks));
 }
 
-CASE(blocks_outlive_a_reset_without_freeing_a_stranger)
+CASE(blocks_outlive_a_reset_without_freeing_a_reused_address)
 {
     struct growpool_blocks *blocks;
 
@@ -127,9 +127,9 @@ CASE(blocks_outlive_a_reset_without_freeing_a_stranger)
     OK(growpool_blocks_create(4, 4096, &blocks));
     OK(cudaDeviceReset());
     EQUAL(stats(0).reserved, 0);
-    char *stranger = allocate(4 * KIB * 4);
+    char *unrelated = allocate(4 * KIB * 4);
     OK(growpool_blocks_destroy(blocks));
-    OK(cudaFree(stranger));
+    OK(cudaFree(unrelated));
 }
 
 CASE(only_the_blocks_own_device_changes)

@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define BRIEF_MS    30
-#define PATIENCE_MS 10000
+#define BRIEF_MS   30
+#define TIMEOUT_MS 10000
 
 static struct {
     const char *name;
@@ -113,7 +113,7 @@ CUresult create_context(CUcontext *context, CUdevice device)
 static void pass(void *argument)
 {
     struct gate *gate = argument;
-    for (int ms = 0; !gate->open && ms < (gate->brief ? BRIEF_MS : PATIENCE_MS); ms++)
+    for (int ms = 0; !gate->open && ms < (gate->brief ? BRIEF_MS : TIMEOUT_MS); ms++)
         usleep(1000);
     gate->timed_out = !gate->open;
     gate->passed = true;

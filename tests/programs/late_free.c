@@ -5,15 +5,15 @@
 
 void free_at_unload(void *block);
 
-static void *doomed;
+static void *block_to_free;
 
 void free_at_unload(void *block)
 {
-    doomed = block;
+    block_to_free = block;
 }
 
 __attribute__((destructor)) static void unload(void)
 {
-    if (doomed && cuMemFree((uintptr_t)doomed) != CUDA_SUCCESS)
+    if (block_to_free && cuMemFree((uintptr_t)block_to_free) != CUDA_SUCCESS)
         _exit(9);
 }

@@ -148,7 +148,7 @@ CASE(two_threads_wait_for_the_same_free)
     OK(pthread_join(thread, NULL));
 }
 
-static void dawdle(void *unused)
+static void yield_cpu(void *unused)
 {
     (void)unused;
     sched_yield();
@@ -161,7 +161,7 @@ static void *cycle_small_blocks(void *unused)
     for (int turn = 0; turn < 300; turn++) {
         void *block = NULL;
         OK(cudaMallocAsync(&block, 64 * KIB, stream));
-        OK(cudaLaunchHostFunc(stream, dawdle, NULL));
+        OK(cudaLaunchHostFunc(stream, yield_cpu, NULL));
         OK(cudaFreeAsync(block, stream));
     }
     OK(cudaStreamSynchronize(stream));

@@ -32,7 +32,7 @@ static int take_async(size_t size, void **block)
     return cudaMallocAsync(block, size, NULL);
 }
 
-static cudaMemPool_t hoarding_pool;
+static cudaMemPool_t retaining_pool;
 
 static void create_pool(void)
 {
@@ -40,8 +40,8 @@ static void create_pool(void)
         .allocType = cudaMemAllocationTypePinned,
         .location.type = cudaMemLocationTypeDevice,
     };
-    OK(cudaMemPoolCreate(&hoarding_pool, &properties));
-    OK(cudaMemPoolSetAttribute(hoarding_pool, cudaMemPoolAttrReleaseThreshold,
+    OK(cudaMemPoolCreate(&retaining_pool, &properties));
+    OK(cudaMemPoolSetAttribute(retaining_pool, cudaMemPoolAttrReleaseThreshold,
                                &(uint64_t){UINT64_MAX}));
 }
 
@@ -49,7 +49,7 @@ static int take_from_pool(size_t size, void **block)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, create_pool);
-    return cudaMallocFromPoolAsync(block, size, hoarding_pool, cudaStreamPerThread);
+    return cudaMallocFromPoolAsync(block, size, retaining_pool, cudaStreamPerThread);
 }
 
 static int take_handle(size_t size, void **block)

@@ -27,9 +27,9 @@ struct rig *rig_open(const char *settings, uint64_t capacity)
     static struct rig rig;
 
     rig_set(&rig.flags, settings);
-    gp_fake_device_init(&rig.paper, capacity ? capacity : GP_SIZE_MAX);
+    gp_fake_device_init(&rig.fake, capacity ? capacity : GP_SIZE_MAX);
     gp_ledger_open(&rig.ledger, 0, capacity, gp_flags_budget(&rig.flags, 0, capacity), NULL);
-    gp_pool_open(&rig.pool, (struct gp_pool_setup){0, &rig.flags, &rig.ledger, &rig.paper.device,
+    gp_pool_open(&rig.pool, (struct gp_pool_setup){0, &rig.flags, &rig.ledger, &rig.fake.device,
                                                    .capacity = capacity});
     rig_validate(&rig);
     return &rig;
@@ -40,7 +40,7 @@ void rig_close(struct rig *rig)
     gp_pool_close(&rig->pool);
     cr_assert_eq(rig_reserved(rig), 0);
     gp_ledger_close(&rig->ledger);
-    gp_fake_device_destroy(&rig->paper);
+    gp_fake_device_destroy(&rig->fake);
 }
 
 uint64_t rig_alloc(struct rig *rig, uint64_t size)

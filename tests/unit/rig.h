@@ -8,7 +8,7 @@
 
 struct rig {
     struct gp_flags flags;
-    struct gp_fake_device paper;
+    struct gp_fake_device fake;
     struct gp_ledger ledger;
     struct gp_pool pool;
 };

@@ -7,8 +7,8 @@
 #include <criterion/criterion.h>
 #include <stdio.h>
 
-#define MOST_BLOCKS 4096
-#define SLOTS       48
+#define MAX_BLOCKS 4096
+#define SLOTS      48
 
 struct rules {
     uint64_t align, t, g, gs, gl, ps, pl, limit, capacity;
@@ -20,7 +20,7 @@ struct model {
     struct piece {
         uint64_t addr, size, chunk;
         bool small, free;
-    } pieces[MOST_BLOCKS];
+    } pieces[MAX_BLOCKS];
     size_t count;
     uint64_t reserved, next_addr;
     bool warming;
@@ -149,7 +149,7 @@ static struct rig *open_both(struct model *model, struct rules rules)
 
     model->rules = rules;
     model->count = model->reserved = 0;
-    model->next_addr = rig->paper.next_addr - rig_reserved(rig);
+    model->next_addr = rig->fake.next_addr - rig_reserved(rig);
     model->warming = rules.v2;
     if (rules.t && !rules.v2 && rules.ps)
         add_chunk(model, rules.ps, true);

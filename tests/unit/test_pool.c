@@ -160,8 +160,8 @@ Test(pool, a_refusal_releases_another_pools_idle_chunks)
     struct gp_block *block;
 
     rig_free(rig, rig_alloc(rig, 8 * MIB));
-    gp_pool_open(
-        &other, (struct gp_pool_setup){1, &rig->flags, &rig->ledger, .device = &rig->paper.device});
+    gp_pool_open(&other,
+                 (struct gp_pool_setup){1, &rig->flags, &rig->ledger, .device = &rig->fake.device});
     cr_assert_eq(gp_pool_alloc(&other, 9 * MIB, (struct gp_call){0}, &block), GP_OK);
     cr_assert_eq(rig_reserved(rig), 9 * MIB);
     gp_pool_close(&other);

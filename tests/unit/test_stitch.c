@@ -63,12 +63,12 @@ static void move_units(uint16_t from, uint64_t through, struct unit to)
 
 static void watch_releases(struct gp_event *event)
 {
-    static uint64_t home;
+    static uint64_t base;
     if (event->op == GP_OP_RANGE_ALLOC && event->size == CAPACITY)
-        home = event->addr;
+        base = event->addr;
     for (uint64_t offset = 0; event->op == GP_OP_CHUNK_FREE && offset < event->size;
          offset += UNIT) {
-        const struct unit *unit = &units[(event->addr + offset - home) / UNIT];
+        const struct unit *unit = &units[(event->addr + offset - base) / UNIT];
         if (unit->live || unit->lane != GP_CLEAN)
             cr_assert_fail("a page went back while the GPU may be using it");
     }
@@ -141,12 +141,12 @@ Test(stitch, scattered_pages_serve_a_request_and_only_the_shortfall_is_created)
     rig_close(rig);
 }
 
-static enum gp_status (*real_back)(struct gp_device *, uint64_t, uint64_t);
+static enum gp_status (*real_commit)(struct gp_device *, uint64_t, uint64_t);
 static int pages_granted;
 
-static enum gp_status grudging_back(struct gp_device *device, uint64_t addr, uint64_t size)
+static enum gp_status failing_commit(struct gp_device *device, uint64_t addr, uint64_t size)
 {
-    return pages_granted++ % 4 == 3 ? GP_DEVICE_FULL : real_back(device, addr, size);
+    return pages_granted++ % 4 == 3 ? GP_DEVICE_FULL : real_commit(device, addr, size);
 }
 
 Test(stitch, growth_that_fails_halfway_changes_nothing)
@@ -154,14 +154,14 @@ Test(stitch, growth_that_fails_halfway_changes_nothing)
     struct rig *rig = rig_open(STITCHED, 0);
     checkerboard(rig, 2);
 
-    struct gp_device_ops ops = *rig->paper.device.ops;
-    real_back = ops.commit;
-    ops.commit = grudging_back;
-    rig->paper.device.ops = &ops;
+    struct gp_device_ops ops = *rig->fake.device.ops;
+    real_commit = ops.commit;
+    ops.commit = failing_commit;
+    rig->fake.device.ops = &ops;
     cr_assert_not(rig_alloc(rig, 20 * MIB));
     cr_assert_gt(pages_granted, 3);
     cr_assert_eq(rig_reserved(rig), 8 * MIB);
-    cr_assert_eq(rig->paper.used, 8 * MIB);
+    cr_assert_eq(rig->fake.used, 8 * MIB);
     rig_close(rig);
 }
 

@@ -48,8 +48,8 @@ OWN_TENSORS = Mode(("--own-tensors",))
 ORDERED = Mode(("--set", "free_mode=ordered"), {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
 TRACED = Mode(("--trace", "trace.%p.jsonl"))
 
-# Two rivals at a time are what fits in 80 GB beside PyTorch's default allocator.
-HEATS = [
+# Only two other allocators at a time fit in 80 GB beside PyTorch's default allocator.
+GROUPS = [
     {"--own-tensors": OWN_TENSORS, "cache off, ordered": ORDERED},
     {"preloaded, tracing": TRACED, "PyTorch default again": DEFAULT},
     {"expandable": EXPANDABLE, "cudaMallocAsync": DRIVER_POOL},
@@ -185,16 +185,16 @@ class Bench:
             for name, mode in ({BASELINE: DEFAULT} | modes).items()
         }
 
-    def race_job(self, heats: list[dict[str, Mode]], *words: str) -> dict[str, Pass]:
-        """Each heat has a baseline of its own, since the work may change as a model learns."""
+    def race_job(self, groups: list[dict[str, Mode]], *words: str) -> dict[str, Pass]:
+        """Each group has a baseline of its own, since the work may change as a model learns."""
         results: dict[str, Pass] = {}
-        for runners in [self.runners(heat, *words) for heat in heats]:
+        for runners in [self.runners(group, *words) for group in groups]:
             results |= zip(runners, race(list(runners.values()), self.rounds), strict=True)
         print(*words, {name: each["ratio"] for name, each in results.items()}, file=sys.stderr)
         return results
 
     def steps(self) -> None:
-        races = {job: self.race_job(HEATS, job) for job in ONE_STREAM}
+        races = {job: self.race_job(GROUPS, job) for job in ONE_STREAM}
         self.baseline = {job: results[BASELINE] for job, results in races.items()}
         print_step_times("step time / PyTorch default", races)
 
@@ -203,8 +203,8 @@ class Bench:
         print_memory(races | {"two_streams": {name: race([each], 1)[0] for name, each in runners.items()}})
 
     def fresh(self) -> None:
-        heats = [{"--own-tensors": OWN_TENSORS}]
-        races = {job: self.race_job(heats, "--fresh-shapes", job) for job in ONE_STREAM}
+        groups = [{"--own-tensors": OWN_TENSORS}]
+        races = {job: self.race_job(groups, "--fresh-shapes", job) for job in ONE_STREAM}
         print_step_times("with shapes that never repeat", races)
 
     def libraries_mib(self, job: str) -> int:

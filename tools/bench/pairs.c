@@ -16,8 +16,8 @@
 
 #include "base/clock.h"
 
-#define ROUNDS       9
-#define MOST_THREADS 64
+#define ROUNDS      9
+#define MAX_THREADS 64
 
 static bool stream_ordered;
 static cudaError_t (*allocate)(void **, size_t, cudaStream_t) = cudaMallocAsync;
@@ -93,9 +93,9 @@ static int compare(const void *a, const void *b)
 
 int main(int argc, char **argv)
 {
-    pthread_t threads[MOST_THREADS];
+    pthread_t threads[MAX_THREADS];
     size_t count = argc == 5 || argc == 6 ? strtoul(argv[4], NULL, 10) : 0;
-    if (count < 1 || count > MOST_THREADS) {
+    if (count < 1 || count > MAX_THREADS) {
         fputs("usage: pairs plain|async|PEER.so BYTES PAIRS THREADS [FRAMES]\n", stderr);
         return 2;
     }

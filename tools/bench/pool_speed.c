@@ -131,17 +131,17 @@ static double median_pass(const struct workload *workload, uint64_t growth, size
 {
     struct gp_pool *pool = must(malloc(sizeof *pool));
     uint64_t *addresses = must(calloc(workload->slots + 1, sizeof *addresses)), draws = 0;
-    struct gp_fake_device paper;
+    struct gp_fake_device fake;
     struct gp_ledger ledger;
     struct gp_flags flags;
     double passes[PASSES];
 
     gp_flags_init(&flags);
     flags.growth = growth;
-    gp_fake_device_init(&paper, GP_SIZE_MAX);
+    gp_fake_device_init(&fake, GP_SIZE_MAX);
     gp_ledger_open(&ledger, 0, 0, GP_UNLIMITED, NULL);
     gp_pool_open(
-        pool, (struct gp_pool_setup){.flags = &flags, .ledger = &ledger, .device = &paper.device});
+        pool, (struct gp_pool_setup){.flags = &flags, .ledger = &ledger, .device = &fake.device});
     for (size_t i = 0; i < bystanders; i++)
         allocate(pool, random_size(&draws));
 
@@ -155,7 +155,7 @@ static double median_pass(const struct workload *workload, uint64_t growth, size
         passes[at] = ns;
     }
     gp_pool_close(pool);
-    gp_fake_device_destroy(&paper);
+    gp_fake_device_destroy(&fake);
     free(addresses);
     free(pool);
     return passes[count / 2];

@@ -69,7 +69,7 @@ static void try_during_capture(cudaStream_t stream, enum cudaStreamCaptureMode c
         OK(cudaFree(attempt.block));
 }
 
-CASE(capture_verdict_in_every_mode_on_either_thread)
+CASE(capture_rules_hold_in_every_mode_on_either_thread)
 {
     cudaStream_t stream = new_stream(), other = new_stream();
 
@@ -98,7 +98,7 @@ CASE(capture_refuses_to_free_a_plain_block_in_the_graph)
     OK(cudaStreamDestroy(stream));
 }
 
-CASE(barrier_free_during_a_capture_waits_for_other_streams)
+CASE(blocking_free_during_a_capture_waits_for_other_streams)
 {
     cudaStream_t capturing = new_stream(), busy = new_stream();
     char *block = allocate(512);

@@ -1,7 +1,7 @@
 /* What a free waits for, and what nothing may wait for. */
 #include "harness.h"
 
-CASE(barrier_free_returns_when_a_busy_stream_is_done)
+CASE(blocking_free_returns_when_a_busy_stream_is_done)
 {
     cudaStream_t stream = new_stream();
     char *block = allocate(512);
@@ -58,7 +58,7 @@ CASE(free_async_and_bad_frees_do_not_wait)
     OK(cudaStreamDestroy(stream));
 }
 
-CASE(barrier_free_waits_for_the_blocks_own_context)
+CASE(blocking_free_waits_for_the_blocks_own_context)
 {
     cudaStream_t stream = new_stream();
     char *block = allocate(512);

@@ -126,7 +126,7 @@ static char *reuse_behind_a_slow_writer(cudaStream_t slow, struct gate *gate)
 }
 
 /* With free_mode=ordered, and two devices. */
-CASE(barrier_is_drained_before_others_can_reach_a_block)
+CASE(fence_is_drained_before_others_can_reach_a_block)
 {
     cudaStream_t slow = new_stream();
     cudaIpcMemHandle_t handle;

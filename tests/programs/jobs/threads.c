@@ -97,7 +97,7 @@ CASE(refusal_waits_for_another_threads_free)
 }
 
 /* With a limit of 10 MiB. */
-CASE(refusal_stands)
+CASE(refusal_is_final)
 {
     void *block;
     allocate(8 * MIB);

@@ -7,7 +7,7 @@
 /* A byte in every so many is enough to show two owners of a page, and touches little memory. */
 #define STRIDE (1 << 20)
 
-static atomic_uint spoiled;
+static atomic_uint corrupted;
 
 static void visit(struct block *block, bool writes)
 {
@@ -20,7 +20,7 @@ static void visit(struct block *block, bool writes)
         if (writes)
             bytes[index] = block->mark;
         else if (bytes[index] != block->mark)
-            spoiled++;
+            corrupted++;
     }
     free(block);
 }
@@ -55,7 +55,7 @@ CUresult verify_block(const struct block *block, CUstream stream)
     return queue(block, stream, read_marks);
 }
 
-unsigned spoiled_blocks(void)
+unsigned corrupted_blocks(void)
 {
-    return spoiled;
+    return corrupted;
 }

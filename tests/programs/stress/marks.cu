@@ -6,7 +6,7 @@ extern "C" {
 #include "stress.h"
 }
 
-static __device__ unsigned spoiled;
+static __device__ unsigned corrupted;
 
 static __global__ void visit(unsigned char *bytes, size_t size, unsigned char mark, bool writes)
 {
@@ -15,7 +15,7 @@ static __global__ void visit(unsigned char *bytes, size_t size, unsigned char ma
         if (writes)
             bytes[at] = mark;
         else if (bytes[at] != mark)
-            spoiled = 1;
+            corrupted = 1;
     }
 }
 
@@ -36,9 +36,9 @@ CUresult verify_block(const struct block *block, CUstream stream)
     return launch(block, stream, false);
 }
 
-unsigned spoiled_blocks(void)
+unsigned corrupted_blocks(void)
 {
     unsigned count = 1;
-    cudaMemcpyFromSymbol(&count, spoiled, sizeof count);
+    cudaMemcpyFromSymbol(&count, corrupted, sizeof count);
     return count;
 }

@@ -49,24 +49,24 @@ static void must(int result, const char *call)
         fail(call, result);
 }
 
-static unsigned draw(struct worker *worker, unsigned bound)
+static unsigned random_below(struct worker *worker, unsigned bound)
 {
     return (unsigned)rand_r(&worker->seed) % bound;
 }
 
-static void arm(struct worker *worker)
+static void arm_fault(struct worker *worker)
 {
-    if (make_fail && draw(worker, 4) == 0)
+    if (make_fail && random_below(worker, 4) == 0)
         make_fail(1 + worker->turn++ % DEEPEST_CALL,
-                  draw(worker, 2) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN, leaks);
+                  random_below(worker, 2) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN, leaks);
 }
 
 /* Whether the call succeeded. It may have failed only for want of memory, or by our own doing. */
-static bool disarm(CUresult result, const char *call)
+static bool disarm_fault(CUresult result, const char *call)
 {
-    const char *victim = make_fail ? make_fail(0, CUDA_SUCCESS, false) : NULL;
-    faults += victim != NULL;
-    if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY && !victim)
+    const char *failed_call = make_fail ? make_fail(0, CUDA_SUCCESS, false) : NULL;
+    faults += failed_call != NULL;
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY && !failed_call)
         fail(call, result);
     return result == CUDA_SUCCESS;
 }
@@ -88,25 +88,27 @@ static CUresult request(struct block *block, CUstream stream)
  */
 static struct block *take(struct worker *worker)
 {
-    CUstream stream = worker->streams[draw(worker, STREAMS)];
+    CUstream stream = worker->streams[random_below(worker, STREAMS)];
     struct block *block = calloc(1, sizeof *block);
     if (!block)
         fail("calloc", 0);
-    block->size = 1 + draw(worker, draw(worker, 32) ? 64 << 10 : 6 << 20);
+    block->size = 1 + random_below(worker, random_below(worker, 32) ? 64 << 10 : 6 << 20);
     block->device = worker->device;
     block->context = worker->context;
-    block->kind = draw(worker, 64) == 0 ? PITCHED : draw(worker, 4) == 0 ? STREAM_ORDERED : PLAIN;
+    block->kind = random_below(worker, 64) == 0  ? PITCHED
+                  : random_below(worker, 4) == 0 ? STREAM_ORDERED
+                                                 : PLAIN;
 
-    arm(worker);
-    if (!disarm(request(block, stream), "an allocation")) {
+    arm_fault(worker);
+    if (!disarm_fault(request(block, stream), "an allocation")) {
         refused++;
         free(block);
         return NULL;
     }
     served++;
     model_add(block);
-    if (draw(worker, 8) == 0) {
-        block->mark = 1 + draw(worker, 255);
+    if (random_below(worker, 8) == 0) {
+        block->mark = 1 + random_below(worker, 255);
         MUST(mark_block(block, stream));
     }
     if (block->mark || block->kind == STREAM_ORDERED)
@@ -117,18 +119,18 @@ static struct block *take(struct worker *worker)
 /* The block's last check is still queued at the free. A free that fails must leave it whole. */
 static void give(struct worker *worker, struct block *block)
 {
-    CUstream stream = worker->streams[draw(worker, STREAMS)];
-    bool is_near = block->context == worker->context;
-    bool in_order = is_near && (block->kind == STREAM_ORDERED ||
-                                (block->kind == PLAIN && draw(worker, 4) == 0));
+    CUstream stream = worker->streams[random_below(worker, STREAMS)];
+    bool same_context = block->context == worker->context;
+    bool in_order = same_context && (block->kind == STREAM_ORDERED ||
+                                     (block->kind == PLAIN && random_below(worker, 4) == 0));
 
     for (;;) {
-        if (block->mark && is_near)
+        if (block->mark && same_context)
             MUST(verify_block(block, stream));
         model_remove(block);
-        arm(worker);
-        if (disarm(in_order ? cuMemFreeAsync(block->addr, stream) : cuMemFree(block->addr),
-                   "a free"))
+        arm_fault(worker);
+        if (disarm_fault(in_order ? cuMemFreeAsync(block->addr, stream) : cuMemFree(block->addr),
+                         "a free"))
             break;
         model_add(block);
     }
@@ -137,7 +139,7 @@ static void give(struct worker *worker, struct block *block)
 
 static void trade(struct worker *worker)
 {
-    struct block *old = atomic_exchange(&slots[draw(worker, SLOTS)], take(worker));
+    struct block *old = atomic_exchange(&slots[random_below(worker, SLOTS)], take(worker));
     if (old)
         give(worker, old);
 }
@@ -185,7 +187,7 @@ static void create_streams(struct worker *worker)
 /* It is destroyed with live blocks, queued frees and, if there is another device, peer access. */
 static void use_a_brief_context(struct worker *worker)
 {
-    struct worker guest = {.seed = draw(worker, 1 << 30), .device = worker->device};
+    struct worker guest = {.seed = random_below(worker, 1 << 30), .device = worker->device};
     struct block *blocks[8];
 
     create_context(&guest.context, guest.device);
@@ -221,7 +223,7 @@ static void *work(void *argument)
     create_streams(worker);
     /* A trade is two operations. */
     for (unsigned long done = 0; done < operations_each; done += 2) {
-        unsigned choice = draw(worker, 2000);
+        unsigned choice = random_below(worker, 2000);
         bool is_halfway = done == operations_each / 4 * 2;
         if (is_halfway && worker == workers)
             fork_a_child();
@@ -252,7 +254,7 @@ static void check_device(int device)
     for (int i = device; i < 2 * devices; i += devices) {
         MUST(cuCtxSetCurrent(contexts[i]));
         MUST(cuCtxSynchronize());
-        MUST(spoiled_blocks());
+        MUST(corrupted_blocks());
     }
     if (stats_of(device).requested != model_live(device))
         fail("the shim's live bytes differ from the model's by",

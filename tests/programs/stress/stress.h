@@ -44,4 +44,4 @@ struct footprint peak_footprint(void);
 CUresult mark_block(const struct block *block, CUstream stream);
 CUresult verify_block(const struct block *block, CUstream stream);
 /* Once the current context is idle: how many blocks there did not have their marks. */
-unsigned spoiled_blocks(void);
+unsigned corrupted_blocks(void);

@@ -102,16 +102,16 @@ int cli_choice(const struct cli_request *request, enum cli_option option);
 FILE *cli_open_out(const struct cli_request *request, enum cli_option option);
 void cli_close_out(const struct cli_request *request, enum cli_option option, FILE *file);
 /* Exits if an output would replace this input. */
-void cli_spare_input(const struct cli_request *request, const char *path);
+void cli_protect_input(const struct cli_request *request, const char *path);
 /* From now on, a write past RLIMIT_FSIZE is an error, and does not end the process. */
 void cli_survive_file_limit(void);
 
 /* output.c */
 _Noreturn void cli_die(const char *format, ...) GP_PRINTF(1, 2);
 /* Returns `pointer`, or exits if that is NULL for want of memory. */
-void *cli_need(void *pointer) __attribute__((returns_nonnull));
+void *cli_check_alloc(void *pointer) __attribute__((returns_nonnull));
 /* Exits unless the host had the memory. */
-void cli_must(bool has_memory);
+void cli_check_memory(bool has_memory);
 char *cli_format(const char *format, ...) GP_PRINTF(1, 2) __attribute__((returns_nonnull));
 /* printf for one line that may quote outside text: control characters are replaced. */
 void cli_line(const char *format, ...) GP_PRINTF(1, 2);

@@ -35,7 +35,7 @@ int cli_choice(const struct cli_request *request, enum cli_option option)
 
     for (int i = 0; text && *choices; i++) {
         struct gp_token choice = {choices, strcspn(choices, "|")};
-        if (gp_token_resembles(choice, text))
+        if (gp_token_is_nocase(choice, text))
             return i;
         choices += choice.length + (choices[choice.length] == '|');
     }
@@ -46,7 +46,7 @@ int cli_choice(const struct cli_request *request, enum cli_option option)
 }
 
 /* The job may change its directory before it first allocates. */
-static void anchor(char file[static PATH_MAX])
+static void make_absolute(char file[static PATH_MAX])
 {
     char *folder = file[0] && file[0] != '/' ? getcwd(NULL, 0) : NULL;
     struct gp_text path = {0};
@@ -72,7 +72,7 @@ static char *join_limits(const char *earlier, const char *later)
                       strpbrk(later, ":=") ? "" : "*:", later);
 }
 
-static void take(struct cli_request *request, enum cli_option option, const char *argument)
+static void apply_option(struct cli_request *request, enum cli_option option, const char *argument)
 {
     static char *limits;
     enum gp_status status = GP_OK;
@@ -145,11 +145,11 @@ void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *re
         if (code == '?')
             cli_die("%s has no option %s; see `growpool %s --help`", verb->name, argv[optind - 1],
                     verb->name);
-        take(request, code == 'o' ? CLI_OUT : code - FIRST_CODE, optarg ? optarg : "");
+        apply_option(request, code == 'o' ? CLI_OUT : code - FIRST_CODE, optarg ? optarg : "");
     }
     request->operands = argv + optind;
     check_operands(verb, request->operands);
-    anchor(request->flags.trace_file);
-    anchor(request->flags.dump_file);
-    anchor(request->flags.status_dir);
+    make_absolute(request->flags.trace_file);
+    make_absolute(request->flags.dump_file);
+    make_absolute(request->flags.status_dir);
 }

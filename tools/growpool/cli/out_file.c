@@ -9,24 +9,24 @@
 #include <unistd.h>
 
 static struct {
-    char draft[PATH_MAX], target[PATH_MAX];
+    char temp_path[PATH_MAX], target[PATH_MAX];
 } files[CLI_OPTIONS];
 
-static void remove_drafts(void)
+static void remove_temp_files(void)
 {
     for (int option = 0; option < CLI_OPTIONS; option++)
-        if (files[option].draft[0])
-            unlink(files[option].draft);
+        if (files[option].temp_path[0])
+            unlink(files[option].temp_path);
 }
 
-static void end_by(int number)
+static void clean_up_and_die(int number)
 {
-    remove_drafts();
+    remove_temp_files();
     signal(number, SIG_DFL);
     raise(number);
 }
 
-static void let_the_write_fail(int number)
+static void ignore_signal(int number)
 {
     (void)number;
 }
@@ -41,10 +41,10 @@ static void catch_signal(int number, void (*handler)(int))
 
 void cli_survive_file_limit(void)
 {
-    catch_signal(SIGXFSZ, let_the_write_fail);
+    catch_signal(SIGXFSZ, ignore_signal);
 }
 
-void cli_spare_input(const struct cli_request *request, const char *path)
+void cli_protect_input(const struct cli_request *request, const char *path)
 {
     const char *outputs[] = {request->given[CLI_OUT], request->given[CLI_HTML]};
     struct stat input, output;
@@ -58,7 +58,7 @@ void cli_spare_input(const struct cli_request *request, const char *path)
 }
 
 /* `replaced` is the file that is there now, or NULL. A link to it stays a link. */
-static FILE *open_draft(enum cli_option option, const char *path, const struct stat *replaced)
+static FILE *open_temp_file(enum cli_option option, const char *path, const struct stat *replaced)
 {
     char *target = files[option].target;
     mode_t mask = umask(0);
@@ -67,13 +67,13 @@ static FILE *open_draft(enum cli_option option, const char *path, const struct s
     snprintf(target, PATH_MAX, "%s", path);
     if (replaced && (access(path, W_OK) != 0 || !realpath(path, target)))
         return NULL;
-    atexit(remove_drafts);
-    catch_signal(SIGINT, end_by);
-    catch_signal(SIGTERM, end_by);
-    catch_signal(SIGHUP, end_by);
-    catch_signal(SIGPIPE, let_the_write_fail); /* the file is wanted even if stdout is not */
+    atexit(remove_temp_files);
+    catch_signal(SIGINT, clean_up_and_die);
+    catch_signal(SIGTERM, clean_up_and_die);
+    catch_signal(SIGHUP, clean_up_and_die);
+    catch_signal(SIGPIPE, ignore_signal); /* the file is wanted even if stdout is not */
 
-    int fd = gp_file_draft(target, files[option].draft);
+    int fd = gp_file_create_temp(target, files[option].temp_path);
     if (fd < 0)
         cli_die("%s: cannot make a file in its folder: %s", path, strerror(errno));
     return fchmod(fd, replaced ? replaced->st_mode & 0777 : 0666 & ~mask) == 0 ? fdopen(fd, "w")
@@ -91,7 +91,7 @@ FILE *cli_open_out(const struct cli_request *request, enum cli_option option)
     /* A log is read while it grows, and a device or a pipe is not to be replaced. */
     FILE *file = option == CLI_LOG || (exists && !S_ISREG(about.st_mode))
                      ? fopen(path, "we")
-                     : open_draft(option, path, exists ? &about : NULL);
+                     : open_temp_file(option, path, exists ? &about : NULL);
     if (!file)
         cli_die("%s: %s", path, strerror(errno));
     return file;
@@ -99,11 +99,12 @@ FILE *cli_open_out(const struct cli_request *request, enum cli_option option)
 
 void cli_close_out(const struct cli_request *request, enum cli_option option, FILE *file)
 {
-    char *draft = files[option].draft;
+    char *temp_path = files[option].temp_path;
 
     if (!file || file == stdout)
         return;
-    if ((ferror(file) | fclose(file)) || (*draft && rename(draft, files[option].target) != 0))
+    if ((ferror(file) | fclose(file)) ||
+        (*temp_path && rename(temp_path, files[option].target) != 0))
         cli_die("%s: %s", request->given[option], strerror(errno));
-    *draft = '\0';
+    *temp_path = '\0';
 }

@@ -6,7 +6,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-void cli_must(bool has_memory)
+void cli_check_memory(bool has_memory)
 {
     if (!has_memory) {
         gp_say("out of memory");
@@ -14,16 +14,16 @@ void cli_must(bool has_memory)
     }
 }
 
-void *cli_need(void *pointer)
+void *cli_check_alloc(void *pointer)
 {
-    cli_must(pointer);
+    cli_check_memory(pointer);
     return pointer;
 }
 
 GP_PRINTF(1, 0) static char *format_list(const char *format, va_list arguments)
 {
     char *text;
-    return cli_need(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+    return cli_check_alloc(vasprintf(&text, format, arguments) < 0 ? NULL : text);
 }
 
 char *cli_format(const char *format, ...)
@@ -64,12 +64,12 @@ json_t *cli_json_string(const char *text)
     gp_text_quoted(&quoted, text);
     json_t *string = json_loads(gp_text_string(&quoted), JSON_DECODE_ANY, NULL);
     gp_text_destroy(&quoted);
-    return cli_need(string);
+    return cli_check_alloc(string);
 }
 
 void cli_print_json(FILE *file, json_t *value)
 {
-    json_dumpf(cli_need(value), file, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    json_dumpf(cli_check_alloc(value), file, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
     fputc('\n', file);
     json_decref(value);
 }

@@ -8,9 +8,9 @@
 #include <stdlib.h>
 
 /* Beyond these, findings and live blocks are only counted. */
-#define MOST_FINDINGS     100
-#define MOST_LIVE_AS_TEXT 10
-#define MOST_LIVE_AS_JSON 1000
+#define MAX_FINDINGS     100
+#define MAX_LIVE_AS_TEXT 10
+#define MAX_LIVE_AS_JSON 1000
 
 struct checking {
     struct gp_reader *reader;
@@ -29,7 +29,7 @@ static void report_finding(void *context, uint64_t line, const char *reason)
 {
     struct checking *checking = context;
 
-    if (++checking->findings > MOST_FINDINGS)
+    if (++checking->findings > MAX_FINDINGS)
         return;
     if (checking->result) {
         json_array_append_new(json_object_get(checking->result, "findings"),
@@ -53,9 +53,9 @@ static void report_live(void *context, const struct gp_audit_block *block)
 
     if (checking->leaks_count)
         report_finding(checking, block->line, what);
-    else if (!checking->result && checking->live_blocks <= MOST_LIVE_AS_TEXT)
+    else if (!checking->result && checking->live_blocks <= MAX_LIVE_AS_TEXT)
         cli_line("%s:%" PRIu64 ": note: %s", checking->reader->path, block->line, what);
-    if (checking->result && checking->live_blocks <= MOST_LIVE_AS_JSON)
+    if (checking->result && checking->live_blocks <= MAX_LIVE_AS_JSON)
         json_array_append_new(json_object_get(checking->result, "live"),
                               json_pack("{s:i, s:s, s:I, s:I}", "device", block->device, "addr",
                                         addr, "size", (json_int_t)block->size, "line",
@@ -113,9 +113,9 @@ static void compare_with_replay(struct checking *checking)
     const struct gp_replay_result *replayed = gp_replay_finish(checking->replay);
     if (!replayed)
         cli_die("out of memory");
-    if (replayed->departure_line) {
-        char *reason = cli_format("replay differs: %s", replayed->departure.text);
-        report_finding(checking, replayed->departure_line, reason);
+    if (replayed->mismatch_line) {
+        char *reason = cli_format("replay differs: %s", replayed->mismatch.text);
+        report_finding(checking, replayed->mismatch_line, reason);
         free(reason);
     }
 }
@@ -157,7 +157,7 @@ static void conclude(const struct checking *checking)
     } else if (checking->findings) {
         cli_line("%s: FAILED: %" PRIu64 " finding(s) in %" PRIu64 " events%s", reader->path,
                  checking->findings, reader->events,
-                 checking->findings > MOST_FINDINGS ? "; only the first are shown" : "");
+                 checking->findings > MAX_FINDINGS ? "; only the first are shown" : "");
     } else {
         cli_line("%s: ok: %" PRIu64 " events%s", reader->path, reader->events,
                  checking->replay ? ", and a replay gives every recorded address" : "");
@@ -176,8 +176,9 @@ static int check_trace(const struct cli_trace *trace)
 
     json_object_set_new(result, "findings", json_array());
     json_object_set_new(result, "live", json_array());
-    checking.audit = cli_need(gp_audit_new(reader, report_finding, &checking));
-    checking.replay = gp_reader_replays_exactly(reader) ? cli_need(gp_replay_new(&setup)) : NULL;
+    checking.audit = cli_check_alloc(gp_audit_new(reader, report_finding, &checking));
+    checking.replay =
+        gp_reader_replays_exactly(reader) ? cli_check_alloc(gp_replay_new(&setup)) : NULL;
 
     bool readable = cli_stream(reader, take, &checking);
     if (readable) {

@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define MOST_AS_TEXT 20
-#define MOST_AS_JSON 1000
+#define MAX_TEXT_ROWS 20
+#define MAX_JSON_ROWS 1000
 
 enum side {
     BEFORE,
@@ -40,8 +40,8 @@ static void add_device(struct comparison *comparison, const struct gp_device_pro
                        struct gp_level earlier, uint64_t rank, int index)
 {
     struct gp_level peak = gp_tally_peaks(&device->tally, earlier);
-    struct peaks *peaks =
-        cli_need(gp_map_obtain(&comparison->peaks, rank * GP_MAX_DEVICES + index, sizeof *peaks));
+    struct peaks *peaks = cli_check_alloc(
+        gp_map_get_or_create(&comparison->peaks, rank * GP_MAX_DEVICES + index, sizeof *peaks));
     enum side side = comparison->side;
 
     peaks->rank = rank;
@@ -52,8 +52,8 @@ static void add_device(struct comparison *comparison, const struct gp_device_pro
         const struct gp_site *found = device->sites.slots[i].value;
         if (!found)
             continue;
-        struct site *site =
-            cli_need(gp_map_obtain(&comparison->sites, (uintptr_t)found->name, sizeof *site));
+        struct site *site = cli_check_alloc(
+            gp_map_get_or_create(&comparison->sites, (uintptr_t)found->name, sizeof *site));
         site->name = found->name;
         site->at_peak[side] += found->at_peak;
         site->at_end[side] += found->live;
@@ -66,10 +66,11 @@ static uint64_t rank_to_match(struct comparison *comparison, const struct cli_so
 {
     uint64_t rank = cli_rank_of(&source->reader);
 
-    comparison->has_ranks |= source->company > 1;
+    comparison->has_ranks |= source->source_count > 1;
     if (comparison->sources[comparison->side]++ == 0 && comparison->side == BEFORE)
         comparison->first_rank = rank;
-    return comparison->sources[BEFORE] == 1 && source->company == 1 ? comparison->first_rank : rank;
+    return comparison->sources[BEFORE] == 1 && source->source_count == 1 ? comparison->first_rank
+                                                                         : rank;
 }
 
 static void add_notes(struct comparison *comparison, const struct gp_reader *reader)
@@ -175,7 +176,7 @@ static void print_comparison(const struct comparison *comparison, struct peaks *
     }
     puts(*sites ? "\n  at the peak    at the end  allocations  call site"
                 : "\nno call site changed");
-    for (; sites[shown] && shown < MOST_AS_TEXT; shown++)
+    for (; sites[shown] && shown < MAX_TEXT_ROWS; shown++)
         cli_line("%13s %13s %+12" PRId64 "  %.200s", CHANGE(sites[shown]->at_peak),
                  CHANGE(sites[shown]->at_end),
                  (int64_t)(sites[shown]->allocations[AFTER] - sites[shown]->allocations[BEFORE]),
@@ -203,7 +204,7 @@ static json_t *comparison_json(const struct comparison *comparison, struct peaks
                       (*peaks)->device, "peak_requested", pair_json((*peaks)->requested),
                       "peak_reserved",
                       comparison->lacks_chunks ? json_null() : pair_json((*peaks)->reserved)));
-    for (size_t i = 0; sites[i] && i < MOST_AS_JSON; i++)
+    for (size_t i = 0; sites[i] && i < MAX_JSON_ROWS; i++)
         json_array_append_new(changed, json_pack("{s:o, s:o, s:o, s:o}", "name",
                                                  cli_json_string(sites[i]->name), "at_peak",
                                                  pair_json(sites[i]->at_peak), "at_end",
@@ -215,8 +216,8 @@ static json_t *comparison_json(const struct comparison *comparison, struct peaks
 
 static int conclude(const struct comparison *comparison, const struct cli_request *request)
 {
-    struct peaks **peaks = cli_need(gp_map_sorted(&comparison->peaks, by_rank_and_device));
-    struct site **sites = cli_need(gp_map_sorted(&comparison->sites, most_changed_first)),
+    struct peaks **peaks = cli_check_alloc(gp_map_sorted(&comparison->peaks, by_rank_and_device));
+    struct site **sites = cli_check_alloc(gp_map_sorted(&comparison->sites, most_changed_first)),
                 **end = sites;
     const char *tolerance = request->given[CLI_TOLERANCE];
     bool ok = !tolerance || !comparison->lacks_events;

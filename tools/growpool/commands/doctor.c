@@ -13,13 +13,13 @@
 #define HAS_VIRTUAL_MEMORY 102
 #define HAS_MEMORY_POOLS   115
 
-struct exam {
+struct report {
     json_t *result; /* its "checks" are the report */
     bool healthy;
 };
 
 GP_PRINTF(4, 5)
-static void record(struct exam *exam, const char *subject, bool ok, const char *format, ...)
+static void record(struct report *report, const char *subject, bool ok, const char *format, ...)
 {
     char text[1024];
     va_list arguments;
@@ -27,8 +27,8 @@ static void record(struct exam *exam, const char *subject, bool ok, const char *
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
 
-    exam->healthy &= ok;
-    json_array_append_new(json_object_get(exam->result, "checks"),
+    report->healthy &= ok;
+    json_array_append_new(json_object_get(report->result, "checks"),
                           json_pack("{s:s, s:b, s:o}", "subject", subject, "ok", ok, "detail",
                                     cli_json_string(text)));
 }
@@ -38,25 +38,25 @@ static const char *yes_or_no(bool answer)
     return answer ? "yes" : "no";
 }
 
-static void examine_driver(struct exam *exam, const struct cli_request *request)
+static void examine_driver(struct report *report, const struct cli_request *request)
 {
     struct cli_driver driver;
     struct gp_error error;
 
     if (cli_driver_open(&driver, cli_simulates(request) ? cli_simgpu_folder() : NULL, &error) !=
         GP_OK) {
-        record(exam, "driver", false, "%s", error.text);
+        record(report, "driver", false, "%s", error.text);
         return;
     }
-    json_object_set_new(exam->result, "driver_version", json_integer(driver.version));
-    record(exam, "driver", driver.version >= OLDEST_DRIVER, "CUDA %d.%d%s; context events: %s",
+    json_object_set_new(report->result, "driver_version", json_integer(driver.version));
+    record(report, "driver", driver.version >= OLDEST_DRIVER, "CUDA %d.%d%s; context events: %s",
            driver.version / 1000, driver.version % 1000 / 10,
            driver.version >= OLDEST_DRIVER ? "" : ", but 11.3 is needed",
            yes_or_no(driver.version >= 12050));
     for (int device = 0; device < driver.devices; device++) {
         char name[CLI_DEVICE_NAME_MAX];
         cli_device_name(&driver, device, name);
-        record(exam, "device", true, "%d: %s, %s; virtual memory: %s; stream-ordered pools: %s",
+        record(report, "device", true, "%d: %s, %s; virtual memory: %s; stream-ordered pools: %s",
                device, name, GP_HUMAN(cli_device_memory(&driver, device)),
                yes_or_no(cli_device_attribute(&driver, device, HAS_VIRTUAL_MEMORY)),
                yes_or_no(cli_device_attribute(&driver, device, HAS_MEMORY_POOLS)));
@@ -74,29 +74,30 @@ static bool defines(void *library, const char *symbol)
 }
 
 /* We were started with the same preloads as the job will be, so they are here to look at. */
-static void examine_preload(struct exam *exam, const char *entry)
+static void examine_preload(struct report *report, const char *entry)
 {
-    static const char *const contested[] = {"dlsym", "cuGetProcAddress_v2", "cuGetProcAddress",
-                                            "cuMemAlloc_v2", "cudaMalloc"};
+    static const char *const hooked_symbols[] = {"dlsym", "cuGetProcAddress_v2", "cuGetProcAddress",
+                                                 "cuMemAlloc_v2", "cudaMalloc"};
     void *library = dlopen(entry, RTLD_LAZY | RTLD_NOLOAD);
     size_t i = 0;
 
     if (!library) {
-        record(exam, "preload", false, "%s could not be loaded; is its path mistyped?", entry);
+        record(report, "preload", false, "%s could not be loaded; is its path mistyped?", entry);
         return;
     }
     bool ours = defines(library, "growpool_version") || strstr(entry, "/simgpu/libcudart.so");
-    while (!ours && i < GP_COUNT(contested) && !defines(library, contested[i]))
+    while (!ours && i < GP_COUNT(hooked_symbols) && !defines(library, hooked_symbols[i]))
         i++;
-    if (ours || i == GP_COUNT(contested))
-        record(exam, "preload", true, "%s: %s", entry, ours ? "growpool's own" : "no conflict");
+    if (ours || i == GP_COUNT(hooked_symbols))
+        record(report, "preload", true, "%s: %s", entry, ours ? "growpool's own" : "no conflict");
     else
-        record(exam, "preload", false, "%s conflicts: it also defines %s, and may hide allocations",
-               entry, contested[i]);
+        record(report, "preload", false,
+               "%s conflicts: it also defines %s, and may hide allocations", entry,
+               hooked_symbols[i]);
     dlclose(library);
 }
 
-static void examine_preloads(struct exam *exam)
+static void examine_preloads(struct report *report)
 {
     const char *inherited = getenv("LD_PRELOAD");
     char system_wide[4096] = "", *rest;
@@ -108,59 +109,59 @@ static void examine_preloads(struct exam *exam)
     char *list = cli_format("%s %s", inherited ? inherited : "", system_wide);
     char *entry = strtok_r(list, " :\n", &rest);
     if (!entry)
-        record(exam, "preload", true, "nothing else is preloaded");
+        record(report, "preload", true, "nothing else is preloaded");
     for (; entry; entry = strtok_r(NULL, " :\n", &rest))
-        examine_preload(exam, entry);
+        examine_preload(report, entry);
     free(list);
 }
 
-static void examine_file(struct exam *exam, const char *flag, const char *pattern)
+static void examine_file(struct report *report, const char *flag, const char *pattern)
 {
     const char *why = cli_why_unwritable(pattern);
     if (why)
-        record(exam, "flags", false, "%s: %s cannot be written: %s", flag, pattern, why);
+        record(report, "flags", false, "%s: %s cannot be written: %s", flag, pattern, why);
 }
 
-static void examine_owners(struct exam *exam, const struct gp_flags *flags,
-                           const struct gp_run_counters *witness)
+static void examine_owners(struct report *report, const struct gp_flags *flags,
+                           const struct gp_run_counters *counters)
 {
     const char *of_paddle_names = "Paddle's where its own pool is active, else growpool's";
-    if (witness && witness->processes)
-        of_paddle_names = witness->with_paddle_pool ? "Paddle's" : "growpool's";
+    if (counters && counters->processes)
+        of_paddle_names = counters->with_paddle_pool ? "Paddle's" : "growpool's";
 
     for (size_t i = 0; i < gp_flag_count; i++) {
         enum gp_origin origin = flags->origin[i];
         bool shared = gp_flag_table[i].paddle && origin < GP_FROM_OWN_VARIABLE;
         char name[GP_VARIABLE_MAX];
         if (origin != GP_FROM_DEFAULT)
-            record(exam, "flag", true, "%s is %s",
+            record(report, "flag", true, "%s is %s",
                    gp_flag_variable(name, &gp_flag_table[i], gp_min(origin, GP_FROM_OWN_VARIABLE)),
                    shared ? of_paddle_names : "growpool's");
     }
 }
 
-static const struct gp_run_counters *examine_command(struct exam *exam, char **command)
+static const struct gp_run_counters *examine_command(struct report *report, char **command)
 {
     struct cli_outcome outcome = cli_run_job(command, true);
-    const struct gp_run_counters *witness = outcome.witness;
-    unsigned seen = witness ? witness->processes : 0;
+    const struct gp_run_counters *counters = outcome.counters;
+    unsigned seen = counters ? counters->processes : 0;
 
-    json_object_set_new(exam->result, "allocations_seen", json_boolean(seen));
+    json_object_set_new(report->result, "allocations_seen", json_boolean(seen));
     if (!outcome.started)
-        record(exam, "command", false, "%s could not be started", command[0]);
-    else if (!witness)
-        record(exam, "command", false, "cannot tell: System V shared memory is not available");
+        record(report, "command", false, "%s could not be started", command[0]);
+    else if (!counters)
+        record(report, "command", false, "cannot tell: System V shared memory is not available");
     else if (!seen)
-        record(exam, "command", false, "saw no allocation from %s: %s", command[0],
+        record(report, "command", false, "saw no allocation from %s: %s", command[0],
                cli_unseen_causes);
     else
-        record(exam, "command", true, "allocations were seen, in %u process(es)%s", seen,
-               witness->with_cache ? ", under a framework's cache: segments, not tensors" : "");
+        record(report, "command", true, "allocations were seen, in %u process(es)%s", seen,
+               counters->with_cache ? ", under a framework's cache: segments, not tensors" : "");
     if (outcome.started && WIFSIGNALED(outcome.status))
-        record(exam, "command", false, "it was killed by signal %d", WTERMSIG(outcome.status));
+        record(report, "command", false, "it was killed by signal %d", WTERMSIG(outcome.status));
     else if (outcome.started && outcome.status != 0)
-        record(exam, "command", false, "it exited with status %d", WEXITSTATUS(outcome.status));
-    return witness;
+        record(report, "command", false, "it exited with status %d", WEXITSTATUS(outcome.status));
+    return counters;
 }
 
 static void print_report(const json_t *checks)
@@ -175,32 +176,32 @@ static void print_report(const json_t *checks)
 
 static int doctor(struct cli_request *request)
 {
-    struct exam exam = {json_pack("{s:[]}", "checks"), true};
-    const struct gp_run_counters *witness = NULL;
+    struct report report = {json_pack("{s:[]}", "checks"), true};
+    const struct gp_run_counters *counters = NULL;
     struct gp_error error;
 
-    record(&exam, "shim", true, "%s, version " GP_VERSION, cli_shim_path());
-    examine_preloads(&exam);
+    record(&report, "shim", true, "%s, version " GP_VERSION, cli_shim_path());
+    examine_preloads(&report);
     cli_set_environment(request);
-    examine_driver(&exam, request);
+    examine_driver(&report, request);
 
     bool flags_ok = gp_flags_read_environment(&request->flags, GP_READ_ALL, &error) == GP_OK;
-    record(&exam, "flags", flags_ok, "%s", flags_ok ? "every value is valid" : error.text);
+    record(&report, "flags", flags_ok, "%s", flags_ok ? "every value is valid" : error.text);
     if (request->flags.disable)
-        record(&exam, "flags", false, "disable is set, so there is no pool, limit or trace");
-    examine_file(&exam, "trace_file", request->flags.trace_file);
-    examine_file(&exam, "dump_file", request->flags.dump_file);
+        record(&report, "flags", false, "disable is set, so there is no pool, limit or trace");
+    examine_file(&report, "trace_file", request->flags.trace_file);
+    examine_file(&report, "dump_file", request->flags.dump_file);
     if (flags_ok && *request->operands)
-        witness = examine_command(&exam, request->operands);
-    examine_owners(&exam, &request->flags, witness);
+        counters = examine_command(&report, request->operands);
+    examine_owners(&report, &request->flags, counters);
 
-    json_object_set_new(exam.result, "ok", json_boolean(exam.healthy));
+    json_object_set_new(report.result, "ok", json_boolean(report.healthy));
     if (request->given[CLI_JSON])
-        cli_print_json(stdout, json_incref(exam.result));
+        cli_print_json(stdout, json_incref(report.result));
     else
-        print_report(json_object_get(exam.result, "checks"));
-    json_decref(exam.result);
-    return exam.healthy ? CLI_CLEAN : CLI_FINDINGS;
+        print_report(json_object_get(report.result, "checks"));
+    json_decref(report.result);
+    return report.healthy ? CLI_CLEAN : CLI_FINDINGS;
 }
 
 const struct cli_verb cli_doctor = {

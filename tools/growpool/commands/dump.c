@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#define PATIENCE_MS 30000
+#define TIMEOUT_MS 30000
 
 static int dump(struct cli_request *request)
 {
@@ -14,7 +14,7 @@ static int dump(struct cli_request *request)
 
     struct cli_reply *replies;
     cli_read_flags(request);
-    size_t count = cli_ask_jobs(&request->flags, (pid_t)pid, GP_ASK_DUMP, PATIENCE_MS, &replies);
+    size_t count = cli_ask_jobs(&request->flags, (pid_t)pid, GP_ASK_DUMP, TIMEOUT_MS, &replies);
     if (count == 0)
         cli_die("process %ld has not allocated under the shim, or has another user or status_dir; "
                 "`growpool top` lists those that have. The job is a child of `growpool run`",
@@ -29,7 +29,7 @@ static int dump(struct cli_request *request)
     if (json_is_string(json_object_get(state, "file")))
         gp_say("the job wrote this dump to %s", json_string_value(json_object_get(state, "file")));
     json_decref(state);
-    cli_forget_replies(replies, count);
+    cli_free_replies(replies, count);
     return CLI_CLEAN;
 }
 

@@ -27,9 +27,9 @@ static const char *const remedies[] = {
 
 #define LIMIT_FLAG "gpu_memory_limit_mb"
 
-static void add_limit(struct cli_trials *trials, int device, uint64_t need)
+static void add_limit(struct cli_candidates *candidates, int device, uint64_t need)
 {
-    struct gp_flags flags = trials->reader->flags;
+    struct gp_flags flags = candidates->reader->flags;
     struct gp_text limits = {0};
 
     need += flags.overhead == GP_UNLIMITED ? 0 : flags.overhead;
@@ -39,14 +39,14 @@ static void add_limit(struct cli_trials *trials, int device, uint64_t need)
         if (limit->bytes == old.bytes && limit->percent == old.percent)
             *limit = (struct gp_limit){.bytes = need};
     gp_value_print(&limits, &flags, gp_flag_named(LIMIT_FLAG));
-    cli_trials_add(trials, LIMIT_FLAG "=%s", gp_text_string(&limits));
+    cli_candidates_add(candidates, LIMIT_FLAG "=%s", gp_text_string(&limits));
     gp_text_destroy(&limits);
 }
 
 /* From one under which all free memory must be usable, to one under which none need be. */
-static void add_higher_limits(struct cli_trials *trials, const struct gp_refusal *refusal)
+static void add_higher_limits(struct cli_candidates *candidates, const struct gp_refusal *refusal)
 {
-    const struct gp_flags *flags = &trials->reader->flags;
+    const struct gp_flags *flags = &candidates->reader->flags;
     uint64_t unit = flags->stitched || flags->stream_ordered ? flags->page : flags->alignment;
     uint64_t live = gp_oom_state_live(&refusal->oom_state),
              slack = gp_excess(refusal->oom_state.reserved, live);
@@ -54,15 +54,15 @@ static void add_higher_limits(struct cli_trials *trials, const struct gp_refusal
     for (int quarters = 0; quarters <= 4; quarters++) {
         uint64_t need = live + slack * quarters / 4 + gp_round_up(refusal->event.size, unit);
         if (need > refusal->oom_state.limit)
-            add_limit(trials, refusal->event.device, need);
+            add_limit(candidates, refusal->event.device, need);
     }
 }
 
-static bool try_remedies(struct cli_trials *trials, const struct gp_refusal *refusal)
+static bool try_remedies(struct cli_candidates *candidates, const struct gp_refusal *refusal)
 {
     const struct gp_oom_state *oom_state = &refusal->oom_state;
     struct gp_replay_setup setup = {
-        .capacity = trials->reader->has_pool ? 0 : oom_state->capacity,
+        .capacity = candidates->reader->has_pool ? 0 : oom_state->capacity,
         .retry = {refusal->attempt_seq, refusal->event.device,
                   gp_excess(oom_state->reserved, oom_state->live[GP_MANAGED]) +
                       oom_state->available,
@@ -70,31 +70,31 @@ static bool try_remedies(struct cli_trials *trials, const struct gp_refusal *ref
     };
 
     for (size_t i = 0; i < GP_COUNT(remedies); i++)
-        cli_trials_add(trials, "%s", remedies[i]);
+        cli_candidates_add(candidates, "%s", remedies[i]);
     if (refusal->event.reason == GP_OVER_LIMIT)
-        add_higher_limits(trials, refusal);
-    return cli_trials_run(trials, setup);
+        add_higher_limits(candidates, refusal);
+    return cli_candidates_run(candidates, setup);
 }
 
 /* It only adds to the earlier settings, or is a still higher limit. */
-static bool says_no_more(const char *settings, const char *earlier)
+static bool is_redundant(const char *settings, const char *earlier)
 {
     return *earlier && (strstr(settings, earlier) || strstr(earlier, LIMIT_FLAG));
 }
 
 /* A trial that changes nothing is the recording itself. */
-static json_t *list_remedies(const struct cli_trials *trials)
+static json_t *list_remedies(const struct cli_candidates *candidates)
 {
     json_t *found = json_array();
     const char *last = "";
 
-    for (size_t i = 0; i < trials->count; i++) {
-        const struct cli_trial *trial = trials->all[i];
-        bool is_news =
-            (*trial->settings || !trials->reader->has_pool) && !says_no_more(trial->settings, last);
-        if (trial->result->retry_served && is_news) {
-            json_array_append_new(found, cli_trial_settings(trial));
-            last = trial->settings;
+    for (size_t i = 0; i < candidates->count; i++) {
+        const struct cli_candidate *candidate = candidates->all[i];
+        bool is_new = (*candidate->settings || !candidates->reader->has_pool) &&
+                      !is_redundant(candidate->settings, last);
+        if (candidate->result->retry_served && is_new) {
+            json_array_append_new(found, cli_candidate_settings(candidate));
+            last = candidate->settings;
         }
     }
     return found;
@@ -139,16 +139,17 @@ static json_t *refusal_json(const struct gp_refusal *refusal)
     if (!refusal->event.oom_state)
         return object;
 
-    struct gp_oom_explanation verdict = gp_oom_explain(&refusal->event);
-    json_object_update_new(
-        object,
-        json_pack("{s:o, s:o, s:o, s:o, s:o, s:s?, s:s, s:s, s:s}", "capacity",
-                  cli_json_size(oom_state->capacity), "limit", cli_json_size(oom_state->limit),
-                  "available", cli_json_size(oom_state->available), "reserved",
-                  cli_json_size(oom_state->reserved), "largest_hole",
-                  cli_json_size(oom_state->largest_hole), "cache",
-                  oom_state->cache ? gp_cache_names[oom_state->cache] : NULL, "verdict",
-                  verdict.name, "arithmetic", verdict.arithmetic, "advice", verdict.advice));
+    struct gp_oom_explanation explanation = gp_oom_explain(&refusal->event);
+    json_object_update_new(object,
+                           json_pack("{s:o, s:o, s:o, s:o, s:o, s:s?, s:s, s:s, s:s}", "capacity",
+                                     cli_json_size(oom_state->capacity), "limit",
+                                     cli_json_size(oom_state->limit), "available",
+                                     cli_json_size(oom_state->available), "reserved",
+                                     cli_json_size(oom_state->reserved), "largest_hole",
+                                     cli_json_size(oom_state->largest_hole), "cache",
+                                     oom_state->cache ? gp_cache_names[oom_state->cache] : NULL,
+                                     "verdict", explanation.name, "arithmetic",
+                                     explanation.arithmetic, "advice", explanation.advice));
     return object;
 }
 
@@ -184,14 +185,14 @@ static void print_refusal(const struct gp_reader *reader, const struct gp_refusa
         printf("  live          %s\n", GP_HUMAN(oom_state->live[GP_PLAIN]));
         return;
     }
-    struct gp_oom_explanation verdict = gp_oom_explain(&refusal->event);
-    printf("  live          %s\n", verdict.live);
+    struct gp_oom_explanation explanation = gp_oom_explain(&refusal->event);
+    printf("  live          %s\n", explanation.live);
     if (reader->has_chunks)
         printf("  reserved      %s, and the driver had %s free\n  largest hole  %s\n",
                GP_HUMAN(oom_state->reserved), GP_HUMAN(oom_state->available),
                GP_HUMAN(oom_state->largest_hole));
-    printf("  verdict       %s\n                %s\n  advice        %s\n", verdict.headline,
-           verdict.arithmetic, verdict.advice);
+    printf("  verdict       %s\n                %s\n  advice        %s\n", explanation.headline,
+           explanation.arithmetic, explanation.advice);
 }
 
 static void report(const struct gp_refusals *refusals, const struct gp_refusal *last,
@@ -230,8 +231,8 @@ static bool take(void *refusals, const struct gp_event *event)
     return gp_refusals_feed(refusals, event);
 }
 
-static void note_doubts(const struct gp_reader *reader, const struct gp_refusal *last,
-                        json_t *result)
+static void note_caveats(const struct gp_reader *reader, const struct gp_refusal *last,
+                         json_t *result)
 {
     const struct gp_oom_state *oom_state = &last->oom_state;
 
@@ -260,7 +261,7 @@ static void note_doubts(const struct gp_reader *reader, const struct gp_refusal 
 static bool advise(const struct cli_request *request, struct gp_reader *reader,
                    const struct gp_refusal *last, json_t *result)
 {
-    struct cli_trials trials = {reader, .chosen = &request->flags};
+    struct cli_candidates candidates = {reader, .chosen = &request->flags};
     bool readable = true;
 
     if (reader->is_dump) {
@@ -273,14 +274,14 @@ static bool advise(const struct cli_request *request, struct gp_reader *reader,
     } else if (last->event.reason == GP_OVER_LIMIT && !reader->has_pool) {
         cli_note(reader, result, "the snapshot does not record that cap, so no flags were tried");
     } else if (last->event.reason != GP_INJECTED && last->attempt_seq &&
-               (readable = try_remedies(&trials, last))) {
-        json_t *found = list_remedies(&trials);
+               (readable = try_remedies(&candidates, last))) {
+        json_t *found = list_remedies(&candidates);
         if (!result)
             print_remedies(found);
         json_object_set_new(result, "remedies", found);
     }
-    cli_trials_destroy(&trials);
-    note_doubts(reader, last, result);
+    cli_candidates_destroy(&candidates);
+    note_caveats(reader, last, result);
     return readable;
 }
 
@@ -289,7 +290,7 @@ static int explain_one(const struct cli_trace *trace)
     const struct cli_request *request = trace->request;
     struct gp_reader *reader = trace->reader;
     json_t *result = trace->result;
-    struct gp_refusals *refusals = cli_need(calloc(1, sizeof *refusals));
+    struct gp_refusals *refusals = cli_check_alloc(calloc(1, sizeof *refusals));
     int status = CLI_TROUBLE;
 
     refusals->reader = reader;

@@ -36,7 +36,7 @@ static void put_stacks(const struct cli_exporting *exporting, const struct cli_s
 
     for (struct gp_holder **holder = holders.sorted; *holder; holder++) {
         const struct gp_owner *owner = (*holder)->first->owner;
-        if (source->company > 1)
+        if (source->source_count > 1)
             put_frame(exporting->out, source->name, ';');
         if (profile->device_count > 1)
             fprintf(exporting->out, "device %d;", device);
@@ -62,7 +62,7 @@ static bool export_folded(struct cli_exporting *exporting, struct cli_source *so
 struct copying {
     struct cli_exporting *exporting;
     const struct gp_reader *reader;
-    struct gp_live_set standing; /* for a log */
+    struct gp_live_set live_set; /* for a log */
     struct gp_text record;       /* for an array */
 };
 
@@ -106,9 +106,9 @@ static bool put_rows(void *context, const struct gp_event *event)
     if (gp_reader_is_refusal(copying->reader, event))
         put_row(copying, event, "allocate failure", event);
     if (event->op == GP_OP_POOL_CLOSE)
-        while ((ended = gp_live_set_ended_by(&copying->standing, event, ended)))
+        while ((ended = gp_live_set_ended_by(&copying->live_set, event, ended)))
             put_row(copying, event, "free", &ended->event);
-    return gp_live_set_feed(&copying->standing, event);
+    return gp_live_set_feed(&copying->live_set, event);
 }
 
 static bool export_rmm(struct cli_exporting *exporting, struct cli_source *source)
@@ -117,10 +117,10 @@ static bool export_rmm(struct cli_exporting *exporting, struct cli_source *sourc
 
     if (exporting->device == GP_UNLIMITED && !cli_stream(&source->reader, find_device, exporting))
         return false;
-    gp_live_set_init(&copying.standing);
+    gp_live_set_init(&copying.live_set);
     fputs("Thread,Time,Action,Pointer,Size,Stream\n", exporting->out);
     bool readable = cli_stream_again(&source->reader, put_rows, &copying);
-    gp_live_set_destroy(&copying.standing);
+    gp_live_set_destroy(&copying.live_set);
     return readable;
 }
 
@@ -133,7 +133,7 @@ static bool put_record(void *context, const struct gp_event *event)
         !cli_exports(copying->exporting, event->device))
         return true;
     copying->record.length = 0;
-    gp_reader_transcribe(copying->reader, event, &copying->record);
+    gp_reader_copy_record(copying->reader, event, &copying->record);
     fprintf(copying->exporting->out, "%s%s}", event || copying->exporting->sources ? ",\n" : "",
             gp_text_string(&copying->record));
     return !copying->record.failed;
@@ -156,7 +156,7 @@ static bool export_json(struct cli_exporting *exporting, struct cli_source *sour
 {
     struct copying copying = {exporting, .reader = &source->reader};
 
-    cli_must(put_record(&copying, NULL));
+    cli_check_memory(put_record(&copying, NULL));
     bool readable = source->reader.processes ? put_merged(&copying, &source->reader)
                                              : cli_stream(&source->reader, put_record, &copying);
     gp_text_destroy(&copying.record);
@@ -179,7 +179,7 @@ static int export_source(void *context, struct cli_source *source)
     enum format format = format_of(exporting->request);
 
     if (format == RMM && (exporting->sources > 0 ||
-                          (source->company > 1 && !cli_chooses_process(exporting->request))))
+                          (source->source_count > 1 && !cli_chooses_process(exporting->request))))
         cli_die("an RMM log is of one process; name one trace, or choose one with --rank and "
                 "--attempt");
     if (exporting->sources == 0)

@@ -8,9 +8,9 @@
 #include <inttypes.h>
 
 /* A process, and the event that it is to give next. */
-struct strand {
+struct cursor {
     /* First; its size is that event's time, and its address the process's number. */
-    struct gp_span place;
+    struct gp_span key;
     struct cli_process *process;
     struct gp_event event;
 };
@@ -24,17 +24,17 @@ struct merging {
     uint64_t events;
 };
 
-static int enrol(void *context, struct cli_source *source)
+static int add_process(void *context, struct cli_source *source)
 {
     struct merging *merging = context;
-    struct cli_process *process = cli_need(calloc(1, sizeof *process));
+    struct cli_process *process = cli_check_alloc(calloc(1, sizeof *process));
 
     process->source = source;
     process->job = gp_json_text(source->reader.header, "job");
     process->attempt = gp_json_size(source->reader.header, "attempt", 0);
     process->rank = cli_rank_of(&source->reader);
     process->refusals.reader = &source->reader;
-    cli_must(GP_APPEND(merging->processes, merging->count, process));
+    cli_check_memory(GP_APPEND(merging->processes, merging->count, process));
     return CLI_CLEAN;
 }
 
@@ -56,7 +56,7 @@ static uint64_t set_clocks(const struct merging *merging)
 }
 
 /* `event` is NULL for the process's header. */
-static void write_record(struct merging *merging, const struct strand *strand,
+static void write_record(struct merging *merging, const struct cursor *cursor,
                          const struct gp_event *event)
 {
     struct gp_text *record = &merging->record;
@@ -64,20 +64,20 @@ static void write_record(struct merging *merging, const struct strand *strand,
         return;
 
     record->length = 0;
-    gp_reader_transcribe(&strand->process->source->reader, event, record);
-    gp_emit_number(record, "process", strand->place.addr);
+    gp_reader_copy_record(&cursor->process->source->reader, event, record);
+    gp_emit_number(record, "process", cursor->key.addr);
     if (event)
-        gp_emit_number(record, "at_ns", strand->place.size);
+        gp_emit_number(record, "at_ns", cursor->key.size);
     gp_text_put(record, "}\n");
-    cli_must(!record->failed);
+    cli_check_memory(!record->failed);
     fwrite(record->data, 1, record->length, merging->out);
 }
 
 /* Puts the strand back in the queue, unless it has ended. False, having said why, on bad input. */
-static bool advance(struct merging *merging, struct strand *strand)
+static bool advance(struct merging *merging, struct cursor *cursor)
 {
-    struct cli_process *process = strand->process;
-    enum gp_status status = gp_reader_next(&process->source->reader, &strand->event);
+    struct cli_process *process = cursor->process;
+    enum gp_status status = gp_reader_next(&process->source->reader, &cursor->event);
 
     if (status == GP_INVALID)
         gp_say("%s", process->source->error.text);
@@ -86,18 +86,18 @@ static bool advance(struct merging *merging, struct strand *strand)
     if (status != GP_OK)
         return status == GP_END;
     process->last_ns =
-        gp_max(process->last_ns, process->offset_ns + gp_min(strand->event.time_ns, INT64_MAX / 2));
-    process->events[strand->event.device] +=
-        (gp_op_forms[strand->event.op].keys & GP_KEY_DEVICE) != 0;
-    cli_must(gp_refusals_feed(&process->refusals, &strand->event));
-    strand->place.size = process->last_ns;
-    gp_spans_insert_by_size(&merging->queue, &strand->place);
+        gp_max(process->last_ns, process->offset_ns + gp_min(cursor->event.time_ns, INT64_MAX / 2));
+    process->events[cursor->event.device] +=
+        (gp_op_forms[cursor->event.op].keys & GP_KEY_DEVICE) != 0;
+    cli_check_memory(gp_refusals_feed(&process->refusals, &cursor->event));
+    cursor->key.size = process->last_ns;
+    gp_spans_insert_by_size(&merging->queue, &cursor->key);
     return true;
 }
 
 static bool interleave(struct merging *merging, uint64_t origin_us)
 {
-    struct strand *strands = cli_need(calloc(merging->count, sizeof *strands));
+    struct cursor *cursors = cli_check_alloc(calloc(merging->count, sizeof *cursors));
     bool readable = true;
 
     if (merging->out) {
@@ -106,17 +106,17 @@ static bool interleave(struct merging *merging, uint64_t origin_us)
                 gp_text_string(&merging->record), merging->count, origin_us);
     }
     for (size_t i = 0; i < merging->count && readable; i++) {
-        strands[i] = (struct strand){{.addr = i}, .process = merging->processes[i]};
-        write_record(merging, &strands[i], NULL);
-        readable = advance(merging, &strands[i]);
+        cursors[i] = (struct cursor){{.addr = i}, .process = merging->processes[i]};
+        write_record(merging, &cursors[i], NULL);
+        readable = advance(merging, &cursors[i]);
     }
-    for (struct strand *next; readable && (next = (struct strand *)gp_spans_first(merging->queue));
+    for (struct cursor *next; readable && (next = (struct cursor *)gp_spans_first(merging->queue));
          merging->events++) {
-        gp_spans_remove(&merging->queue, &next->place);
+        gp_spans_remove(&merging->queue, &next->key);
         write_record(merging, next, &next->event);
         readable = advance(merging, next);
     }
-    free(strands);
+    free(cursors);
     return readable;
 }
 
@@ -146,7 +146,7 @@ static int merge(struct cli_request *request)
     struct merging merging = {0};
 
     cli_note_prefix = NULL;
-    int status = cli_each_source(request, request->operands, enrol, &merging);
+    int status = cli_each_source(request, request->operands, add_process, &merging);
 
     if (status == CLI_CLEAN) {
         uint64_t origin_us = set_clocks(&merging);

@@ -54,9 +54,9 @@ static json_t *chunk_info(const json_t *chunk)
 static json_t *block_info(const struct probing *probing)
 {
     size_t size = probing->block_map(NULL, 0) + 1, i;
-    char *text = cli_need(malloc(size));
+    char *text = cli_check_alloc(malloc(size));
     probing->block_map(text, size);
-    json_t *map = cli_need(json_loads(text, 0, NULL)), *chunks = json_array(), *chunk;
+    json_t *map = cli_check_alloc(json_loads(text, 0, NULL)), *chunks = json_array(), *chunk;
 
     const json_t *device = json_array_get(json_object_get(map, "devices"), 0);
     json_array_foreach (json_object_get(device, "chunks"), i, chunk)
@@ -138,7 +138,7 @@ static int probe_here(const struct cli_request *request, struct cli_plan plan)
         .get_stats = api("growpool_get_stats"),
         .release_idle = api("growpool_release_idle"),
         .block_map = api("growpool_block_map"),
-        .blocks = cli_need(calloc(plan.count + 1, sizeof(void *))),
+        .blocks = cli_check_alloc(calloc(plan.count + 1, sizeof(void *))),
     };
     probing.result =
         json_pack("{s:s, s:s, s:[], s:[], s:[], s:[], s:[], s:[]}", "device", device, "api",

@@ -146,7 +146,7 @@ static void report_damage(const struct gp_reader *reader, uint64_t line, const c
 static int report(const struct gp_reader *reader, const struct gp_replay_result *outcome,
                   bool exact, json_t *result)
 {
-    bool damaged = outcome->departure_line || reader->gap_line, matched = exact && !damaged;
+    bool damaged = outcome->mismatch_line || reader->gap_line, matched = exact && !damaged;
 
     if (!result)
         cli_line("%s: %" PRIu64 " events%s", reader->path, reader->events,
@@ -161,15 +161,15 @@ static int report(const struct gp_reader *reader, const struct gp_replay_result 
                  "%" PRIu64 " request(s) were refused when recorded, and are not tried again",
                  outcome->skipped_failures);
     cli_note_fresh_start(reader, result);
-    if (outcome->strays)
+    if (outcome->unmatched)
         cli_note(reader, result,
                  "%" PRIu64
                  " event(s) fit no live block and were left out, the first on line %" PRIu64,
-                 outcome->strays, outcome->first_stray_line);
+                 outcome->unmatched, outcome->first_unmatched_line);
     if (reader->gap_line)
         report_damage(reader, reader->gap_line, "events are missing or out of order", result);
-    if (outcome->departure_line)
-        report_damage(reader, outcome->departure_line, outcome->departure.text, result);
+    if (outcome->mismatch_line)
+        report_damage(reader, outcome->mismatch_line, outcome->mismatch.text, result);
     return outcome->failures || damaged ? CLI_FINDINGS : CLI_CLEAN;
 }
 
@@ -200,7 +200,7 @@ static int replay_trace(const struct cli_trace *trace)
         return CLI_TROUBLE;
     }
 
-    struct replaying replaying = {reader, .replay = cli_need(gp_replay_new(&setup))};
+    struct replaying replaying = {reader, .replay = cli_check_alloc(gp_replay_new(&setup))};
     int status = CLI_TROUBLE;
     if (cli_stream(reader, take, &replaying)) {
         const struct gp_replay_result *outcome = gp_replay_finish(replaying.replay);

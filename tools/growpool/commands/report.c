@@ -5,9 +5,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define MOST_AS_TEXT 10
-#define MOST_AS_JSON 1000
-#define BAR          "##############################"
+#define MAX_TEXT_ROWS 10
+#define MAX_JSON_ROWS 1000
+#define BAR           "##############################"
 
 static const struct {
     const char *title, *key;
@@ -85,7 +85,7 @@ static void print_holders(const struct gp_device_profile *device, enum gp_groupi
         printf("\n  live at the peak, by %s\n", groupings[grouping].title);
     for (size_t i = 0; i < count && !is_empty; i++) {
         const struct gp_holder *holder = holders.sorted[i];
-        if (i < MOST_AS_TEXT)
+        if (i < MAX_TEXT_ROWS)
             cli_line("  %12s %5.1f%% %7" PRIu64 " block(s)  %.200s", GP_HUMAN(holder->bytes),
                      percent(holder->bytes, device->tally.usage.requested.peak), holder->blocks,
                      holder->name);
@@ -94,7 +94,7 @@ static void print_holders(const struct gp_device_profile *device, enum gp_groupi
     }
     if (rest)
         printf("  %12s %5.1f%% in %zu more\n", GP_HUMAN(rest),
-               percent(rest, device->tally.usage.requested.peak), count - MOST_AS_TEXT);
+               percent(rest, device->tally.usage.requested.peak), count - MAX_TEXT_ROWS);
     gp_holders_destroy(&holders);
 }
 
@@ -110,7 +110,7 @@ static void print_device(const struct gp_profile *profile, int index)
     if (profile->has_events)
         puts(*growing ? "\n  still growing after the warm-up"
                       : "\n  nothing keeps growing after the warm-up");
-    for (size_t i = 0; growing[i] && i < MOST_AS_TEXT; i++)
+    for (size_t i = 0; growing[i] && i < MAX_TEXT_ROWS; i++)
         cli_line("  %12s more, from %s  %.200s", GP_HUMAN(gp_site_growth(growing[i])),
                  GP_HUMAN(growing[i]->floors[GP_WARMUP]), growing[i]->name);
     free(growing);
@@ -121,7 +121,7 @@ static json_t *holders_json(const struct gp_device_profile *device, enum gp_grou
     struct gp_holders holders = cli_holders(device, grouping);
     json_t *list = json_array();
 
-    for (size_t i = 0; holders.sorted[i] && i < MOST_AS_JSON; i++)
+    for (size_t i = 0; holders.sorted[i] && i < MAX_JSON_ROWS; i++)
         json_array_append_new(list, json_pack("{s:o, s:o, s:o}", "name",
                                               cli_json_string(holders.sorted[i]->name), "bytes",
                                               cli_json_size(holders.sorted[i]->bytes), "blocks",
@@ -166,7 +166,7 @@ static json_t *figures_json(const struct gp_profile *profile, int index)
                         has_chunks
                             ? json_real(percent(usage->requested.peak, usage->reserved.peak) / 100)
                             : json_null());
-    for (size_t i = 0; sites[i] && i < MOST_AS_JSON; i++)
+    for (size_t i = 0; sites[i] && i < MAX_JSON_ROWS; i++)
         json_array_append_new(
             growing, json_pack("{s:o, s:o, s:o}", "name", cli_json_string(sites[i]->name), "growth",
                                cli_json_size(gp_site_growth(sites[i])), "after_warmup",
@@ -228,8 +228,9 @@ static int report_trace(const struct cli_trace *trace)
     json_t *devices = json_array();
     struct gp_profile profile;
 
-    bool readable = cli_profile(&profile, reader, &reporting->owners,
-                                reporting->page ? gp_max(CLI_PAGE_SAMPLES / trace->company, 1) : 0);
+    bool readable =
+        cli_profile(&profile, reader, &reporting->owners,
+                    reporting->page ? gp_max(CLI_PAGE_SAMPLES / trace->source_count, 1) : 0);
     if (readable && !trace->result)
         cli_line("%s: %" PRIu64 " events over %.3f s", reader->path, reader->events,
                  seconds(profile.last_ns - profile.first_ns));
@@ -242,7 +243,7 @@ static int report_trace(const struct cli_trace *trace)
             print_device(&profile, i);
         if (reporting->page)
             cli_page_add(reporting->page, &profile, i, figures_json(&profile, i),
-                         trace->company * profile.device_count);
+                         trace->source_count * profile.device_count);
     }
     if (readable && !trace->result)
         putchar('\n');

@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 
 /* Ends as the job did, so that a shell or a scheduler sees the same thing. */
-static int die_of(int number)
+static int die_by_signal(int number)
 {
     sigset_t only;
     sigemptyset(&only);
@@ -18,14 +18,14 @@ static int die_of(int number)
     return 128 + number;
 }
 
-static void warn_of_name(const char *what, const char *path)
+static void warn_if_exists(const char *what, const char *path)
 {
     struct stat about;
     if (stat(path, &about) == 0 && S_ISREG(about.st_mode))
         gp_say("%s exists, so the new %s gets a number in its name", path, what);
 }
 
-static void warn_of_surprises(const struct gp_flags *flags)
+static void warn_about_flags(const struct gp_flags *flags)
 {
     /* The job itself would say so only when the dump is needed. */
     const char *why = cli_why_unwritable(flags->dump_file);
@@ -34,8 +34,8 @@ static void warn_of_surprises(const struct gp_flags *flags)
         gp_say("disable is set, so there will be no limit and no trace");
         return;
     }
-    warn_of_name("trace", flags->trace_file);
-    warn_of_name("dump", flags->dump_file);
+    warn_if_exists("trace", flags->trace_file);
+    warn_if_exists("dump", flags->dump_file);
     if (why)
         gp_say("as things stand, the dump %s cannot be written: %s", flags->dump_file, why);
 }
@@ -43,13 +43,13 @@ static void warn_of_surprises(const struct gp_flags *flags)
 static int run(struct cli_request *request)
 {
     cli_read_flags(request);
-    warn_of_surprises(&request->flags);
+    warn_about_flags(&request->flags);
     cli_set_environment(request);
 
     struct cli_outcome outcome = cli_run_job(request->operands, false);
-    if (outcome.started && outcome.witness && outcome.witness->processes == 0)
+    if (outcome.started && outcome.counters && outcome.counters->processes == 0)
         gp_say("saw no allocation from %s: %s", request->operands[0], cli_unseen_causes);
-    return WIFSIGNALED(outcome.status) ? die_of(WTERMSIG(outcome.status))
+    return WIFSIGNALED(outcome.status) ? die_by_signal(WTERMSIG(outcome.status))
                                        : WEXITSTATUS(outcome.status);
 }
 

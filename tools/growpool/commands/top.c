@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#define PATIENCE_MS 1500 /* a job gives a busy device 1 s */
+#define TIMEOUT_MS 1500 /* a job gives a busy device 1 s */
 
 static void copy_members(json_t *to, const json_t *from, const char *const *keys)
 {
@@ -56,12 +56,12 @@ static void print_process(const json_t *process)
 static void show(const struct cli_request *request, bool in_place)
 {
     struct cli_reply *replies;
-    size_t count = cli_ask_jobs(&request->flags, 0, GP_ASK_FIGURES, PATIENCE_MS, &replies);
+    size_t count = cli_ask_jobs(&request->flags, 0, GP_ASK_FIGURES, TIMEOUT_MS, &replies);
     json_t *processes = json_array(), *whole = json_pack("{s:o}", "processes", processes);
 
     for (size_t i = 0; i < count; i++)
         json_array_append_new(processes, process_of(&replies[i]));
-    cli_forget_replies(replies, count);
+    cli_free_replies(replies, count);
 
     if (request->given[CLI_JSON]) {
         json_dumpf(whole, stdout, request->given[CLI_ONCE] ? JSON_INDENT(2) : JSON_COMPACT);

@@ -25,10 +25,10 @@ struct tuning {
     enum cli_goal goal;
     bool is_snapshot, has_events, has_streams, has_driver_pools;
     struct gp_flags chosen;
-    struct cli_trials trials;
+    struct cli_candidates candidates;
 };
 
-static bool survey(void *context, const struct gp_event *event)
+static bool first_pass(void *context, const struct gp_event *event)
 {
     struct tuning *tuning = context;
 
@@ -62,18 +62,19 @@ static bool compares_with_recording(const struct gp_reader *reader)
 
 static struct cli_cost baseline(const struct tuning *tuning)
 {
-    return cli_cost_of(tuning->trials.all[0], compares_with_recording(tuning->trace->reader));
+    return cli_cost_of(tuning->candidates.all[0], compares_with_recording(tuning->trace->reader));
 }
 
-static void print_table(const struct tuning *tuning, const struct cli_trial *best)
+static void print_table(const struct tuning *tuning, const struct cli_candidate *best)
 {
     static const char *const labels[] = {"least memory", "fewest calls", "least, keeping IPC"};
-    const struct cli_trial *others[] = {cli_best_trial(&tuning->trials, CLI_LEAST_MEMORY, true),
-                                        cli_best_trial(&tuning->trials, CLI_FEWEST_CALLS, true),
-                                        cli_best_trial(&tuning->trials, CLI_LEAST_MEMORY, false)};
+    const struct cli_candidate *others[] = {
+        cli_best_candidate(&tuning->candidates, CLI_LEAST_MEMORY, true),
+        cli_best_candidate(&tuning->candidates, CLI_FEWEST_CALLS, true),
+        cli_best_candidate(&tuning->candidates, CLI_LEAST_MEMORY, false)};
     const struct gp_reader *reader = tuning->trace->reader;
 
-    cli_line("# %s: %zu settings tried", reader->path, tuning->trials.count);
+    cli_line("# %s: %zu settings tried", reader->path, tuning->candidates.count);
     printf("#   %-22s %13s %11s %13s\n#   %-22s %13s\n", "", "peak reserved", "over floor",
            "driver calls", "floor (peak live)", GP_HUMAN(tuning->floor));
     print_row(tuning,
@@ -91,7 +92,7 @@ static void print_table(const struct tuning *tuning, const struct cli_trial *bes
                       *others[i]->settings ? others[i]->settings : "no change");
 }
 
-static bool helps(const struct tuning *tuning, const struct cli_trial *best)
+static bool helps(const struct tuning *tuning, const struct cli_candidate *best)
 {
     struct cli_cost before = baseline(tuning), after = cli_cost_of(best, false);
 
@@ -116,9 +117,9 @@ static const char *variable_for(char variable[static GP_VARIABLE_MAX],
     return gp_flag_variable(variable, gp_flag_named(name), GP_FROM_FLAGS_VARIABLE);
 }
 
-static json_t *shell_lines(const struct tuning *tuning, const struct cli_trial *best)
+static json_t *shell_lines(const struct tuning *tuning, const struct cli_candidate *best)
 {
-    json_t *lines = json_array(), *settings = cli_trial_settings(best), *value;
+    json_t *lines = json_array(), *settings = cli_candidate_settings(best), *value;
     char variable[GP_VARIABLE_MAX];
     const char *name;
 
@@ -152,7 +153,7 @@ static void propose(const struct tuning *tuning, json_t *lines)
                                   baseline(tuning).peak, json_incref(lines)};
 }
 
-static void print_advice(const struct tuning *tuning, const struct cli_trial *best)
+static void print_advice(const struct tuning *tuning, const struct cli_candidate *best)
 {
     struct cli_cost before = baseline(tuning), after = cli_cost_of(best, false);
     json_t *lines = shell_lines(tuning, best);
@@ -167,8 +168,8 @@ static void print_advice(const struct tuning *tuning, const struct cli_trial *be
                change(after.peak, before.peak),
                GP_HUMAN(gp_max(after.peak, before.peak) - gp_min(after.peak, before.peak)),
                after.peak > before.peak ? "more" : "less", before.calls, after.calls);
-    print_lines(tuning->trace->company > 1 ? "#   " : "", lines);
-    if (tuning->trace->company > 1)
+    print_lines(tuning->trace->source_count > 1 ? "#   " : "", lines);
+    if (tuning->trace->source_count > 1)
         propose(tuning, lines);
     json_decref(lines);
 }
@@ -180,19 +181,20 @@ static json_t *cost_json(const struct tuning *tuning, struct cli_cost cost)
                      change(cost.peak, tuning->floor) / 100);
 }
 
-static void fill_result(const struct tuning *tuning, const struct cli_trial *best, json_t *result)
+static void fill_result(const struct tuning *tuning, const struct cli_candidate *best,
+                        json_t *result)
 {
     json_object_update_new(
         result,
         json_pack(
-            "{s:o, s:o, s:o, s:o, s:b, s:o, s:o}", "tried", cli_json_size(tuning->trials.count),
+            "{s:o, s:o, s:o, s:o, s:b, s:o, s:o}", "tried", cli_json_size(tuning->candidates.count),
             "floor", cli_json_size(tuning->floor), "recorded", cost_json(tuning, baseline(tuning)),
             "best", best ? cost_json(tuning, cli_cost_of(best, false)) : json_null(), "helps",
-            best && helps(tuning, best), "flags", best ? cli_trial_settings(best) : json_null(),
+            best && helps(tuning, best), "flags", best ? cli_candidate_settings(best) : json_null(),
             "lines", best ? shell_lines(tuning, best) : json_array()));
 }
 
-static bool overrides_given(const struct gp_reader *reader, const struct cli_trial *best)
+static bool overrides_given(const struct gp_reader *reader, const struct cli_candidate *best)
 {
     for (size_t i = 0; i < gp_flag_count; i++)
         if (reader->flags.origin[i] != GP_FROM_DEFAULT && best->flags.origin[i] == GP_FROM_OPTION)
@@ -200,7 +202,7 @@ static bool overrides_given(const struct gp_reader *reader, const struct cli_tri
     return false;
 }
 
-static void add_notes(const struct tuning *tuning, const struct cli_trial *best)
+static void add_notes(const struct tuning *tuning, const struct cli_candidate *best)
 {
     const struct gp_reader *reader = tuning->trace->reader;
     json_t *result = tuning->trace->result;
@@ -244,10 +246,11 @@ static int search(struct tuning *tuning)
     tuning->goal = cli_choice(trace->request, CLI_FOR);
     if (tuning->is_snapshot)
         gp_flags_assign(&tuning->chosen, "use_virtual_memory_auto_growth=true", &error);
-    if (!cli_search(&tuning->trials, tuning->capacity, tuning->largest_floor, tuning->is_snapshot))
+    if (!cli_search(&tuning->candidates, tuning->capacity, tuning->largest_floor,
+                    tuning->is_snapshot))
         return CLI_TROUBLE;
 
-    const struct cli_trial *best = cli_best_trial(&tuning->trials, tuning->goal, true);
+    const struct cli_candidate *best = cli_best_candidate(&tuning->candidates, tuning->goal, true);
     if (trace->result)
         fill_result(tuning, best, trace->result);
     else
@@ -258,7 +261,7 @@ static int search(struct tuning *tuning)
     return best ? CLI_CLEAN : CLI_FINDINGS;
 }
 
-static int say_what_is_unknown(const struct tuning *tuning)
+static int report_no_events(const struct tuning *tuning)
 {
     uint64_t held = 0;
     for (int i = 0; i < GP_MAX_DEVICES; i++)
@@ -279,14 +282,14 @@ static int say_what_is_unknown(const struct tuning *tuning)
 
 static int tune_trace(const struct cli_trace *trace)
 {
-    struct tuning *tuning = cli_need(calloc(1, sizeof *tuning));
+    struct tuning *tuning = cli_check_alloc(calloc(1, sizeof *tuning));
     int status = CLI_TROUBLE;
 
     tuning->trace = trace;
     tuning->is_snapshot = strcmp(trace->reader->format, GP_SNAPSHOT_FORMAT) == 0;
     tuning->chosen = trace->request->flags;
-    tuning->trials = (struct cli_trials){trace->reader, .chosen = &tuning->chosen};
-    bool readable = cli_stream(trace->reader, survey, tuning);
+    tuning->candidates = (struct cli_candidates){trace->reader, .chosen = &tuning->chosen};
+    bool readable = cli_stream(trace->reader, first_pass, tuning);
     for (int i = 0; i < GP_MAX_DEVICES; i++) {
         tuning->floor += tuning->tallies[i].usage.requested.peak;
         tuning->largest_floor =
@@ -294,8 +297,8 @@ static int tune_trace(const struct cli_trace *trace)
         gp_tally_destroy(&tuning->tallies[i]);
     }
     if (readable)
-        status = tuning->has_events ? search(tuning) : say_what_is_unknown(tuning);
-    cli_trials_destroy(&tuning->trials);
+        status = tuning->has_events ? search(tuning) : report_no_events(tuning);
+    cli_candidates_destroy(&tuning->candidates);
     free(tuning);
     return status;
 }

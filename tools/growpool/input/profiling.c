@@ -4,16 +4,16 @@ bool cli_profile(struct gp_profile *profile, struct gp_reader *reader, struct gp
                  size_t samples)
 {
     gp_profile_init(profile, reader, owners);
-    if (!cli_stream(reader, gp_profile_survey, profile))
+    if (!cli_stream(reader, gp_profile_first_pass, profile))
         return false;
-    profile->most_samples = samples ? gp_max(samples / gp_max(profile->device_count, 1), 16) : 0;
-    return cli_stream_again(reader, gp_profile_study, profile);
+    profile->max_samples = samples ? gp_max(samples / gp_max(profile->device_count, 1), 16) : 0;
+    return cli_stream_again(reader, gp_profile_second_pass, profile);
 }
 
 struct gp_holders cli_holders(const struct gp_device_profile *device, enum gp_grouping grouping)
 {
     struct gp_holders holders = gp_holders_of(device, grouping);
-    cli_must(holders.sorted);
+    cli_check_memory(holders.sorted);
     return holders;
 }
 
@@ -27,7 +27,8 @@ static int fastest_first(const void *left, const void *right)
 
 struct gp_site **cli_growing_sites(const struct gp_device_profile *device)
 {
-    struct gp_site **sites = cli_need(gp_map_sorted(&device->sites, fastest_first)), **end = sites;
+    struct gp_site **sites = cli_check_alloc(gp_map_sorted(&device->sites, fastest_first)),
+                   **end = sites;
     while (*end && gp_site_growth(*end) > 0)
         end++;
     *end = NULL;

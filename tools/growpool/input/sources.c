@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define MOST_PROCESSES (1 << 16)
+#define MAX_PROCESSES (1 << 16)
 
 struct walk {
     const struct cli_request *request;
@@ -33,7 +33,7 @@ static void note_status(struct walk *walk, int status)
 /* Takes over `name`, and `fd` unless that is -1. NULL, having said why. */
 static struct cli_source *open_source(char *name, int fd, unsigned options)
 {
-    struct cli_source *source = cli_need(malloc(sizeof *source));
+    struct cli_source *source = cli_check_alloc(malloc(sizeof *source));
 
     fflush(stdout);
     source->name = name;
@@ -52,7 +52,7 @@ void cli_source_delete(struct cli_source *source)
     free(source);
 }
 
-static void offer(struct walk *walk, struct cli_source *source, size_t company)
+static void visit_if_selected(struct walk *walk, struct cli_source *source, size_t source_count)
 {
     uint64_t rank = cli_rank_of(&source->reader);
     uint64_t attempt = gp_json_size(source->reader.header, "attempt", 0);
@@ -62,7 +62,7 @@ static void offer(struct walk *walk, struct cli_source *source, size_t company)
         cli_source_delete(source);
         return;
     }
-    source->company = company;
+    source->source_count = source_count;
     walk->visited++;
     note_status(walk, walk->visit(walk->context, source));
 }
@@ -94,7 +94,7 @@ static FILE *scratch_file(void)
 }
 
 /* Each process's records go to a temporary file of their own, with the line that they came from. */
-static enum gp_status deal_out(struct gp_reader *merged, struct part *parts)
+static enum gp_status split_by_process(struct gp_reader *merged, struct part *parts)
 {
     struct gp_record record;
     enum gp_status status;
@@ -128,13 +128,14 @@ static char *name_of(const struct cli_source *merged, const struct part *part)
                       part->attempt);
 }
 
-static void offer_each_process(struct walk *walk, struct cli_source *merged, unsigned options)
+static void visit_each_process(struct walk *walk, struct cli_source *merged, unsigned options)
 {
     size_t count = merged->reader.processes;
-    struct part *parts = count <= MOST_PROCESSES ? cli_need(calloc(count, sizeof *parts)) : NULL;
-    enum gp_status status = parts ? deal_out(&merged->reader, parts)
+    struct part *parts =
+        count <= MAX_PROCESSES ? cli_check_alloc(calloc(count, sizeof *parts)) : NULL;
+    enum gp_status status = parts ? split_by_process(&merged->reader, parts)
                                   : gp_input_fail(&merged->reader.input, 1,
-                                                  "it has more than %d processes", MOST_PROCESSES);
+                                                  "it has more than %d processes", MAX_PROCESSES);
     if (status != GP_END) {
         gp_say("%s", merged->error.text);
         note_status(walk, CLI_TROUBLE);
@@ -152,7 +153,7 @@ static void offer_each_process(struct walk *walk, struct cli_source *merged, uns
                              : NULL;
         fclose(parts[i].file);
         if (source)
-            offer(walk, source, walk->path_count * count);
+            visit_if_selected(walk, source, walk->path_count * count);
         else
             note_status(walk, CLI_TROUBLE);
     }
@@ -160,7 +161,7 @@ static void offer_each_process(struct walk *walk, struct cli_source *merged, uns
 }
 
 /* A glob names a trace's earlier part too, just after the trace, which includes it. */
-static void strike_off(struct walk *walk, const char *earlier_part)
+static void remove_path(struct walk *walk, const char *earlier_part)
 {
     for (size_t i = 0; i < walk->path_count; i++) {
         if (walk->paths[i].name && strcmp(walk->paths[i].name, earlier_part) == 0) {
@@ -171,7 +172,7 @@ static void strike_off(struct walk *walk, const char *earlier_part)
 }
 
 /* A job that is run again does not replace its file, and the old one is easily read by mistake. */
-static void point_to_newer(const char *name)
+static void warn_if_newer_exists(const char *name)
 {
     struct gp_text numbered = {0};
     struct stat named, other;
@@ -213,18 +214,18 @@ static void visit_path(struct walk *walk, struct path path)
         return;
     }
 
-    cli_spare_input(walk->request, path.name);
+    cli_protect_input(walk->request, path.name);
     if (reader->in_earlier_part) {
-        cli_spare_input(walk->request, reader->earlier_path);
-        strike_off(walk, reader->earlier_path);
+        cli_protect_input(walk->request, reader->earlier_path);
+        remove_path(walk, reader->earlier_path);
     }
     if (is_alone && reader->has_pool)
-        point_to_newer(path.name);
+        warn_if_newer_exists(path.name);
     if (reader->processes && !(walk->request->takes_merged_whole && is_alone)) {
-        offer_each_process(walk, source, options);
+        visit_each_process(walk, source, options);
         cli_source_delete(source);
     } else {
-        offer(walk, source, walk->path_count);
+        visit_if_selected(walk, source, walk->path_count);
     }
 }
 
@@ -248,7 +249,7 @@ static void list_folder(struct walk *walk, const char *folder)
     for (int i = 0; i < count; i++) {
         char *name = cli_format("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/",
                                 entries[i]->d_name);
-        cli_must(GP_APPEND(walk->paths, walk->path_count, (struct path){name, false}));
+        cli_check_memory(GP_APPEND(walk->paths, walk->path_count, (struct path){name, false}));
         free(entries[i]);
     }
     free(entries);
@@ -268,8 +269,8 @@ int cli_each_source(const struct cli_request *request, char *const *operands,
         if (stat(*operands, &about) == 0 && S_ISDIR(about.st_mode))
             list_folder(&walk, *operands);
         else
-            cli_must(GP_APPEND(walk.paths, walk.path_count,
-                               (struct path){cli_format("%s", *operands), true}));
+            cli_check_memory(GP_APPEND(walk.paths, walk.path_count,
+                                       (struct path){cli_format("%s", *operands), true}));
     }
     for (size_t i = 0; i < walk.path_count; i++) {
         struct path path = walk.paths[i];

@@ -10,7 +10,7 @@ struct cli_source {
     struct gp_reader reader;
     struct gp_error error;
     char *name;
-    size_t company; /* about how many sources there are in all */
+    size_t source_count; /* about how many sources there are in all */
 };
 
 /* Returns an exit status. It owns the source, and deletes it now or later. */

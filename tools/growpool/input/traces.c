@@ -94,7 +94,7 @@ void cli_note_fresh_start(const struct gp_reader *reader, json_t *result)
                  "behind; so the whole job may hold more than any replay of this does");
 }
 
-struct survey {
+struct batch {
     const struct cli_request *request;
     cli_trace_handler *handle;
     void *context;
@@ -140,25 +140,25 @@ void cli_note_extent(const struct gp_reader *reader, json_t *result)
         json_object_set_new(result, "clean_end", json_boolean(reader->clean_end));
 }
 
-static int examine(void *context, struct cli_source *source)
+static int handle_source(void *context, struct cli_source *source)
 {
-    struct survey *survey = context;
+    struct batch *batch = context;
     struct gp_reader *reader = &source->reader;
     json_t *result = NULL;
 
-    survey->several |= source->company > 1;
-    if (survey->results)
+    batch->several |= source->source_count > 1;
+    if (batch->results)
         result = json_pack("{s:o, s:s, s:o, s:i, s:[]}", "trace", cli_json_string(reader->path),
                            "format", reader->format, "rank", cli_json_size(cli_rank_of(reader)),
                            "events", 0, "notes");
 
-    int status = survey->handle(
-        &(struct cli_trace){survey->request, reader, result, source->company, survey->context});
+    int status = batch->handle(
+        &(struct cli_trace){batch->request, reader, result, source->source_count, batch->context});
     if (status != CLI_TROUBLE) {
         cli_note_extent(reader, result);
         json_object_set_new(result, "events", json_integer((json_int_t)reader->events));
         json_object_set_new(result, "ok", json_boolean(status == CLI_CLEAN));
-        json_array_append(survey->results, result);
+        json_array_append(batch->results, result);
     }
     json_decref(result);
     cli_source_delete(source);
@@ -191,15 +191,15 @@ static json_t *combine(json_t *results, bool ok)
 
 int cli_each_trace(const struct cli_request *request, cli_trace_handler *handle, void *context)
 {
-    struct survey survey = {request, handle, context,
-                            request->given[CLI_JSON] ? json_array() : NULL, false};
-    int status = cli_each_source(request, request->operands, examine, &survey);
-    size_t count = json_array_size(survey.results);
+    struct batch batch = {request, handle, context, request->given[CLI_JSON] ? json_array() : NULL,
+                          false};
+    int status = cli_each_source(request, request->operands, handle_source, &batch);
+    size_t count = json_array_size(batch.results);
 
-    if (count > 1 || (count == 1 && survey.several && status == CLI_TROUBLE))
-        cli_print_json(stdout, combine(survey.results, status == CLI_CLEAN));
+    if (count > 1 || (count == 1 && batch.several && status == CLI_TROUBLE))
+        cli_print_json(stdout, combine(batch.results, status == CLI_CLEAN));
     else if (count == 1)
-        cli_print_json(stdout, json_incref(json_array_get(survey.results, 0)));
-    json_decref(survey.results);
+        cli_print_json(stdout, json_incref(json_array_get(batch.results, 0)));
+    json_decref(batch.results);
     return status;
 }

@@ -7,7 +7,7 @@ struct cli_trace {
     const struct cli_request *request;
     struct gp_reader *reader;
     json_t *result; /* with --json the handler fills this, and prints nothing; else it is NULL */
-    size_t company;
+    size_t source_count;
     void *context;
 };
 

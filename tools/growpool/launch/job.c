@@ -15,7 +15,7 @@ const char cli_unseen_causes[] = "it made none, or CUDA did not start (see `grow
                                  "it is static or setuid, or it cleared LD_PRELOAD";
 
 /* `failure` is closed by a successful exec; otherwise it carries errno to the parent. */
-static _Noreturn void become(char **command, pid_t parent, bool quiet, int failure)
+static _Noreturn void exec_job(char **command, pid_t parent, bool quiet, int failure)
 {
     /* Even a SIGKILL of `run` reaches the job, so that it does not hold the GPU unseen. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -25,10 +25,10 @@ static _Noreturn void become(char **command, pid_t parent, bool quiet, int failu
         dup2(STDERR_FILENO, STDOUT_FILENO);
     execvp(command[0], command);
 
-    int problem = errno;
-    gp_say("cannot run %s: %s", command[0], strerror(problem));
-    (void)!write(failure, &problem, sizeof problem);
-    _exit(problem == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
+    int error = errno;
+    gp_say("cannot run %s: %s", command[0], strerror(error));
+    (void)!write(failure, &error, sizeof error);
+    _exit(error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
 }
 
 /* A terminal sends these to the whole foreground group, so the job has had its own. */
@@ -55,11 +55,11 @@ static int await_job(pid_t job, const sigset_t *watched)
 
 struct cli_outcome cli_run_job(char **command, bool quiet)
 {
-    struct cli_outcome outcome = {.witness = gp_run_counters_create()};
+    struct cli_outcome outcome = {.counters = gp_run_counters_create()};
     struct sigaction child_action;
     sigset_t watched, before;
     pid_t parent = getpid();
-    int failure[2], problem;
+    int failure[2], error;
 
     /* Everything is passed on but job control, which has to stop us too. */
     sigfillset(&watched);
@@ -76,10 +76,10 @@ struct cli_outcome cli_run_job(char **command, bool quiet)
     if (job == 0) {
         sigaction(SIGCHLD, &child_action, NULL);
         sigprocmask(SIG_SETMASK, &before, NULL);
-        become(command, parent, quiet, failure[1]);
+        exec_job(command, parent, quiet, failure[1]);
     }
     close(failure[1]);
-    outcome.started = read(failure[0], &problem, sizeof problem) == 0;
+    outcome.started = read(failure[0], &error, sizeof error) == 0;
     close(failure[0]);
     outcome.status = await_job(job, &watched);
     return outcome;

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define SIM_MOST_DEVICES 16
+#define SIM_MAX_DEVICES 16
 
 void cli_read_flags(struct cli_request *request)
 {
@@ -25,11 +25,11 @@ const char *cli_why_unwritable(const char *pattern)
     struct stat about;
 
     bool is_device = stat(pattern, &about) == 0 && S_ISCHR(about.st_mode);
-    int problem = !*pattern || is_device || strchr(folder, '%') || access(folder, W_OK | X_OK) == 0
-                      ? 0
-                      : errno;
+    int error = !*pattern || is_device || strchr(folder, '%') || access(folder, W_OK | X_OK) == 0
+                    ? 0
+                    : errno;
     free(folder);
-    return problem ? strerror(problem) : NULL;
+    return error ? strerror(error) : NULL;
 }
 
 /* The file name of the shim that is loaded in this very process, or NULL. */
@@ -50,7 +50,7 @@ static void append(struct gp_text *list, const char *entry)
 static void list_preloads(struct gp_text *list, const char *simgpu)
 {
     const char *inherited = getenv("LD_PRELOAD"), *loaded = loaded_shim();
-    char *entries = cli_need(strdup(inherited ? inherited : "")), *rest;
+    char *entries = cli_check_alloc(strdup(inherited ? inherited : "")), *rest;
     bool placed = false;
 
     for (char *entry = strtok_r(entries, " :", &rest); entry; entry = strtok_r(NULL, " :", &rest)) {
@@ -102,9 +102,9 @@ static void set_simulation(struct cli_setter setter, const struct cli_request *r
     char *end = NULL;
     long count = devices ? strtol(devices, &end, 10) : 1;
 
-    if (devices && (*end || count < 1 || count > SIM_MOST_DEVICES))
+    if (devices && (*end || count < 1 || count > SIM_MAX_DEVICES))
         cli_die("--sim-devices: bad value \"%s\"; expected a whole number from 1 to %d", devices,
-                SIM_MOST_DEVICES);
+                SIM_MAX_DEVICES);
     if (memory > 1024 * GP_GIB)
         cli_die("--sim-memory: a simulated device has at most 1 TiB");
 

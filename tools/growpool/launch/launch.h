@@ -41,8 +41,8 @@ static inline bool cli_simulates(const struct cli_request *request)
 /* job.c */
 struct cli_outcome {
     bool started;
-    int status;                            /* as wait() gives it */
-    const struct gp_run_counters *witness; /* NULL if none could be set up */
+    int status;                             /* as wait() gives it */
+    const struct gp_run_counters *counters; /* NULL if none could be set up */
 };
 
 /* Runs the command to its end, passing signals on. With `quiet`, its output goes to stderr. */

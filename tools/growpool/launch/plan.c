@@ -9,7 +9,7 @@
 
 #define REQUIRED      (-1)
 #define SMALLEST_SIZE 4 /* one float, as in the Paddle tests that the plans come from */
-#define MOST_BLOCKS   1e8
+#define MAX_BLOCKS    1e8
 
 const char *const cli_step_names[CLI_STEP_OPS] = {
     "init", "alloc_small", "alloc_large", "try_alloc", "all_block_info", "alloc", "free", "release",
@@ -52,7 +52,7 @@ static uint64_t mebibytes(struct reading *reading, const char *key, double fallb
 
 static size_t freed_step(struct reading *reading)
 {
-    uint64_t wanted = whole(reading, "index", REQUIRED, MOST_BLOCKS);
+    uint64_t wanted = whole(reading, "index", REQUIRED, MAX_BLOCKS);
     struct cli_step *alloc =
         wanted < reading->alloc_count ? &reading->steps[reading->allocs[wanted]] : NULL;
 
@@ -98,7 +98,7 @@ static struct cli_step read_step(struct reading *reading)
         return (struct cli_step){op, SMALLEST_SIZE, .blocks = 1};
     case CLI_STEP_ALLOC_SMALL:
         return (struct cli_step){op, mebibytes(reading, "mb_per_block", 0.5),
-                                 .blocks = whole(reading, "blocks", 4, MOST_BLOCKS)};
+                                 .blocks = whole(reading, "blocks", 4, MAX_BLOCKS)};
     case CLI_STEP_ALLOC_LARGE:
         return (struct cli_step){op, mebibytes(reading, "mb", 8), .blocks = 1};
     case CLI_STEP_TRY_ALLOC:
@@ -121,18 +121,18 @@ static struct cli_step read_step(struct reading *reading)
 }
 
 /* NULL, with `problem`, if it is not JSON. */
-static json_t *load(const char *source, json_error_t *problem)
+static json_t *load(const char *source, json_error_t *json_error)
 {
     if (strchr("[{", source[strspn(source, " \t\r\n")]))
-        return json_loads(source, 0, problem);
+        return json_loads(source, 0, json_error);
 
     FILE *file = fopen(source, "re");
     char *text = file ? malloc(GP_RECORD_MAX + 1) : NULL;
     size_t length = text ? fread(text, 1, GP_RECORD_MAX + 1, file) : 0;
     bool is_whole = text && !ferror(file) && length <= GP_RECORD_MAX;
-    snprintf(problem->text, sizeof problem->text, "%.100s: %s", source,
+    snprintf(json_error->text, sizeof json_error->text, "%.100s: %s", source,
              length > GP_RECORD_MAX ? "it is larger than 16 MiB" : strerror(errno));
-    json_t *steps = is_whole ? json_loadb(text, length, 0, problem) : NULL;
+    json_t *steps = is_whole ? json_loadb(text, length, 0, json_error) : NULL;
     free(text);
     if (file)
         fclose(file);
@@ -141,17 +141,18 @@ static json_t *load(const char *source, json_error_t *problem)
 
 enum gp_status cli_plan_read(const char *source, struct cli_plan *plan, struct gp_error *error)
 {
-    json_error_t problem;
-    json_t *steps = load(source, &problem);
+    json_error_t json_error;
+    json_t *steps = load(source, &json_error);
     size_t count = json_array_size(steps);
     struct reading reading = {.steps = calloc(count + 1, sizeof(struct cli_step)),
                               .allocs = calloc(count + 1, sizeof(size_t)),
                               .error = error};
 
     if (!json_is_array(steps))
-        reading.status = gp_fail(
-            error, "%s",
-            steps ? "expected a JSON array of steps, such as [{\"op\":\"init\"}]" : problem.text);
+        reading.status =
+            gp_fail(error, "%s",
+                    steps ? "expected a JSON array of steps, such as [{\"op\":\"init\"}]"
+                          : json_error.text);
     else if (!reading.steps || !reading.allocs)
         reading.status = gp_fail(error, "out of memory");
     for (; reading.steps && reading.allocs && reading.index < count && reading.status == GP_OK;

@@ -12,6 +12,6 @@ struct cli_reply {
 };
 
 /* Asks process `pid`, or with 0 all of them at once. Returns how many there are. */
-size_t cli_ask_jobs(const struct gp_flags *flags, pid_t pid, char question, int patience_ms,
+size_t cli_ask_jobs(const struct gp_flags *flags, pid_t pid, char request, int timeout_ms,
                     struct cli_reply **replies);
-void cli_forget_replies(struct cli_reply *replies, size_t count);
+void cli_free_replies(struct cli_reply *replies, size_t count);

@@ -11,7 +11,7 @@ struct drawing {
     const struct gp_reader *reader;
     uint64_t origin_ns, now_ns;
     struct gp_tally tallies[GP_MAX_DEVICES];
-    struct gp_live_set standing;
+    struct gp_live_set live_set;
     struct gp_text entry;
 };
 
@@ -35,15 +35,15 @@ static void begin(struct drawing *drawing, const char *phase, const char *name)
 static void finish(struct drawing *drawing, const char *closing)
 {
     gp_text_put(&drawing->entry, closing);
-    cli_must(!drawing->entry.failed);
+    cli_check_memory(!drawing->entry.failed);
     fwrite(drawing->entry.data, 1, drawing->entry.length, drawing->exporting->out);
     drawing->entry.length = 0;
 }
 
 static void draw_block(struct drawing *drawing, const struct gp_event *alloc, bool begins)
 {
-    const struct gp_owner *owner =
-        cli_need((void *)gp_owner_of(&drawing->exporting->owners, drawing->reader, alloc->stack));
+    const struct gp_owner *owner = cli_check_alloc(
+        (void *)gp_owner_of(&drawing->exporting->owners, drawing->reader, alloc->stack));
     struct gp_text *entry = &drawing->entry;
     char category[32];
 
@@ -70,7 +70,7 @@ static void draw_blocks(struct drawing *drawing, const struct gp_event *event)
 
     if (event->op == GP_OP_ALLOC)
         draw_block(drawing, event, true);
-    while ((ended = gp_live_set_ended_by(&drawing->standing, event, ended)))
+    while ((ended = gp_live_set_ended_by(&drawing->live_set, event, ended)))
         draw_block(drawing, &ended->event, false);
 }
 
@@ -85,7 +85,7 @@ static bool draw(void *context, const struct gp_event *event)
         return true;
     drawing->now_ns = gp_max(drawing->now_ns, event->time_ns);
     draw_blocks(drawing, event);
-    if (!gp_live_set_feed(&drawing->standing, event) ||
+    if (!gp_live_set_feed(&drawing->live_set, event) ||
         !gp_tally_feed(tally, &drawing->reader->flags, event))
         return false;
 
@@ -113,9 +113,9 @@ bool cli_export_chrome(struct cli_exporting *exporting, struct cli_source *sourc
 {
     struct drawing drawing = {
         exporting, &source->reader,
-        .origin_ns = source->company > 1 ? 1000 * gp_reader_origin_us(&source->reader) : 0};
+        .origin_ns = source->source_count > 1 ? 1000 * gp_reader_origin_us(&source->reader) : 0};
 
-    gp_live_set_init(&drawing.standing);
+    gp_live_set_init(&drawing.live_set);
     begin(&drawing, "M", "process_name");
     gp_emit_object(&drawing.entry, "args");
     gp_emit_string(&drawing.entry, "name", source->name);
@@ -126,7 +126,7 @@ bool cli_export_chrome(struct cli_exporting *exporting, struct cli_source *sourc
     bool readable = cli_stream(&source->reader, draw, &drawing);
     for (int i = 0; i < GP_MAX_DEVICES; i++)
         gp_tally_destroy(&drawing.tallies[i]);
-    gp_live_set_destroy(&drawing.standing);
+    gp_live_set_destroy(&drawing.live_set);
     gp_text_destroy(&drawing.entry);
     return readable;
 }

@@ -24,7 +24,7 @@ struct cli_page {
 
 struct cli_page *cli_page_new(void)
 {
-    struct cli_page *page = cli_need(calloc(1, sizeof *page));
+    struct cli_page *page = cli_check_alloc(calloc(1, sizeof *page));
     page->panels = json_array();
     page->names = json_pack("[s]", "(more)");
     return page;
@@ -40,7 +40,8 @@ static json_t *shortened(const char *name)
 /* Its number in the page's list; 0 once there is no room for more. */
 static json_t *name_number(struct cli_page *page, const char *name)
 {
-    size_t *number = cli_need(gp_map_obtain(&page->numbers, (uintptr_t)name, sizeof *number)),
+    size_t *number = cli_check_alloc(
+               gp_map_get_or_create(&page->numbers, (uintptr_t)name, sizeof *number)),
            cost = 3;
 
     for (size_t i = 0; !*number && name[i] && i < NAME_LENGTH; i++)
@@ -82,7 +83,7 @@ static json_t *map_json(struct cli_page *page, const struct gp_device_profile *d
     json_t *chunks = json_array(), *pieces = json_array();
     struct gp_address_map map;
 
-    cli_must(gp_address_map_draw(&map, device, gp_max(MAP_PIECES / panels, 8)));
+    cli_check_memory(gp_address_map_draw(&map, device, gp_max(MAP_PIECES / panels, 8)));
     for (size_t i = 0; i < map.chunk_count && map.chunk_count <= MAP_CHUNKS / panels; i++)
         json_array_append_new(chunks, cli_json_size(map.chunks[i].size));
     for (size_t i = 0; i < map.piece_count; i++) {
@@ -185,7 +186,7 @@ bool cli_page_finish(struct cli_page *page, FILE *file, bool wanted)
 
     wanted |= json_array_size(page->panels) > 0;
     if (wanted)
-        write_page(cli_need(data), file);
+        write_page(cli_check_alloc(data), file);
     json_decref(data);
     gp_map_destroy_all(&page->numbers);
     free(page);

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 
 /* A rank stands out if its peak is this far from the median. */
-#define IMBALANCE    0.10
-#define MOST_MISSING 4096
+#define IMBALANCE   0.10
+#define MAX_MISSING 4096
 
 static int compare(uint64_t a, uint64_t b)
 {
@@ -92,7 +92,7 @@ static void find_gaps(json_t *attempt, struct cli_process *const *processes, siz
     for (size_t i = 0; i <= count; i++) {
         bool is_past = i == count || processes[i]->rank == GP_UNLIMITED;
         uint64_t rank = is_past ? ranks : processes[i]->rank;
-        for (; next < rank && json_array_size(missing) < MOST_MISSING; next++)
+        for (; next < rank && json_array_size(missing) < MAX_MISSING; next++)
             json_array_append_new(missing, cli_json_size(next));
         if (is_past)
             break;
@@ -112,7 +112,7 @@ static int ascending(const void *left, const void *right)
 
 static void find_imbalance(json_t *attempt, struct cli_process *const *processes, size_t count)
 {
-    uint64_t *peaks = cli_need(calloc(count + 1, sizeof *peaks));
+    uint64_t *peaks = cli_check_alloc(calloc(count + 1, sizeof *peaks));
     json_t *outliers = json_array();
 
     for (size_t i = 0; i < count; i++)
@@ -202,7 +202,7 @@ static void print_ranks(const char *label, const json_t *ranks)
 }
 
 /* "rank 3", or the trace's name. */
-static const char *who(char text[static 32], const json_t *entry)
+static const char *process_label(char text[static 32], const json_t *entry)
 {
     uint64_t rank = gp_json_size(entry, "rank", GP_UNLIMITED);
     snprintf(text, 32, "rank %" PRIu64, rank);
@@ -219,15 +219,15 @@ static void print_findings(const json_t *attempt)
     print_ranks("missing ranks: ", json_object_get(attempt, "missing_ranks"));
     print_ranks("repeated ranks: ", json_object_get(attempt, "repeated_ranks"));
     json_array_foreach (json_object_get(attempt, "imbalance"), i, outlier)
-        cli_line("imbalance: %s peaks at %.2f times the median of %s", who(name, outlier),
+        cli_line("imbalance: %s peaks at %.2f times the median of %s", process_label(name, outlier),
                  json_number_value(json_object_get(outlier, "ratio")),
                  GP_HUMAN(gp_json_size(attempt, "median_peak_requested", 0)));
     if (strcmp(gp_json_text(failure, "end"), "out_of_memory") == 0)
         cli_line("failed first: %s ran out of memory at %.3f s; `growpool explain` says why",
-                 who(name, failure), seconds);
+                 process_label(name, failure), seconds);
     else if (json_is_object(failure))
         cli_line("failed first: of those with no clean end, %s fell silent first, at %.3f s",
-                 who(name, failure), seconds);
+                 process_label(name, failure), seconds);
 }
 
 #define ROW "%5s %6s  %-16.16s %8s %10s %11s %13s %7s  %s%s%s"

@@ -33,10 +33,10 @@ static char *apply(char *settings, struct gp_flags *chosen, const struct gp_flag
     return text;
 }
 
-void cli_trials_add(struct cli_trials *trials, const char *format, ...)
+void cli_candidates_add(struct cli_candidates *candidates, const char *format, ...)
 {
-    struct gp_flags chosen = *trials->chosen;
-    struct gp_flags base = gp_replay_flags(&trials->reader->flags, &chosen);
+    struct gp_flags chosen = *candidates->chosen;
+    struct gp_flags base = gp_replay_flags(&candidates->reader->flags, &chosen);
     char wanted[1024];
 
     va_list arguments;
@@ -45,68 +45,68 @@ void cli_trials_add(struct cli_trials *trials, const char *format, ...)
     va_end(arguments);
 
     char *settings = apply(wanted, &chosen, &base);
-    for (size_t i = 0; i < trials->count; i++) {
-        if (strcmp(trials->all[i]->settings, settings) == 0) {
+    for (size_t i = 0; i < candidates->count; i++) {
+        if (strcmp(candidates->all[i]->settings, settings) == 0) {
             free(settings);
             return;
         }
     }
-    struct cli_trial *trial = cli_need(malloc(sizeof *trial));
-    *trial =
-        (struct cli_trial){settings, .flags = gp_replay_flags(&trials->reader->flags, &chosen)};
-    cli_must(GP_APPEND(trials->all, trials->count, trial));
+    struct cli_candidate *candidate = cli_check_alloc(malloc(sizeof *candidate));
+    *candidate = (struct cli_candidate){
+        settings, .flags = gp_replay_flags(&candidates->reader->flags, &chosen)};
+    cli_check_memory(GP_APPEND(candidates->all, candidates->count, candidate));
 }
 
 struct pass {
-    const struct cli_trials *trials;
+    const struct cli_candidates *candidates;
     uint64_t events; /* that the first pass saw: the job may still be writing */
 };
 
 static bool take(void *context, const struct gp_event *event)
 {
     const struct pass *pass = context;
-    const struct gp_reader *reader = pass->trials->reader;
+    const struct gp_reader *reader = pass->candidates->reader;
 
-    for (size_t i = 0; i < pass->trials->count && reader->events <= pass->events; i++) {
-        const struct cli_trial *trial = pass->trials->all[i];
-        if (!trial->result && !gp_replay_feed(trial->replay, event, reader->line))
+    for (size_t i = 0; i < pass->candidates->count && reader->events <= pass->events; i++) {
+        const struct cli_candidate *candidate = pass->candidates->all[i];
+        if (!candidate->result && !gp_replay_feed(candidate->replay, event, reader->line))
             return false;
     }
     return true;
 }
 
-bool cli_trials_run(struct cli_trials *trials, struct gp_replay_setup setup)
+bool cli_candidates_run(struct cli_candidates *candidates, struct gp_replay_setup setup)
 {
-    struct pass pass = {trials, trials->reader->events};
+    struct pass pass = {candidates, candidates->reader->events};
 
-    setup.recorded = &trials->reader->flags;
-    for (size_t i = 0; i < trials->count; i++) {
-        setup.flags = &trials->all[i]->flags;
-        if (!trials->all[i]->replay)
-            trials->all[i]->replay = cli_need(gp_replay_new(&setup));
+    setup.recorded = &candidates->reader->flags;
+    for (size_t i = 0; i < candidates->count; i++) {
+        setup.flags = &candidates->all[i]->flags;
+        if (!candidates->all[i]->replay)
+            candidates->all[i]->replay = cli_check_alloc(gp_replay_new(&setup));
     }
-    if (!cli_stream_again(trials->reader, take, &pass))
+    if (!cli_stream_again(candidates->reader, take, &pass))
         return false;
-    for (size_t i = 0; i < trials->count; i++)
-        if (!trials->all[i]->result &&
-            !(trials->all[i]->result = gp_replay_finish(trials->all[i]->replay)))
+    for (size_t i = 0; i < candidates->count; i++)
+        if (!candidates->all[i]->result &&
+            !(candidates->all[i]->result = gp_replay_finish(candidates->all[i]->replay)))
             cli_die("out of memory");
     return true;
 }
 
-void cli_trials_destroy(struct cli_trials *trials)
+void cli_candidates_destroy(struct cli_candidates *candidates)
 {
-    for (size_t i = 0; i < trials->count; i++) {
-        gp_replay_delete(trials->all[i]->replay);
-        free(trials->all[i]->settings);
-        free(trials->all[i]);
+    for (size_t i = 0; i < candidates->count; i++) {
+        gp_replay_delete(candidates->all[i]->replay);
+        free(candidates->all[i]->settings);
+        free(candidates->all[i]);
     }
-    free(trials->all);
+    free(candidates->all);
 }
 
-json_t *cli_trial_settings(const struct cli_trial *trial)
+json_t *cli_candidate_settings(const struct cli_candidate *candidate)
 {
-    char *copy = cli_format("%s", trial->settings), *rest = copy;
+    char *copy = cli_format("%s", candidate->settings), *rest = copy;
     json_t *settings = json_object();
 
     for (char *word; (word = strsep(&rest, " ")) && *word;) {

@@ -5,7 +5,7 @@
 
 #include "analysis/replay.h"
 
-struct cli_trial {
+struct cli_candidate {
     char *settings; /* NAME=VALUE words, separated by spaces */
     struct gp_flags flags;
     struct gp_replay *replay;
@@ -13,19 +13,19 @@ struct cli_trial {
 };
 
 /* Zero it, and set `reader`, which has been read to its end, and `chosen`, the options' flags. */
-struct cli_trials {
+struct cli_candidates {
     struct gp_reader *reader;
     const struct gp_flags *chosen;
-    struct cli_trial **all;
+    struct cli_candidate **all;
     size_t count;
 };
 
 /* Settings that change nothing or that an option has made are dropped, and so is a trial that is
  * there already. */
-void cli_trials_add(struct cli_trials *trials, const char *format, ...) GP_PRINTF(2, 3);
+void cli_candidates_add(struct cli_candidates *candidates, const char *format, ...) GP_PRINTF(2, 3);
 /* Runs those that have no result yet. `setup` lacks only the flags. False, having said why. */
-bool cli_trials_run(struct cli_trials *trials, struct gp_replay_setup setup);
-void cli_trials_destroy(struct cli_trials *trials);
+bool cli_candidates_run(struct cli_candidates *candidates, struct gp_replay_setup setup);
+void cli_candidates_destroy(struct cli_candidates *candidates);
 
 /* The trial's settings as an object of strings. */
-json_t *cli_trial_settings(const struct cli_trial *trial);
+json_t *cli_candidate_settings(const struct cli_candidate *candidate);

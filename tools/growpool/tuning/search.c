@@ -5,7 +5,7 @@
 /*
  * Peaks within this share of the least are as good as it, and the driver calls decide among them.
  */
-#define NEAR 0.005
+#define PEAK_TOLERANCE 0.005
 
 /* What each trial starts from, so that it does not depend on the recorded flags. */
 #define PLAIN                                                                                      \
@@ -21,38 +21,38 @@ static void add_usage(struct cli_cost *cost, const struct gp_usage *usage)
     cost->calls += usage->chunks_obtained + usage->chunks_released + usage->pages_aliased;
 }
 
-struct cli_cost cli_cost_of(const struct cli_trial *trial, bool as_recorded)
+struct cli_cost cli_cost_of(const struct cli_candidate *candidate, bool as_recorded)
 {
     struct cli_cost cost = {0};
     for (int i = 0; i < GP_MAX_DEVICES; i++)
-        add_usage(&cost, as_recorded ? &trial->result->devices[i].recorded
-                                     : &trial->result->devices[i].replayed);
+        add_usage(&cost, as_recorded ? &candidate->result->devices[i].recorded
+                                     : &candidate->result->devices[i].replayed);
     return cost;
 }
 
-static bool may_choose(const struct cli_trial *trial, bool may_stitch)
+static bool may_choose(const struct cli_candidate *candidate, bool may_stitch)
 {
-    return trial->result->failures == 0 && (may_stitch || !trial->flags.stitched);
+    return candidate->result->failures == 0 && (may_stitch || !candidate->flags.stitched);
 }
 
-const struct cli_trial *cli_best_trial(const struct cli_trials *trials, enum cli_goal goal,
-                                       bool may_stitch)
+const struct cli_candidate *cli_best_candidate(const struct cli_candidates *candidates,
+                                               enum cli_goal goal, bool may_stitch)
 {
-    const struct cli_trial *best = NULL;
+    const struct cli_candidate *best = NULL;
     uint64_t most = GP_UNLIMITED;
 
-    for (size_t i = 0; i < trials->count && goal == CLI_LEAST_MEMORY; i++) {
-        uint64_t peak = cli_cost_of(trials->all[i], false).peak;
-        if (may_choose(trials->all[i], may_stitch))
-            most = gp_min(most, i == 0 ? peak : peak + (uint64_t)((double)peak * NEAR));
+    for (size_t i = 0; i < candidates->count && goal == CLI_LEAST_MEMORY; i++) {
+        uint64_t peak = cli_cost_of(candidates->all[i], false).peak;
+        if (may_choose(candidates->all[i], may_stitch))
+            most = gp_min(most, i == 0 ? peak : peak + (uint64_t)((double)peak * PEAK_TOLERANCE));
     }
-    for (size_t i = 0; i < trials->count; i++) {
-        struct cli_cost cost = cli_cost_of(trials->all[i], false),
+    for (size_t i = 0; i < candidates->count; i++) {
+        struct cli_cost cost = cli_cost_of(candidates->all[i], false),
                         least = best ? cli_cost_of(best, false) : cost;
         bool is_better = !best || cost.calls < least.calls ||
                          (cost.calls == least.calls && cost.peak < least.peak);
-        if (may_choose(trials->all[i], may_stitch) && cost.peak <= most && is_better)
-            best = trials->all[i];
+        if (may_choose(candidates->all[i], may_stitch) && cost.peak <= most && is_better)
+            best = candidates->all[i];
     }
     return best;
 }
@@ -62,61 +62,66 @@ static uint64_t in_mib(double bytes)
     return gp_round_up((uint64_t)(bytes < GP_SIZE_MAX ? bytes : GP_SIZE_MAX), GP_MIB) / GP_MIB;
 }
 
-static void add_broad_trials(struct cli_trials *trials, uint64_t floor, bool only_pages)
+static void add_coarse_candidates(struct cli_candidates *candidates, uint64_t floor,
+                                  bool only_pages)
 {
     static const int pages[] = {8, 2, 32, 128}, steps[] = {0, 2, 8, 32, 128, 512, 2048},
                      thresholds[] = {1, 4, 16};
     static const double floors[] = {0.25, 0.5, 1, 1.05, 1.15, 1.3, 1.6, 2};
 
-    cli_trials_add(trials, "%s", "");
+    cli_candidates_add(candidates, "%s", "");
     for (size_t i = 0; i < GP_COUNT(pages); i++) {
-        if (only_pages || trials->reader->flags.stream_ordered)
-            cli_trials_add(trials, "stitch_page_mb=%d", pages[i]);
+        if (only_pages || candidates->reader->flags.stream_ordered)
+            cli_candidates_add(candidates, "stitch_page_mb=%d", pages[i]);
         if (!only_pages)
-            cli_trials_add(trials, PLAIN "use_virtual_memory_auto_growth=true stitch_page_mb=%d",
-                           pages[i]);
+            cli_candidates_add(candidates,
+                               PLAIN "use_virtual_memory_auto_growth=true stitch_page_mb=%d",
+                               pages[i]);
     }
     for (size_t i = 0; i < GP_COUNT(steps) && !only_pages; i++) {
-        cli_trials_add(trials, PLAIN "auto_growth_chunk_size_in_mb=%d", steps[i]);
-        cli_trials_add(trials, PLAIN "auto_growth_chunk_size_in_mb=%d free_when_no_cache_hit=true",
-                       steps[i]);
+        cli_candidates_add(candidates, PLAIN "auto_growth_chunk_size_in_mb=%d", steps[i]);
+        cli_candidates_add(candidates,
+                           PLAIN "auto_growth_chunk_size_in_mb=%d free_when_no_cache_hit=true",
+                           steps[i]);
         for (size_t j = 0; j < GP_COUNT(thresholds) && i % 2 == 0; j++)
-            cli_trials_add(trials,
-                           PLAIN
-                           "small_pool_size_in_mb=%d small_pool_auto_growth_chunk_size_in_mb=%d "
-                           "large_pool_auto_growth_chunk_size_in_mb=%d",
-                           thresholds[j], 4 * thresholds[j], steps[i]);
+            cli_candidates_add(
+                candidates,
+                PLAIN "small_pool_size_in_mb=%d small_pool_auto_growth_chunk_size_in_mb=%d "
+                      "large_pool_auto_growth_chunk_size_in_mb=%d",
+                thresholds[j], 4 * thresholds[j], steps[i]);
     }
     for (size_t i = 0; i < GP_COUNT(floors) && !only_pages; i++)
-        cli_trials_add(trials, PLAIN "auto_growth_chunk_size_in_mb=%" PRIu64,
-                       in_mib(floors[i] * (double)floor));
+        cli_candidates_add(candidates, PLAIN "auto_growth_chunk_size_in_mb=%" PRIu64,
+                           in_mib(floors[i] * (double)floor));
 }
 
 /* Varies the growth step of each winner so far. */
-static void add_close_trials(struct cli_trials *trials)
+static void add_fine_candidates(struct cli_candidates *candidates)
 {
     static const double factors[] = {0.5, 0.75, 0.88, 0.92, 0.96, 0.98, 1.5, 2};
-    const struct cli_trial *winners[] = {cli_best_trial(trials, CLI_LEAST_MEMORY, false),
-                                         cli_best_trial(trials, CLI_FEWEST_CALLS, false)};
+    const struct cli_candidate *winners[] = {
+        cli_best_candidate(candidates, CLI_LEAST_MEMORY, false),
+        cli_best_candidate(candidates, CLI_FEWEST_CALLS, false)};
 
     for (size_t i = 0; i < GP_COUNT(winners); i++) {
         const struct gp_flags *flags = winners[i] ? &winners[i]->flags : NULL;
         uint64_t step = !flags ? 0 : flags->small_threshold ? flags->large_growth : flags->growth;
         for (size_t j = 0; j < GP_COUNT(factors) && step; j++)
-            cli_trials_add(trials, "%s %sauto_growth_chunk_size_in_mb=%" PRIu64,
-                           winners[i]->settings, flags->small_threshold ? "large_pool_" : "",
-                           in_mib(factors[j] * (double)step));
+            cli_candidates_add(candidates, "%s %sauto_growth_chunk_size_in_mb=%" PRIu64,
+                               winners[i]->settings, flags->small_threshold ? "large_pool_" : "",
+                               in_mib(factors[j] * (double)step));
     }
 }
 
-bool cli_search(struct cli_trials *trials, uint64_t capacity, uint64_t floor, bool only_pages)
+bool cli_search(struct cli_candidates *candidates, uint64_t capacity, uint64_t floor,
+                bool only_pages)
 {
     struct gp_replay_setup setup = {.capacity = capacity};
 
-    add_broad_trials(trials, floor, only_pages);
-    if (!cli_trials_run(trials, setup))
+    add_coarse_candidates(candidates, floor, only_pages);
+    if (!cli_candidates_run(candidates, setup))
         return false;
-    size_t tried = trials->count;
-    add_close_trials(trials);
-    return trials->count == tried || cli_trials_run(trials, setup);
+    size_t tried = candidates->count;
+    add_fine_candidates(candidates);
+    return candidates->count == tried || cli_candidates_run(candidates, setup);
 }

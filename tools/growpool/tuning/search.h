@@ -17,8 +17,9 @@ struct cli_cost {
  * Adds trials and runs them; the first changes nothing. `floor` is the largest peak of live bytes
  * on a device. With `only_pages`, it varies just a stitched pool's. False, having said why.
  */
-bool cli_search(struct cli_trials *trials, uint64_t capacity, uint64_t floor, bool only_pages);
-struct cli_cost cli_cost_of(const struct cli_trial *trial, bool as_recorded);
+bool cli_search(struct cli_candidates *candidates, uint64_t capacity, uint64_t floor,
+                bool only_pages);
+struct cli_cost cli_cost_of(const struct cli_candidate *candidate, bool as_recorded);
 /* NULL if none fits. Of equals, the first wins. */
-const struct cli_trial *cli_best_trial(const struct cli_trials *trials, enum cli_goal goal,
-                                       bool may_stitch);
+const struct cli_candidate *cli_best_candidate(const struct cli_candidates *candidates,
+                                               enum cli_goal goal, bool may_stitch);

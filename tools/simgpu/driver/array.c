@@ -49,8 +49,8 @@ static CUresult create(void **out, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigne
 static CUresult destroy(const void *handle)
 {
     struct sim_range *range = sim_heap_overlapping((uintptr_t)handle, 1);
-    return range && range->kind == SIM_ARRAY && !range->leaving ? sim_free_after_wait(range)
-                                                                : CUDA_ERROR_INVALID_HANDLE;
+    return range && range->kind == SIM_ARRAY && !range->free_pending ? sim_free_after_wait(range)
+                                                                     : CUDA_ERROR_INVALID_HANDLE;
 }
 
 CUresult cuArrayCreate_v2(CUarray *out, const CUDA_ARRAY_DESCRIPTOR *shape)

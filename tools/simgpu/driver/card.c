@@ -9,11 +9,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define SEATS 256
-#define DOOR  SEATS /* the byte that is locked while the seats are read or written */
+#define SLOTS      256
+#define TABLE_LOCK SLOTS /* the byte that is locked while the seats are read or written */
 
 static uint64_t used[SIM_MAX_DEVICES], peaks[SIM_MAX_DEVICES];
-static int card = -1, my_seat;
+static int card = -1, my_slot;
 
 static bool lock_byte(int command, short type, int byte)
 {
@@ -21,19 +21,19 @@ static bool lock_byte(int command, short type, int byte)
     return fcntl(card, command, &range) == 0 && (command != F_GETLK || range.l_type == F_UNLCK);
 }
 
-static void enter_card(void)
+static void lock_table(void)
 {
     if (card >= 0)
-        lock_byte(F_SETLKW, F_WRLCK, DOOR);
+        lock_byte(F_SETLKW, F_WRLCK, TABLE_LOCK);
 }
 
-static void leave_card(void)
+static void save_and_unlock_table(void)
 {
     if (card < 0)
         return;
-    if (pwrite(card, used, sizeof used, (off_t)(my_seat * sizeof used)) != sizeof used)
+    if (pwrite(card, used, sizeof used, (off_t)(my_slot * sizeof used)) != sizeof used)
         sim_say("cannot write SIMGPU_CARD");
-    lock_byte(F_SETLK, F_UNLCK, DOOR);
+    lock_byte(F_SETLK, F_UNLCK, TABLE_LOCK);
 }
 
 bool sim_card_open(const char *path)
@@ -45,23 +45,23 @@ bool sim_card_open(const char *path)
         perror("simgpu: SIMGPU_CARD");
         return false;
     }
-    enter_card();
-    while (my_seat < SEATS && !lock_byte(F_SETLK, F_WRLCK, my_seat))
-        my_seat++;
-    leave_card();
-    if (my_seat == SEATS)
+    lock_table();
+    while (my_slot < SLOTS && !lock_byte(F_SETLK, F_WRLCK, my_slot))
+        my_slot++;
+    save_and_unlock_table();
+    if (my_slot == SLOTS)
         sim_say("too many processes share SIMGPU_CARD");
-    return my_seat < SEATS;
+    return my_slot < SLOTS;
 }
 
 static uint64_t room(CUdevice device)
 {
     uint64_t taken = used[device], theirs[SIM_MAX_DEVICES];
 
-    for (int seat = 0; card >= 0 && seat < SEATS; seat++) {
-        if (pread(card, theirs, sizeof theirs, (off_t)(seat * sizeof theirs)) != sizeof theirs)
+    for (int slot = 0; card >= 0 && slot < SLOTS; slot++) {
+        if (pread(card, theirs, sizeof theirs, (off_t)(slot * sizeof theirs)) != sizeof theirs)
             break;
-        if (!lock_byte(F_GETLK, F_WRLCK, seat))
+        if (!lock_byte(F_GETLK, F_WRLCK, slot))
             taken += theirs[device];
     }
     return taken < sim_config.capacity ? sim_config.capacity - taken : 0;
@@ -69,27 +69,27 @@ static uint64_t room(CUdevice device)
 
 uint64_t sim_card_free(CUdevice device)
 {
-    enter_card();
+    lock_table();
     uint64_t bytes = room(device);
-    leave_card();
+    save_and_unlock_table();
     return bytes;
 }
 
 bool sim_card_take(CUdevice device, uint64_t bytes)
 {
-    enter_card();
+    lock_table();
     bool fits = bytes <= room(device);
     used[device] += fits ? bytes : 0;
     peaks[device] = used[device] > peaks[device] ? used[device] : peaks[device];
-    leave_card();
+    save_and_unlock_table();
     return fits;
 }
 
 void sim_card_give(CUdevice device, uint64_t bytes)
 {
-    enter_card();
+    lock_table();
     used[device] -= bytes;
-    leave_card();
+    save_and_unlock_table();
 }
 
 uint64_t simgpu_peak(CUdevice device)

@@ -5,7 +5,7 @@ static struct CUctx_st primaries[SIM_MAX_DEVICES];
 static CUcontext created;
 static unsigned long long last_id;
 
-static void bring_to_life(CUcontext context, CUdevice device)
+static void activate(CUcontext context, CUdevice device)
 {
     context->device = device;
     context->alive = true;
@@ -13,10 +13,10 @@ static void bring_to_life(CUcontext context, CUdevice device)
     context->peers = 0;
     context->charge = sim_card_take(device, sim_config.context) ? sim_config.context : 0;
     context->legacy = sim_stream_new(context, true);
-    context->barrier = sim_stream_new(context, false);
+    context->context_wait = sim_stream_new(context, false);
 }
 
-static void end_life(CUcontext context)
+static void deactivate(CUcontext context)
 {
     if (!context->alive)
         return;
@@ -48,7 +48,7 @@ CUresult cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device)
         context->next = created;
         created = context;
     }
-    bring_to_life(context, device);
+    activate(context, device);
     context->references = 1;
     *out = context;
     return sim_push(context);
@@ -61,7 +61,7 @@ CUresult cuCtxDestroy_v2(CUcontext context)
         return CUDA_ERROR_INVALID_VALUE;
     if (context->primary || !context->alive)
         return CUDA_ERROR_INVALID_CONTEXT;
-    end_life(context);
+    deactivate(context);
     if (sim_current() == context)
         sim_pop();
     return CUDA_SUCCESS;
@@ -83,7 +83,7 @@ CUresult cuCtxDetach(CUcontext context)
     if (!context || context != sim_current() || context->primary)
         return CUDA_ERROR_INVALID_CONTEXT;
     if (--context->references == 0) {
-        end_life(context);
+        deactivate(context);
         sim_pop();
     }
     return CUDA_SUCCESS;
@@ -98,7 +98,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device)
     context->primary = true;
     context->references++;
     if (!context->alive)
-        bring_to_life(context, device);
+        activate(context, device);
     *out = context;
     return CUDA_SUCCESS;
 }
@@ -111,7 +111,7 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
     if (primaries[device].references == 0)
         return CUDA_ERROR_INVALID_CONTEXT;
     if (--primaries[device].references == 0)
-        end_life(&primaries[device]);
+        deactivate(&primaries[device]);
     return CUDA_SUCCESS;
 }
 
@@ -120,7 +120,7 @@ CUresult cuDevicePrimaryCtxReset_v2(CUdevice device)
     SIM_ENTER(SIM_DRIVER);
     if (!sim_is_device(device))
         return CUDA_ERROR_INVALID_DEVICE;
-    end_life(&primaries[device]);
+    deactivate(&primaries[device]);
     return CUDA_SUCCESS;
 }
 

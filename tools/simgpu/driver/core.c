@@ -24,12 +24,12 @@ void sim_unlock(void)
     pthread_mutex_unlock(&lock);
 }
 
-void sim_await(void)
+void sim_wait_for_change(void)
 {
     pthread_cond_wait(&changed, &lock);
 }
 
-void sim_announce(void)
+void sim_broadcast_change(void)
 {
     pthread_cond_broadcast(&changed);
 }

@@ -142,7 +142,7 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags)
     return result == CUDA_SUCCESS ? follow(stream, event) : result;
 }
 
-static CUresult check_barrier(CUcontext context, CUevent event)
+static CUresult check_context_event(CUcontext context, CUevent event)
 {
     if (sim_driver_version() < 12050)
         return CUDA_ERROR_NOT_SUPPORTED;
@@ -154,7 +154,7 @@ static CUresult check_barrier(CUcontext context, CUevent event)
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
 {
     SIM_ENTER(SIM_DRIVER);
-    CUresult result = check_barrier(context, event);
+    CUresult result = check_context_event(context, event);
     if (result != CUDA_SUCCESS)
         return result;
     event->count = 0;
@@ -167,6 +167,6 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
 CUresult cuCtxWaitEvent(CUcontext context, CUevent event)
 {
     SIM_ENTER(SIM_DRIVER);
-    CUresult result = check_barrier(context, event);
-    return result == CUDA_SUCCESS ? follow(context->barrier, event) : result;
+    CUresult result = check_context_event(context, event);
+    return result == CUDA_SUCCESS ? follow(context->context_wait, event) : result;
 }

@@ -77,7 +77,7 @@ struct sim_range *sim_heap_adopt(enum sim_kind kind, uint64_t addr, uint64_t siz
 }
 
 /* 0 if nothing from `addr` on is vacant. */
-static uint64_t vacancy(uint64_t addr, uint64_t size)
+static uint64_t find_free_address(uint64_t addr, uint64_t size)
 {
     uint64_t unit = size >= SIM_GRANULARITY ? SIM_GRANULARITY : PAGE;
 
@@ -96,9 +96,9 @@ struct sim_range *sim_heap_place(enum sim_kind kind, CUdevice device, uint64_t s
 {
     if (size > sim_config.capacity)
         return NULL;
-    uint64_t addr = vacancy(cursor, size);
+    uint64_t addr = find_free_address(cursor, size);
     if (!addr)
-        addr = vacancy(sim_window.start + SIM_GRANULARITY, size);
+        addr = find_free_address(sim_window.start + SIM_GRANULARITY, size);
     if (!addr)
         return NULL;
 

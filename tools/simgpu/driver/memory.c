@@ -47,7 +47,7 @@ CUresult sim_free_after_wait(struct sim_range *range)
     uint64_t addr = range->addr;
     unsigned long long id = range->id;
 
-    range->leaving = true;
+    range->free_pending = true;
     sim_wait_context(range->context);
     range = sim_heap_overlapping(addr, 1); /* its context may have died meanwhile */
     if (range && range->id == id)
@@ -64,7 +64,7 @@ CUresult cuMemFree_v2(CUdeviceptr addr)
         return CUDA_SUCCESS;
 
     struct sim_range *range = sim_heap_around(addr);
-    if (!range || range->addr != addr || range->kind > SIM_ASYNC || range->leaving)
+    if (!range || range->addr != addr || range->kind > SIM_ASYNC || range->free_pending)
         return CUDA_ERROR_INVALID_VALUE;
     if (range->kind != SIM_ASYNC)
         return sim_free_after_wait(range);

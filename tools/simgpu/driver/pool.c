@@ -145,7 +145,7 @@ static void give_back(const struct sim_work *work)
 {
     sim_lock();
     struct sim_range *range = sim_heap_around((uintptr_t)work->to);
-    if (range && range->leaving)
+    if (range && range->free_pending)
         sim_pool_give(range);
     sim_unlock();
 }
@@ -161,12 +161,12 @@ CUresult cuMemFreeAsync(CUdeviceptr addr, CUstream handle)
         return result;
 
     struct sim_range *range = sim_heap_around(addr);
-    if (!range || range->addr != addr || range->leaving ||
+    if (!range || range->addr != addr || range->free_pending ||
         (range->kind != SIM_PLAIN && range->kind != SIM_ASYNC))
         return CUDA_ERROR_INVALID_VALUE;
     if (stream->capture) /* a graph's memory stays, for each launch */
         return range->kind == SIM_ASYNC && !range->pool ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-    range->leaving = true;
+    range->free_pending = true;
     return sim_submit(stream, (struct sim_work){.run = give_back, .to = (void *)addr});
 }
 

@@ -83,7 +83,7 @@ CUresult sim_stream_find(CUstream handle, CUstream *stream)
 void sim_wait(struct sim_mark mark)
 {
     while (!sim_reached(mark))
-        sim_await();
+        sim_wait_for_change();
 }
 
 static void *work_through(void *argument)
@@ -100,7 +100,7 @@ static void *work_through(void *argument)
         }
         stream->first = work->next;
         stream->done++;
-        sim_announce();
+        sim_broadcast_change();
         free(work->owned);
         free(work);
     }
@@ -149,7 +149,7 @@ static bool follows(CUstream stream, CUstream other)
     CUcontext context = stream->context;
     if (other == stream || other->context != context)
         return false;
-    if (other == context->barrier)
+    if (other == context->context_wait)
         return true;
     return stream->blocking && other->blocking &&
            (stream == context->legacy || other == context->legacy);

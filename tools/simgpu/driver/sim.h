@@ -52,8 +52,8 @@ extern struct sim_config {
 void sim_lock(void);
 void sim_unlock(void);
 /* Sleeps until some thread calls sim_announce(). */
-void sim_await(void);
-void sim_announce(void);
+void sim_wait_for_change(void);
+void sim_broadcast_change(void);
 void sim_say(const char *message);
 /* Zeroed. A simulator that is out of host memory cannot go on, so this aborts. */
 void *sim_new(size_t size);
@@ -114,7 +114,7 @@ struct CUctx_st {
     uint64_t charge; /* to the card */
     uint32_t peers;  /* devices that it may access */
     CUstream legacy;
-    CUstream barrier; /* what later work on every stream waits for; see cuCtxWaitEvent */
+    CUstream context_wait; /* what later work on every stream waits for; see cuCtxWaitEvent */
 };
 
 /* heap.c: the address space. */
@@ -139,7 +139,7 @@ struct sim_range {
     unsigned long long id;
     unsigned references;        /* import: opens; physical: handles and mappings */
     unsigned handles;           /* physical */
-    bool leaving;               /* its free is queued, or waiting */
+    bool free_pending;          /* its free is queued, or waiting */
     bool rdma_capable;          /* physical */
     uint32_t access;            /* mapping: by device */
     struct sim_range *physical; /* mapping */
@@ -185,7 +185,7 @@ CUresult sim_free_after_wait(struct sim_range *range);
 /* queue.c: work, and the threads that run it. */
 struct sim_mark {
     CUstream stream;
-    uint64_t ticket; /* reached when the stream has done so many */
+    uint64_t position; /* reached when the stream has done so many */
 };
 
 struct sim_work {
@@ -240,7 +240,7 @@ static inline struct sim_mark sim_tail(CUstream stream)
 
 static inline bool sim_reached(struct sim_mark mark)
 {
-    return !mark.stream || mark.stream->done >= mark.ticket;
+    return !mark.stream || mark.stream->done >= mark.position;
 }
 
 /* capture_rules.c */

@@ -53,17 +53,17 @@ CUresult sim_ready(void)
 }
 
 /* For the calls that need no context. */
-#define ASK(call) sim_report(sim_load() == CUDA_SUCCESS ? (call) : sim_load())
+#define RUN_WITHOUT_CONTEXT(call) sim_report(sim_load() == CUDA_SUCCESS ? (call) : sim_load())
 
 cudaError_t cudaSetDevice(int device)
 {
-    return ASK(choose(device));
+    return RUN_WITHOUT_CONTEXT(choose(device));
 }
 
 cudaError_t cudaGetDevice(int *device)
 {
     if (sim_load() != CUDA_SUCCESS || !device)
-        return ASK(CUDA_ERROR_INVALID_VALUE);
+        return RUN_WITHOUT_CONTEXT(CUDA_ERROR_INVALID_VALUE);
     if (sim_legacy.cuCtxGetDevice(device) != CUDA_SUCCESS)
         *device = chosen_device;
     return cudaSuccess;
@@ -71,14 +71,14 @@ cudaError_t cudaGetDevice(int *device)
 
 cudaError_t cudaGetDeviceCount(int *count)
 {
-    return ASK(sim_legacy.cuDeviceGetCount(count));
+    return RUN_WITHOUT_CONTEXT(sim_legacy.cuDeviceGetCount(count));
 }
 
 cudaError_t cudaDeviceReset(void)
 {
     int device = 0;
     cudaGetDevice(&device);
-    return ASK(sim_legacy.cuDevicePrimaryCtxReset(device));
+    return RUN_WITHOUT_CONTEXT(sim_legacy.cuDevicePrimaryCtxReset(device));
 }
 
 cudaError_t cudaDeviceSynchronize(void)
@@ -88,7 +88,7 @@ cudaError_t cudaDeviceSynchronize(void)
 
 cudaError_t cudaDriverGetVersion(int *version)
 {
-    return ASK(sim_legacy.cuDriverGetVersion(version));
+    return RUN_WITHOUT_CONTEXT(sim_legacy.cuDriverGetVersion(version));
 }
 
 cudaError_t cudaRuntimeGetVersion(int *version)
@@ -99,7 +99,8 @@ cudaError_t cudaRuntimeGetVersion(int *version)
 
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device)
 {
-    return ASK(sim_legacy.cuDeviceGetAttribute(value, (CUdevice_attribute)attribute, device));
+    return RUN_WITHOUT_CONTEXT(
+        sim_legacy.cuDeviceGetAttribute(value, (CUdevice_attribute)attribute, device));
 }
 
 static CUresult describe(struct cudaDeviceProp *properties, int device)
@@ -130,17 +131,17 @@ static CUresult describe(struct cudaDeviceProp *properties, int device)
 #undef cudaGetDeviceProperties
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device)
 {
-    return ASK(describe(properties, device));
+    return RUN_WITHOUT_CONTEXT(describe(properties, device));
 }
 
 cudaError_t cudaGetDeviceProperties_v2(struct cudaDeviceProp *properties, int device)
 {
-    return ASK(describe(properties, device));
+    return RUN_WITHOUT_CONTEXT(describe(properties, device));
 }
 
 cudaError_t cudaDeviceCanAccessPeer(int *can, int device, int peer)
 {
-    return ASK(sim_legacy.cuDeviceCanAccessPeer(can, device, peer));
+    return RUN_WITHOUT_CONTEXT(sim_legacy.cuDeviceCanAccessPeer(can, device, peer));
 }
 
 static CUresult set_peer_access(int peer, bool enabled, unsigned flags)
@@ -169,13 +170,13 @@ static _Atomic unsigned device_flags;
 cudaError_t cudaSetDeviceFlags(unsigned flags)
 {
     device_flags = flags;
-    return ASK(CUDA_SUCCESS);
+    return RUN_WITHOUT_CONTEXT(CUDA_SUCCESS);
 }
 
 cudaError_t cudaGetDeviceFlags(unsigned *flags)
 {
     *flags = device_flags | cudaDeviceMapHost;
-    return ASK(CUDA_SUCCESS);
+    return RUN_WITHOUT_CONTEXT(CUDA_SUCCESS);
 }
 
 cudaError_t cudaDeviceSetLimit(enum cudaLimit limit, size_t value)
@@ -197,5 +198,5 @@ cudaError_t cudaInitDevice(int device, unsigned scheduling, unsigned flags)
 {
     CUcontext context;
     (void)scheduling, (void)flags;
-    return ASK(primary_of(device, &context));
+    return RUN_WITHOUT_CONTEXT(primary_of(device, &context));
 }

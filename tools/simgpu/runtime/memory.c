@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* The runtime, unlike the driver, answers a request for no bytes with NULL. */
-static CUresult nothing(void **out)
+static CUresult return_null(void **out)
 {
     if (!out)
         return CUDA_ERROR_INVALID_VALUE;
@@ -14,20 +14,20 @@ static CUresult nothing(void **out)
 
 cudaError_t cudaMalloc(void **out, size_t size)
 {
-    return SIM_RUN(size ? sim_legacy.cuMemAlloc((CUdeviceptr *)out, size) : nothing(out));
+    return SIM_RUN(size ? sim_legacy.cuMemAlloc((CUdeviceptr *)out, size) : return_null(out));
 }
 
 cudaError_t cudaMallocManaged(void **out, size_t size, unsigned flags)
 {
     return SIM_RUN(size ? sim_legacy.cuMemAllocManaged((CUdeviceptr *)out, size, flags)
-                        : nothing(out));
+                        : return_null(out));
 }
 
 cudaError_t cudaMallocPitch(void **out, size_t *pitch, size_t width, size_t height)
 {
     return SIM_RUN(width && height
                        ? sim_legacy.cuMemAllocPitch((CUdeviceptr *)out, pitch, width, height, 4)
-                       : nothing(out));
+                       : return_null(out));
 }
 
 cudaError_t cudaMalloc3D(struct cudaPitchedPtr *out, struct cudaExtent extent)
@@ -45,7 +45,7 @@ cudaError_t cudaFree(void *memory)
 
 cudaError_t cudaHostAlloc(void **out, size_t size, unsigned flags)
 {
-    return SIM_RUN(size ? sim_legacy.cuMemHostAlloc(out, size, flags) : nothing(out));
+    return SIM_RUN(size ? sim_legacy.cuMemHostAlloc(out, size, flags) : return_null(out));
 }
 
 cudaError_t cudaMallocHost(void **out, size_t size)
