@@ -59,7 +59,7 @@ static void read_flags(struct gp_frameworks frameworks)
     gp_shim_flags = &flags;
 }
 
-/* Such a limit is probably a slip, and would leave the device that was meant without one. */
+/* Such a limit is probably a typo, and would leave the device that was meant without one. */
 static void warn_of_absent_devices(void)
 {
     const struct gp_limit *limits = flags.limits, *others = &limits[GP_MAX_DEVICES - 1];
@@ -123,7 +123,7 @@ void gp_startup_run(void)
     gp_unlock(&lock);
 }
 
-/* A runtime asks for the device's size as it loads, which is too early to settle the flags. */
+/* A runtime asks for the device's size as it loads, when the job may still change its flags. */
 uint64_t gp_startup_budget(int device, uint64_t capacity)
 {
     enum gp_shim_state state = gp_shim_state;

@@ -31,8 +31,7 @@ static void drop(struct gp_gpu *gpu, struct gp_direct *block, struct gp_call cal
     gp_gpu_note_free(gpu);
 }
 
-/* A released handle's number can come back while its memory is still mapped, and ids must differ.
- */
+/* The driver may reuse a released handle while its memory is still mapped, but ids must differ. */
 static uint64_t unique_id(const struct gp_ledger *ledger, uint64_t handle)
 {
     uint64_t id = handle & INT64_MAX;

@@ -29,8 +29,7 @@ struct gp_cuda_pool *gp_pools_on(const struct gp_gpu *gpu);
 
 /* `block` is the live block that starts at the address, or NULL. */
 typedef void gp_pool_visitor(struct gp_cuda_pool *pool, struct gp_block *block, void *argument);
-/* Calls `visit`, under the GPU's lock, on the pool with a chunk around `addr`. False if none has.
- */
+/* Calls `visit`, under the GPU's lock, on the pool whose chunk contains `addr`. False if none. */
 bool gp_pools_visit_owner(uint64_t addr, gp_pool_visitor *visit, void *argument);
 /* Ends V2's warm-up in every pool, and in those yet to be opened. */
 void gp_pools_end_warmup(void);

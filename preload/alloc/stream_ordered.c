@@ -36,8 +36,7 @@ static uint64_t shortfall(struct gp_pool *core, const struct gp_request *request
     return gp_stitch_shortfall(core, size, request->call.lane);
 }
 
-/* Borrowing makes one stream wait for another, so it is not done if the request would still fail.
- */
+/* Borrowing makes one stream wait for another, so skip it if the request would still fail. */
 static bool borrow(struct gp_stream_pool *pool, const struct gp_request *request)
 {
     struct gp_pool *core = &pool->base.core;

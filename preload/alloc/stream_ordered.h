@@ -1,5 +1,4 @@
-/* Allocating and freeing in the stream-ordered pool (stream_pool.h). No stream here is capturing.
- */
+/* Allocation and free in the stream-ordered pool (stream_pool.h), never during a capture. */
 #pragma once
 
 #include "alloc/stream_pool.h"

@@ -41,8 +41,7 @@ static struct gp_driver_free *entry_for(struct gp_driver_frees *frees, struct gp
 void gp_driver_frees_note(struct gp_driver_frees *frees, CUdevice device, CUstream handle)
 {
     struct gp_stream stream;
-    /* Another device's context could be destroyed, and the event with it, without our GPU's lock.
-     */
+    /* Another device's context, and its event, could be destroyed without our GPU's lock. */
     if (gp_stream_is_green(handle) || gp_stream_identify(handle, &stream) != CUDA_SUCCESS ||
         gp_context_device(stream.context) != device)
         return;

@@ -48,7 +48,9 @@ static void fill(struct gp_driver *driver, void *library)
     GP_DRIVER_CALLS(BIND_CALL)
 }
 
-/* No lock may be held: a constructor, which runs under the loader's, may be making its first call.
+/*
+ * Call with no lock held. This takes the loader's lock, and a library constructor that already
+ * holds that one may be making its first CUDA call.
  */
 const struct gp_driver *gp_driver_bind(void)
 {

@@ -1,5 +1,4 @@
-/* The driver's symbols that the shim uses. Exports, look-ups and bindings all follow these lists.
- */
+/* The driver symbols that the shim uses. Exports, look-ups and bindings come from these lists. */
 #pragma once
 
 #include "driver/abi.h"

@@ -28,7 +28,7 @@ static const struct gp_hook *hook_for(const char *symbol)
     return NULL;
 }
 
-/* Another library's function of the same name stays that library's. */
+/* Returns our hook only for the driver's or NVML's symbol, not another library's of that name. */
 static void *look_up_hooked(void *handle, const char *symbol)
 {
     void *found = gp_next_dlsym()(handle, symbol);
@@ -47,7 +47,7 @@ static void *look_up_hooked(void *handle, const char *symbol)
 
 gp_dlsym_function *gp_dlsym_route(void *handle, const char *symbol)
 {
-    /* The global scope needs no help: our exports are in it. */
+    /* Global look-ups find our exported hooks by themselves. */
     if (handle == RTLD_DEFAULT || handle == RTLD_NEXT || !hook_for(symbol))
         return gp_next_dlsym();
     return look_up_hooked;

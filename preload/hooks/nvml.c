@@ -1,6 +1,6 @@
 /*
- * NVML's memory queries, by which some frameworks size themselves. They come here before CUDA has
- * begun precisely so that they can still fork, so nothing here may begin it.
+ * NVML's memory queries, which some frameworks use to size their pools. They ask NVML because a
+ * process cannot use CUDA in a child forked after cuInit, so nothing here may initialise CUDA.
  */
 #include "driver/driver.h"
 #include "driver/lookup.h"
@@ -21,7 +21,7 @@ static void *nvml(const char *symbol)
     return gp_loaded_symbol(GP_NVML_LIBRARY, symbol);
 }
 
-/* 0 until CUDA has begun. */
+/* 0 until the job has called cuInit. */
 static int cuda_devices(void)
 {
     __typeof__(cuDeviceGetCount) *get_count =
@@ -30,7 +30,10 @@ static int cuda_devices(void)
     return get_count && get_count(&count) == CUDA_SUCCESS ? count : 0;
 }
 
-/* A job's children inherit its limit. One that makes no use of CUDA is there to watch the card. */
+/*
+ * Children inherit the job's limit. One that does not use CUDA is taken for a monitoring tool, and
+ * sees the real figures.
+ */
 static bool is_monitor(void)
 {
     return strcmp(program_invocation_short_name, "nvidia-smi") == 0 ||
@@ -50,7 +53,7 @@ static bool has_uuid(CUdevice device, const char *uuid)
     return strstr(uuid, text);
 }
 
-/* The number that CUDA will give the device, unless it puts unlike cards in another order. */
+/* The ordinal that CUDA will give the device. May be wrong on a host with mixed GPU models. */
 static CUdevice predict_ordinal(void *handle, const char *uuid)
 {
     int (*get_index)(void *, unsigned *) = nvml("nvmlDeviceGetIndex");

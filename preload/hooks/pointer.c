@@ -26,7 +26,8 @@ static void describe_block(struct gp_cuda_pool *pool, struct gp_block *block, vo
         };
 }
 
-/* Returns the address to ask the driver about. `extent` is empty unless a block of ours is there.
+/*
+ * Returns the address to ask the driver about. `extent` is empty unless a block of ours is there.
  */
 static CUdeviceptr locate(CUdeviceptr addr, struct gp_extent *extent)
 {

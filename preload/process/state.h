@@ -1,4 +1,4 @@
-/* What is settled at the process's first allocation. Only startup.c writes any of it. */
+/* State that is fixed at the process's first allocation. Only startup.c writes it. */
 #pragma once
 
 #include "base/clock.h"

@@ -22,7 +22,7 @@ void gp_dump_prepare(void)
     gp_text_string(&name);
 }
 
-/* `refuser` is the device that the dump is about, which is worth a long wait; or NULL. */
+/* `oom_gpu` is the GPU that ran out of memory, or NULL. We wait longer for its lock. */
 static void put_device(struct gp_text *out, struct gp_gpu *gpu, const struct gp_gpu *oom_gpu,
                        bool with_blocks)
 {

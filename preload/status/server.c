@@ -80,7 +80,7 @@ void gp_status_open(void)
     folder = gp_status_socket_open(gp_text_string(&parent), true, &error);
     int code = folder < 0 ? errno : 0;
     if (!code) {
-        gp_status_socket_each(folder, NULL, NULL); /* which clears away what killed jobs left */
+        gp_status_socket_each(folder, NULL, NULL); /* removes the sockets of killed jobs */
         listener = gp_status_socket_listen(folder, name);
         code = listener < 0 ? errno : gp_thread_start(serve, NULL);
         gp_fail(&error, "%s: %s",
@@ -93,7 +93,7 @@ void gp_status_open(void)
 
     gp_status_close();
     gp_status_abandon();
-    /* A job that asked for nothing need not hear that /tmp is read-only. */
+    /* Stay silent about a read-only /tmp unless the job set status_dir. */
     if (code == EPERM || gp_flags_origin(gp_shim_flags, "status_dir") != GP_FROM_DEFAULT)
         gp_say("`growpool top` will not show this job: %s%s", error.text,
                code == EAGAIN ? "" : "; status_dir can name another place");

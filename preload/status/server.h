@@ -1,6 +1,6 @@
 /*
- * Answers `growpool top` and `growpool dump` (base/status_socket.h), from a thread that sleeps
- * otherwise. It blocks every signal, so the job's handlers and masks mean what they did.
+ * Answers `growpool top` and `growpool dump` (base/status_socket.h) from a background thread. The
+ * thread blocks every signal, so the job's signals still go to the job's own threads.
  */
 #pragma once
 

@@ -42,8 +42,7 @@ static bool is_covered(struct gp_lane_stream *lane)
     return *covered_through(lane) == lane->last_free;
 }
 
-/* Drops the events that have completed. True if one is still queued; one in error never completes.
- */
+/* Drops completed events. True if one is still queued; one in error never completes. */
 static bool retire_events(struct gp_lane_stream *lane)
 {
     CUresult result = CUDA_SUCCESS;

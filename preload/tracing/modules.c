@@ -12,7 +12,7 @@
 
 #define BUILD_ID_MAX 64
 
-/* What the loader tells, copied while it keeps the library from being unloaded. */
+/* Copied inside dl_iterate_phdr's callback, while the library cannot be unloaded. */
 struct library_info {
     uintptr_t addr, base;
     bool is_shim, is_interpreter;
@@ -23,8 +23,8 @@ struct library_info {
 static struct gp_lock lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF);
 static struct gp_map known; /* by a hash of path and build id */
 
-/* The lock guards these too, and is held while the loader is asked. */
-static struct gp_map seen_in_stacks; /* what has been in a stack in this era, by place_of() */
+/* The lock guards these too, and is held across dl_iterate_phdr. */
+static struct gp_map seen_in_stacks; /* by load_key(), in this generation */
 static bool has_untracked_stack;
 static uint64_t unloads_checked;
 static _Atomic uint64_t generation = 1;
@@ -66,7 +66,7 @@ static void read_build_id(const struct dl_phdr_info *library, char *hex)
             find_build_id(library, &library->dlpi_phdr[i], hex);
 }
 
-/* The same code at the same address has the same place. Not every library has a build id. */
+/* Identifies a library at its load address. Sizes count too, since some have no build id. */
 static uint64_t load_key(const struct dl_phdr_info *library, const char *build_id)
 {
     uint64_t hash = gp_hash_string(gp_hash(library->dlpi_addr), library->dlpi_name);
@@ -100,7 +100,7 @@ static struct gp_definition *describe(const struct library_info *info)
 {
     struct gp_definition *module = calloc(1, sizeof *module);
     struct gp_text members = {0};
-    /* A library keeps the name that it is known by, unless that depends on where the job runs. */
+    /* Keep the loader's path, unless it is relative or under /proc and so useless later. */
     bool is_plain = info->path[0] == '/' && strncmp(info->path, "/proc/", 6) != 0;
     char *real = is_plain ? NULL : realpath(info->path, NULL);
 

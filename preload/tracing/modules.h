@@ -3,14 +3,12 @@
 
 #include "trace/event.h"
 
-/* The module with `addr` in it, and that address as its file has it. NULL if there is none, or it
- * is the shim. */
+/* The module that contains `addr`, and the offset in it. NULL for none, and for the shim itself. */
 struct gp_definition *gp_module_at(uintptr_t addr, uint64_t *offset);
 /*
- * From 1. A new era begins when a module that gp_module_at() has been asked about is unloaded,
- * since its addresses may then be another's. Unless the loader is asked, the answer is the last
- * one.
+ * A counter, from 1, that rises when a module seen by gp_module_at() is unloaded: its addresses may
+ * then belong to another. Without `ask_loader`, returns the last known value.
  */
 uint64_t gp_modules_generation(bool ask_loader);
-/* There has been a stack that it was not asked about, so that any unloading must begin an era. */
+/* Call when a stack bypassed gp_module_at(). Any unload then starts a new generation. */
 void gp_modules_mark_untracked(void);

@@ -109,7 +109,8 @@ static void find_interpreter(void)
 }
 
 /*
- * It is sought once, since that needs the loader's lock, whose holder may be waiting for a thread.
+ * Looks the interpreter up once per process: dlsym takes the loader's lock, whose holder may be
+ * waiting for this thread.
  */
 static void copy_interpreter(void)
 {
@@ -136,8 +137,7 @@ bool gp_python_holds_gil(void)
     return python.holds_gil && python.this_thread && python.this_thread() && python.holds_gil();
 }
 
-/* Until the layout has proved right, the kernel does the reading, so that a wild pointer is no
- * crash. */
+/* Reads through a pipe until the layout is verified: a bad pointer gives EFAULT, not a crash. */
 __attribute__((cold, noinline)) static bool read_by_kernel(const char *from, void *to, size_t size)
 {
     return write(probe[1], from, size) == (ssize_t)size &&
@@ -183,7 +183,7 @@ static bool read_frame(const char *raw, struct frame *frame)
            pointer_in(frame->name, OBJECT_TYPE) == python.string_type;
 }
 
-/* Returns how many it has read, the innermost first; or -1 if they are not what they should be. */
+/* Returns the number of frames read, innermost first; -1 if they do not match the layout. */
 GP_HOT static int walk(struct frame frames[static MAX_FRAMES])
 {
     const struct layout *layout = python.layout;
@@ -249,7 +249,7 @@ static struct string string_at(const char *object)
                            is_compact ? *(const size_t *)(object + STRING_LENGTH) : 0};
 }
 
-/* By its length and its end, which is where names differ. */
+/* Hashes a string's length and last bytes, which is where paths and names differ. */
 static uint64_t fingerprint(const char *object)
 {
     struct string string = string_at(object);
@@ -267,8 +267,7 @@ uint64_t gp_python_hash(void)
     struct frame frames[MAX_FRAMES];
     uint64_t hash = 0;
 
-    /* Code that is made at run time is freed again, and its addresses recur, so those are not
-     * enough. */
+    /* Code objects are freed and their addresses reused, so hash the names too. */
     for (int i = read_frames(frames); i-- > 0 && !python.is_finalizing();) {
         hash = gp_hash_combine(hash, (uintptr_t)frames[i].code ^ (uint64_t)frames[i].offset << 47);
         hash = gp_hash_combine(hash, fingerprint(frames[i].file) + frames[i].first_line +

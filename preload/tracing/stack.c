@@ -14,9 +14,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-/* Of the thread's own stack, which a capture needs. */
+/* Free stack space that a thread needs for us to unwind it. */
 #define ROOM_NEEDED (32 * GP_KIB)
-/* Of all descriptions. Code that makes up new stacks for ever must not take the host's memory. */
+/* For all stack descriptions, so that a job with ever new stacks cannot exhaust host memory. */
 #define MAX_BYTES (256 * GP_MIB)
 
 bool gp_stacks_wanted;
@@ -76,7 +76,7 @@ static struct gp_definition *describe(void *const *frames, int count, bool with_
     return NULL;
 }
 
-/* Returns the stack with that hash. Unless it is `fresh`, which may be NULL, that is freed. */
+/* Returns the known stack with that hash, else adds `fresh` (may be NULL). Frees it if unused. */
 static struct gp_definition *intern(uint64_t hash, struct gp_definition *fresh)
 {
     gp_lock(&lock);
@@ -93,7 +93,7 @@ static struct gp_definition *intern(uint64_t hash, struct gp_definition *fresh)
     return stack;
 }
 
-/* Not inlined, so that its frame is not made until there is known to be room. */
+/* Not inlined: its large frame must not be pushed until has_room() has passed. */
 __attribute__((noinline)) static struct gp_definition *capture(bool with_python)
 {
     struct gp_unwound native;

@@ -1,7 +1,7 @@
 /*
- * trace_stacks: who is asking. A hook notes its thread's stack before it takes any lock, since
- * unwinding takes the loader's and must not hold other threads up. Each distinct stack is described
- * once, and kept until the process ends.
+ * Call stacks for trace_stacks. A hook records its stack before it takes any lock, since unwinding
+ * takes the loader's lock and must not block other threads. Each distinct stack is described once,
+ * and kept until the process ends.
  */
 #pragma once
 
@@ -13,7 +13,7 @@ extern _Thread_local struct gp_definition *gp_stack_noted;
 
 void gp_stack_capture(void);
 
-/* The shim is active. */
+/* Call only while the shim is active. */
 static inline void gp_stack_note(void)
 {
     if (GP_UNLIKELY(gp_stacks_wanted))

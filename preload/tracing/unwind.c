@@ -1,7 +1,7 @@
 /*
- * libunwind is fast, because each thread remembers the layout of the frames that it has seen. It
- * never forgets one, and would read wild memory if other code came to that address; so it is used
- * only while the loader says that none has. Otherwise glibc's unwinder does the work.
+ * libunwind is fast because each thread caches the layout of the frames it has seen. That cache is
+ * never invalidated, so after a dlclose it could read wild memory. We use libunwind only while no
+ * module has been unloaded under the cache, and glibc's unwinder otherwise.
  */
 #include "tracing/unwind.h"
 
@@ -24,8 +24,8 @@ static cache_flush_function *_Atomic flush_cache;
 static void **_Atomic address_space;
 
 /*
- * It is opened privately. It also exports _Unwind_*, and in the global scope those would come
- * before libgcc's, and break C++ exceptions.
+ * libunwind is opened with RTLD_LOCAL: it exports _Unwind_*, which in the global scope would
+ * override libgcc's and break C++ exceptions.
  */
 static void open_library(void)
 {
@@ -49,7 +49,7 @@ static bool may_be_fast(uint64_t generation)
     static _Thread_local uint64_t remembered;
 
     if (!remembered && generation > 1 && fast != backtrace)
-        atomic_load (&flush_cache)(*address_space, 0, 0); /* what all threads share */
+        atomic_load (&flush_cache)(*address_space, 0, 0); /* the process-wide cache */
     remembered = remembered ? remembered : generation;
     return remembered == generation;
 }

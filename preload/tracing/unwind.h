@@ -6,8 +6,7 @@
 #define GP_MAX_FRAMES 256
 
 struct gp_unwound {
-    uint64_t
-        generation; /* in which those addresses mean what they do; see gp_modules_generation() */
+    uint64_t generation; /* when the addresses were taken; see gp_modules_generation() */
     int count;
     void *frames[GP_MAX_FRAMES];
 };

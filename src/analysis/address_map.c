@@ -2,7 +2,7 @@
 
 #include "base/array.h"
 
-/* With no chunks to go by, blocks that are closer than this are taken to share one. */
+/* If the input records no chunks, blocks closer than this are drawn in the same one. */
 #define SAME_CHUNK_GAP (64 * GP_MIB)
 
 /* Everything sorted here begins with its address. */

@@ -1,6 +1,6 @@
 /*
- * Where the live blocks lay at a device's peak. Its chunks are put end to end, in address order,
- * and positions count along that line. A block in a view is shown at the homes of its pages.
+ * The layout of the live blocks at a device's peak. Chunks are put end to end in address order, and
+ * positions count along that line. A block in a view is shown at its pages' base addresses.
  */
 #pragma once
 
@@ -19,7 +19,7 @@ struct gp_address_map {
     uint64_t length;
 };
 
-/* Has about `most` pieces at most. False if the host has no memory; destroy it either way. */
+/* Merges small blocks down to about `max_pieces`. False if out of memory; destroy `map` anyway. */
 bool gp_address_map_draw(struct gp_address_map *map, const struct gp_device_profile *device,
                          size_t max_pieces);
 void gp_address_map_destroy(struct gp_address_map *map);

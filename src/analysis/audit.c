@@ -10,13 +10,13 @@
 #define DRIVER_ALIGNMENT 512
 
 /*
- * A block in a view is among `blocks` at its own address, and again in pieces at its pages' homes.
+ * A block in a view is in `blocks` twice: whole at its own address, and in pieces at its pages'
+ * base addresses.
  */
 struct device {
     struct gp_ranges blocks, chunks;
-    struct gp_ranges va_ranges,
-        aliases; /* a stitched pool's address ranges, and what its views map */
-    struct gp_ranges direct[GP_ROUTES]; /* one byte for each, since a handle has no extent */
+    struct gp_ranges va_ranges, aliases; /* a stitched pool's reservations and mappings */
+    struct gp_ranges direct[GP_ROUTES];  /* one byte for each, since a handle has no extent */
     uint64_t capacity, reserved, driver_pools;
 };
 
@@ -101,7 +101,7 @@ static void audit_alignment(const struct gp_audit *audit, const struct device *d
         report(audit, "block %#" PRIx64 " is not aligned to %" PRIu64 " bytes", addr, alignment);
 }
 
-/* The newer block stands from here on, so that one fault does not become many findings. */
+/* On an overlap the newer block replaces the older, so that one fault gives one finding. */
 static struct gp_range *add_block(struct gp_audit *audit, struct device *device,
                                   const struct gp_event *event, uint64_t addr, uint64_t size)
 {
@@ -119,7 +119,7 @@ static struct gp_range *add_block(struct gp_audit *audit, struct device *device,
     return add(audit, &device->blocks, addr, size, event->pool);
 }
 
-/* Claims the physical bytes behind a block in a view. False if some of it has none. */
+/* Adds the physical pieces behind a block in a view. False if part of it is unmapped. */
 static bool add_view_pieces(struct gp_audit *audit, struct device *device,
                             const struct gp_event *event, struct gp_range *block)
 {
@@ -215,7 +215,7 @@ static bool audit_range_removed(struct gp_audit *audit, struct device *device,
         return false;
     }
     const struct gp_range *user = gp_ranges_overlapping(&device->blocks, range->addr, range->size);
-    /* PyTorch unmaps part of a segment, which is told as all of it. */
+    /* A partial unmap by PyTorch appears as a release of the whole segment: no finding. */
     if (user && audit->reader->has_pool)
         report(audit, "%s %#" PRIx64 " is released while in use by the block from line %" PRIu64,
                noun, range->addr, user->line);
@@ -229,7 +229,7 @@ static void charge(struct gp_audit *audit, struct device *device, const struct g
     uint64_t rounding = event->op == GP_OP_DRIVER_POOLS ? 2 * GP_DRIVER_POOL_STEP - 1 : 0;
 
     device->reserved += event->size;
-    /* What a part begins with is not in the order in which the limit was applied. */
+    /* Carried events are not in their original order, so the limit does not apply to them. */
     if (gp_excess(device->reserved, limit) > rounding && !event->carried)
         report(audit, "device %d holds %" PRIu64 " bytes, over the limit of %" PRIu64,
                event->device, device->reserved, limit);
@@ -277,7 +277,7 @@ static void audit_range_free(struct gp_audit *audit, struct device *device,
         gp_ranges_drop(&device->aliases, alias);
 }
 
-/* A context took all that was its pool's with it. */
+/* Destroying a context frees everything in its pool. */
 static void close_pool(struct device *device, uint32_t pool)
 {
     gp_ranges_drop_pool(&device->blocks, pool);

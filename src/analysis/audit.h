@@ -1,6 +1,6 @@
 /*
  * Verifies a stream of events against the rules that any allocator must keep. It shares no code
- * with the pool, so that a fault there cannot hide itself here. Memory follows the live blocks.
+ * with the pool, so a bug there cannot hide here. Memory use is proportional to the live blocks.
  */
 #pragma once
 
@@ -14,9 +14,7 @@ struct gp_audit_block {
 
 typedef void gp_finding_handler(void *context, uint64_t line, const char *reason);
 
-/*
- * `reader` supplies the flags and each event's line, and must outlive the audit. NULL: no memory.
- */
+/* `reader` gives the flags and line numbers, and must outlive the audit. NULL if out of memory. */
 struct gp_audit *gp_audit_new(const struct gp_reader *reader, gp_finding_handler *handler,
                               void *context);
 /* False if the host ran out of memory. */

@@ -38,7 +38,7 @@ static bool matches_call(const struct gp_event *answer, const struct gp_event *c
            (answer->addr == call->addr && answer->of == call->of);
 }
 
-/* Replaces `question` by the script's answer, if there is one. A departure ends the script. */
+/* Replaces `call` by the script's next answer. A mismatch ends the script, and returns false. */
 static bool follow_script(struct gp_fake_device *fake, struct gp_event *call)
 {
     if (!fake->scripted)
@@ -67,7 +67,7 @@ uint64_t gp_fake_device_room(const struct gp_fake_device *fake)
     return gp_excess(fake->capacity, used);
 }
 
-/* Asks for memory, addresses or both; the address is made up unless the question has one. */
+/* Asks for memory, addresses or both. Invents an address unless `call` has one. */
 static enum gp_status ask(struct gp_fake_device *fake, struct gp_event *call)
 {
     uint64_t memory = call->op == GP_OP_CHUNK_ALLOC ? call->size : 0;

@@ -1,7 +1,7 @@
 /*
- * A device that exists only on paper: it hands out addresses, up to a capacity, and backs them with
- * nothing. Given a script of what a real device answered, it repeats those answers instead, and
- * notes the first question that departs from them.
+ * A fake device: it hands out addresses up to a capacity, with no memory behind them. Given a
+ * script of a real driver's answers, it repeats those instead, and records the first call that does
+ * not match them.
  */
 #pragma once
 
@@ -21,8 +21,8 @@ struct gp_fake_device {
     bool scripted;
     STAILQ_HEAD(, gp_answer) script;
     struct gp_slab answers;
-    bool ran_out;           /* a question came after the script's last answer */
-    uint64_t mismatch_line; /* of the answer that the question did not fit, or 0 */
+    bool ran_out;           /* a call came after the script's last answer */
+    uint64_t mismatch_line; /* of the answer that did not match the call, or 0 */
     struct gp_error mismatch;
 };
 
@@ -32,5 +32,5 @@ uint64_t gp_fake_device_room(const struct gp_fake_device *fake);
 /* Appends an event for which gp_op_is_answer(). False: no host memory. */
 bool gp_fake_device_script(struct gp_fake_device *fake, const struct gp_event *event,
                            uint64_t line);
-/* The line of the first answer that nobody has asked for, or 0. */
+/* The line of the first scripted answer that no call has used, or 0. */
 uint64_t gp_fake_device_first_unused_line(const struct gp_fake_device *fake);

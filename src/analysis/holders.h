@@ -1,4 +1,4 @@
-/* What was live at a device's peak, added up by one thing or another. */
+/* The blocks live at a device's peak, summed by library, call site, scope, route or stack. */
 #pragma once
 
 #include "analysis/profile.h"
@@ -13,7 +13,7 @@ enum gp_grouping {
 };
 
 struct gp_holder {
-    const struct gp_holding *first; /* has what they share */
+    const struct gp_holding *first; /* a sample of the group */
     const char *name;               /* unless it is by all four, or by stack */
     uint64_t bytes, blocks;
 };

@@ -8,13 +8,15 @@
 #define MAX_FRAMES  512
 #define LABEL_BYTES 256
 
-/* All are extended globs. What is hidden is between the job and the shim; a static runtime goes by
- * its names. */
+/*
+ * Extended globs. Hidden frames lie between the job's code and the shim. A statically linked CUDA
+ * runtime has no library name, so it is matched by its function names.
+ */
 static const char hidden_libraries[] = "lib@(cuda|cudart|growpool*|?san)";
 static const char hidden_functions[] = "@(cudaMalloc*|cudaError "
                                        "cudaMalloc*|cudaApi*|cudart::*|__cudart*|libcudart_static_*"
                                        "|torch::unwind::*|*CapturedTraceback*|*gather_with_cpp*)";
-/* These are shown, but a call site is the first frame outside them: they allocate for everyone. */
+/* General-purpose allocators: shown in stacks, but the call site is the first frame outside. */
 static const char common_libraries[] = "lib@(c10|c10_cuda|rmm|stdc++)";
 static const char common_functions[] = "@(*Allocator*|*llocator::*|?(* "
                                        ")@(c10|at|rmm|thrust|std|torch::autograd::VariableType|"

@@ -1,7 +1,6 @@
 /*
- * Whose block it is, in the words that its user would use: "libnccl", "train.py:88 (forward)".
- * Names are interned, so equal ones have one address, across traces too. They last as long as the
- * store.
+ * Names the code that allocated a block: "libnccl", "train.py:88 (forward)". Names are interned, so
+ * equal ones have one address, across traces too. They last until gp_owners_destroy().
  */
 #pragma once
 
@@ -16,7 +15,7 @@ struct gp_owner {
     const char *frames[]; /* the outermost first */
 };
 
-/* Zero it. */
+/* Zero-initialise before use. */
 struct gp_owners {
     struct gp_symbols symbols;
     struct gp_names names;
@@ -24,7 +23,7 @@ struct gp_owners {
     const struct gp_owner *no_stack_owner;
 };
 
-/* Of an event's stack, which may be 0. NULL if the host has no memory. */
+/* The owner for an event's stack id, which may be 0. NULL if the host has no memory. */
 const struct gp_owner *gp_owner_of(struct gp_owners *owners, const struct gp_reader *reader,
                                    uint32_t stack);
 void gp_owners_destroy(struct gp_owners *owners);

@@ -2,7 +2,7 @@
 
 #include "base/array.h"
 
-/* Fewer allocations than this say nothing of a trend, and nor do fewer rises. */
+/* A site is not reported as growing on fewer allocations, or fewer rises, than these. */
 #define MIN_ALLOCATIONS (2 * GP_WINDOWS)
 #define MIN_RISES       3
 
@@ -85,7 +85,7 @@ static struct gp_site *site_of(struct gp_profile *profile, struct gp_device_prof
     return site;
 }
 
-/* What is freed after the last allocation is the job's tidying up, and is in no window. */
+/* Frees after the last allocation are the job's clean-up, and belong to no window. */
 static bool update_site(struct gp_profile *profile, struct gp_device_profile *device,
                         const struct gp_event *alloc, bool is_alloc)
 {
@@ -114,7 +114,7 @@ static bool update_site(struct gp_profile *profile, struct gp_device_profile *de
     return true;
 }
 
-/* It only ever takes, and has not been quiet at the end for longer than it was before. */
+/* The site never frees, and its silence at the end is no longer than its previous pause. */
 static bool only_allocates(const struct gp_site *site)
 {
     return !site->frees && site->previous_alloc_window &&
@@ -230,7 +230,7 @@ bool gp_profile_second_pass(void *context, const struct gp_event *event)
     struct gp_profile *profile = context;
     struct gp_device_profile *device = profile->devices[event->device];
 
-    /* A job that is still running has written more since the survey. */
+    /* A running job may have appended events since the first pass. */
     if (!(gp_op_forms[event->op].keys & GP_KEY_DEVICE) || !device ||
         device->events_seen == device->events)
         return true;

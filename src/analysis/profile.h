@@ -1,7 +1,7 @@
 /*
- * What `report` and `diff` know of a trace. It takes two passes: a survey finds each device's
- * totals and the moment of its peak, and a study then stops there to see who holds what. Memory
- * follows the live blocks and the call sites.
+ * A trace's profile, for `report` and `diff`. The first pass finds each device's totals and the
+ * moment of its peak; the second records who holds what at that moment. Memory use is proportional
+ * to the live blocks and the call sites.
  */
 #pragma once
 
@@ -11,7 +11,7 @@
 #include "trace/live_set.h"
 
 #define GP_SIZE_CLASSES 54 /* class N has the sizes up to 2^N */
-/* Equal shares of a device's allocations, of which the first are the warm-up. */
+/* A device's allocations are split into equal windows. The first GP_WARMUP are the warm-up. */
 #define GP_WINDOWS 10
 #define GP_WARMUP  2
 
@@ -26,10 +26,10 @@ struct gp_holding {
 struct gp_site {
     const char *name;
     uint64_t allocations, live, at_peak;
-    /* The least that it had live in each window. What comes and goes within one is not in that. */
+    /* The site's minimum live bytes in each window, which leaves out short-lived blocks. */
     uint64_t floors[GP_WINDOWS];
     int window; /* the last whose floor is set */
-    /* After the warm-up: whether it freed, what it took, and its last two windows that took any. */
+    /* After the warm-up: whether it freed, its bytes, and its last two windows that allocated. */
     bool frees;
     uint64_t allocated_bytes;
     int last_alloc_window, previous_alloc_window;
@@ -49,7 +49,7 @@ struct gp_alias {
 };
 
 struct gp_device_profile {
-    /* From the survey. */
+    /* From the first pass. */
     struct gp_tally tally;
     uint64_t capacity, events, allocations, refusals, driver_ns, wait_ns;
     uint64_t peak_event, peak_ns, reserved_at_peak;
@@ -57,7 +57,7 @@ struct gp_device_profile {
         uint64_t count, bytes;
     } sizes[GP_SIZE_CLASSES];
 
-    /* From the study; the first three are as at the peak. */
+    /* From the second pass. The first three arrays are as at the peak. */
     struct gp_holding *holdings;
     struct gp_run *chunks;
     struct gp_alias *aliases;
@@ -77,7 +77,7 @@ struct gp_profile {
     size_t device_count;
     uint64_t first_ns, last_ns; /* of the events that were not carried */
     bool has_events, has_stacks;
-    size_t max_samples; /* for each device; set it before the study, or leave it 0 */
+    size_t max_samples; /* per device; set it before the second pass, or leave it 0 */
     struct gp_live_set live_set;
 };
 
@@ -93,5 +93,5 @@ static inline bool gp_profile_has_times(const struct gp_profile *profile)
     return profile->last_ns > profile->first_ns;
 }
 
-/* By how much it grew after the warm-up, if it shows no sign of stopping; else 0. */
+/* The site's growth in bytes after the warm-up, if it is still growing at the end; else 0. */
 uint64_t gp_site_growth(const struct gp_site *site);

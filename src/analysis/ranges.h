@@ -7,12 +7,12 @@
 
 struct gp_range {
     uint64_t addr, size;
-    uint64_t line; /* where it came */
+    uint64_t line; /* of the event that added it */
     uint32_t pool;
     bool held;                   /* a block */
     struct gp_range *whole;      /* a piece: the block in a view that it is part of */
     struct gp_range *next_piece; /* such a block, or a piece */
-    uint64_t of;                 /* an alias: the home address that it maps */
+    uint64_t of;                 /* an alias: the base address that it maps */
     uint64_t direct_size;        /* a direct block: its real size */
     LIST_ENTRY(gp_range) link;
 };

@@ -17,9 +17,7 @@ static struct gp_refusal *note(struct gp_refusals *refusals, const struct gp_eve
     return last;
 }
 
-/*
- * All that a log of requests tells is what was live. Its allocator is taken to have had the rest.
- */
+/* An RMM log records only live bytes, so assume that its allocator held the whole device. */
 static void infer_oom_state(struct gp_refusal *refusal, uint64_t live, uint64_t capacity)
 {
     refusal->oom_state =

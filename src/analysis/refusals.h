@@ -7,7 +7,7 @@
 #define GP_EARLIER_REFUSALS 10
 
 struct gp_refusal {
-    struct gp_event event; /* whose scene is this one, or NULL if the input does not tell */
+    struct gp_event event; /* its oom_state points below, or is NULL if unknown */
     struct gp_oom_state oom_state;
     uint64_t line;
     uint64_t run_seq;       /* of the first of those in a row */
@@ -17,7 +17,10 @@ struct gp_refusal {
     uint64_t in_a_row;
 };
 
-/* Zero it, and set `reader`; and `capacity`, if the user has given one for a log that lacks it. */
+/*
+ * Zero-initialise it, and set `reader`; and `capacity`, if the user has given one for a log that
+ * lacks it.
+ */
 struct gp_refusals {
     const struct gp_reader *reader;
     uint64_t capacity;

@@ -73,7 +73,7 @@ static void run_alloc(struct gp_replay *replay, const struct gp_replayed_device 
     }
 }
 
-/* The job went on without the memory, so the replay does too, whatever the pool answers now. */
+/* The job never got this block, so free it again if the pool serves it now. */
 static enum gp_status try_again(struct gp_pool *pool, const struct gp_event *event)
 {
     struct gp_block *block;
@@ -98,7 +98,7 @@ static void run_retry(struct gp_replay *replay, struct gp_replayed_device *devic
 {
     const struct gp_event *event = &device->pending;
 
-    /* Other processes may have taken memory since, which this one must then be able to spare. */
+    /* Other processes may have taken memory since; this one must be able to release it. */
     uint64_t taken = gp_excess(device->fake.capacity, replay->setup.retry.room);
     if (taken > gp_fake_device_room(&device->fake))
         gp_direct_make_room(&device->ledger, taken);
@@ -213,7 +213,7 @@ static void run_pending(struct gp_replay *replay, struct gp_replayed_device *dev
         gp_replay_note_mismatch(replay, line, mismatch.text);
 }
 
-/* Every answer that the trace holds before `line` should have been drawn by now. */
+/* The replay should by now have used every driver answer recorded before `line`. */
 static void expect_answers_used(struct gp_replay *replay, const struct gp_replayed_device *device,
                                 uint64_t line)
 {

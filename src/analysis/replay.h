@@ -1,7 +1,7 @@
 /*
- * Runs a stream of events through the pool that the shim uses, over a paper device. An exact replay
- * gives the pool the recorded answers, and expects every recorded address back. Any other asks what
- * would have happened. Memory follows the live blocks.
+ * Runs a stream of events through the shim's pool, over a fake device. An exact replay feeds the
+ * pool the recorded driver answers, and expects every recorded address back. An inexact one
+ * predicts what other flags would do. Memory use is proportional to the live blocks.
  */
 #pragma once
 
@@ -42,15 +42,13 @@ struct gp_replay_result {
     uint64_t unmatched;        /* frees of no live block, and allocations over a live one */
     uint64_t first_unmatched_line;
 
-    uint64_t mismatch_line; /* where an exact replay first left the recording, or 0 */
+    uint64_t mismatch_line; /* where an exact replay first differed from the trace, or 0 */
     struct gp_error mismatch;
 };
 
-/*
- * The flags to replay under: the recorded ones, silenced, with those that options set in `chosen`.
- */
+/* The recorded flags, with printing off, overridden by those that options set in `chosen`. */
 struct gp_flags gp_replay_flags(const struct gp_flags *recorded, const struct gp_flags *chosen);
-/* Whether those place every block as the recorded ones did. */
+/* Whether `flags` place every block as the recorded flags did. */
 bool gp_replay_flags_match(const struct gp_flags *flags, const struct gp_flags *recorded);
 
 /* NULL if the host has no memory. */

@@ -1,6 +1,6 @@
 /*
- * Replays what the driver served itself. It takes room from the pools, and nothing else about it
- * depends on the flags. An exact replay makes room where the shim did; any other, where it must.
+ * Replays the blocks that the driver served directly. They only compete with the pools for room. An
+ * exact replay releases idle chunks where the shim did; an inexact one, when a block needs it.
  */
 #include "analysis/replay_state.h"
 

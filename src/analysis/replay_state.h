@@ -10,8 +10,8 @@ struct gp_replayed_device {
     struct gp_fake_device fake;
     struct gp_tally recorded;
     /*
-     * The answers that an allocation drew come before it in a trace, and a free's come after it.
-     * So each request runs when the next one arrives, by which time all its answers are scripted.
+     * In a trace, driver answers precede the alloc that needed them, and follow the free. So each
+     * request is delayed until the next one arrives, when all its answers are scripted.
      */
     struct gp_event pending;
     uint64_t pending_line;
@@ -21,18 +21,18 @@ struct gp_replay {
     struct gp_replay_setup setup;
     struct gp_replayed_device *devices[GP_MAX_DEVICES];
     struct gp_replay_result result;
-    bool finishing; /* the process may have ended before the last request drew all its answers */
+    bool finishing; /* the trace may end before the last request's answers */
     bool out_of_memory;
 };
 
 /* The replay no longer matches the recording, and goes on as an inexact one. */
 void gp_replay_note_mismatch(struct gp_replay *replay, uint64_t line, const char *reason);
 
-/* These three are about the device's waiting request. */
+/* These three act on the device's pending event. */
 void gp_replay_note_unmatched(struct gp_replay *replay, const struct gp_replayed_device *device);
 void gp_replay_note_failure(struct gp_replay *replay, const struct gp_replayed_device *device,
                             enum gp_status reason);
-/* Runs one that is no pool's. */
+/* Runs an event that belongs to no pool. */
 void gp_replay_run_direct(struct gp_replay *replay, struct gp_replayed_device *device);
 
 /* Whether `size` more can be had outside the pools, once they have made what room they can. */

@@ -1,6 +1,6 @@
 /*
- * From a module and an offset to names and lines, by elfutils, if this machine has the very file
- * that the job had. Everything that it returns lasts until it is deleted.
+ * Resolves a module and offset to function names and lines, by elfutils, if this machine has the
+ * same build of the file. Results last until gp_symbols_destroy().
  */
 #pragma once
 
@@ -16,7 +16,7 @@ struct gp_places {
     struct gp_place inlined[8]; /* the innermost first */
 };
 
-/* Zero it. */
+/* Zero-initialise before use. */
 struct gp_symbols {
     struct gp_map files; /* by a hash of path and build id */
     struct gp_names names;

@@ -5,7 +5,7 @@
 #include "flags/flags.h"
 #include "pool/ledger.h"
 
-/* Zero it. */
+/* Zero-initialise before use. */
 struct gp_tally {
     struct gp_usage usage;
     struct gp_map shares; /* what each open pool holds, by id, since closing takes it all away */

@@ -11,7 +11,7 @@
 #define OPEN_FLAGS (O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY)
 #define MAX_TRIES  100000
 
-/* Clear of the standard streams, should the job have closed one, and of a shell's redirections. */
+/* Above the standard streams, which the job may close and reopen, and a shell's redirections. */
 #define LOWEST_DESCRIPTOR 256
 
 static int open_device(const char *path)
@@ -42,7 +42,7 @@ void gp_file_number(struct gp_text *path, const char *name, unsigned number)
     gp_text_put(path, extension);
 }
 
-/* A numbered file beside a folder, a pipe or /dev/stdout is not what was meant. 0 if it is none. */
+/* An errno if `path` is a folder, a pipe or a standard stream, where numbering makes no sense. */
 static int unsuitable_target_error(const char *path)
 {
     struct stat about;
@@ -54,7 +54,7 @@ static int unsuitable_target_error(const char *path)
     return S_ISFIFO(about.st_mode) || standard_stream ? ESPIPE : 0;
 }
 
-/* Whatever the umask, its owner is to read it. */
+/* The owner must be able to read the file, whatever the umask. */
 static int make_private(int fd)
 {
     if (fd >= 0)
@@ -96,7 +96,7 @@ int gp_file_create(const char *name, struct gp_text *path)
 
 int gp_file_write(int fd, uint64_t offset, const char *bytes, size_t count)
 {
-    /* Going past RLIMIT_FSIZE raises SIGXFSZ, which would kill the job. Asking costs a call. */
+    /* Passing RLIMIT_FSIZE raises SIGXFSZ, which kills the job. The limit is cached. */
     static _Thread_local struct rlimit size_limit;
     if (offset == 0 || offset + count > size_limit.rlim_cur)
         getrlimit(RLIMIT_FSIZE, &size_limit);

@@ -1,4 +1,4 @@
-/* Creating and writing the files that the shim leaves. Problems are errno values. */
+/* Creating and writing the shim's output files. Errors are errno values. */
 #pragma once
 
 #include "base/text.h"
@@ -12,23 +12,23 @@
  * character device is opened as it is. `path` receives the last name tried.
  */
 int gp_file_create(const char *name, struct gp_text *path);
-/* Creates a file of the same kind beside `path`, to be renamed over it. */
+/* Creates a private temporary file beside `path`, to be renamed over it. */
 int gp_file_create_temp(const char *path, char temp_path[static PATH_MAX]);
-/* Creates one with no name, in TMPDIR. */
+/* Creates an unlinked temporary file in TMPDIR. */
 int gp_file_scratch(void);
 const char *gp_file_scratch_folder(void);
-/* A device is not. */
+/* True only for an empty regular file. */
 bool gp_file_is_empty(const char *path);
 /* The name that gp_file_create() tries after `number` others. */
 void gp_file_number(struct gp_text *path, const char *name, unsigned number);
-/* Writes all of `bytes` to a file that has `offset` of them already. 0, or the problem. */
+/* Appends `bytes` to a file whose length is `offset`. Returns 0 or an errno. */
 int gp_file_write(int fd, uint64_t offset, const char *bytes, size_t count);
-/* Gives a file of gp_file_create()'s new contents, which a reader sees whole or not at all. */
+/* Atomically replaces the contents of a file from gp_file_create(). Returns 0 or an errno. */
 int gp_file_replace(const char *path, const struct gp_text *contents);
-/* In words. */
+/* strerror(), with a clearer message for ESPIPE. */
 const char *gp_file_strerror(int error);
 
-/* Renumbers a descriptor that we keep, so that it is not one which the job counts on. */
+/* Moves a long-lived descriptor to a high number, clear of those that the job may dup2() over. */
 int gp_file_move_fd_high(int fd);
 
 static inline bool gp_file_is_same(const struct stat *a, const struct stat *b)

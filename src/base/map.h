@@ -30,15 +30,11 @@ void *gp_map_get(const struct gp_map *map, uint64_t key);
 /* Returns the value that was removed, or NULL. */
 void *gp_map_remove(struct gp_map *map, uint64_t key);
 void gp_map_destroy(struct gp_map *map);
-/*
- * Its values, as qsort() orders them, and then NULL; from malloc(). NULL if the host has no memory.
- */
+/* The values, sorted, in a NULL-terminated array from malloc(). NULL if out of memory. */
 void **gp_map_sorted(const struct gp_map *map, int (*compare)(const void *, const void *));
 /* Also free()s each value. */
 void gp_map_destroy_all(struct gp_map *map);
-/*
- * The value, or else a zeroed one of `size` from calloc(), added; NULL if the host has no memory.
- */
+/* The key's value; if absent, adds a zeroed one of `size` from calloc(). NULL if out of memory. */
 void *gp_map_get_or_create(struct gp_map *map, uint64_t key, size_t size);
 
 /* Spreads evenly spaced addresses over the high bits. */

@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-/* Why something failed, in words, for whoever is placed to report it. */
+/* An error message, passed up to the caller that reports it. */
 struct gp_error {
     char text[768];
 };
@@ -16,8 +16,10 @@ void gp_blank_controls(char *text);
 /* Fills `error` and returns GP_INVALID. */
 enum gp_status gp_fail(struct gp_error *error, const char *format, ...) GP_PRINTF(2, 3);
 
-/* Prints "growpool: ..." in one write. Takes no lock, keeps errno, raises no SIGPIPE, and is no
- * cancellation point. */
+/*
+ * Prints "growpool: ..." in one write. Takes no lock, keeps errno, raises no SIGPIPE, and is no
+ * cancellation point.
+ */
 void gp_say(const char *format, ...) GP_PRINTF(1, 2);
 
 #define GP_SAY_ONCE(...)                                                                           \

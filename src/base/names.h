@@ -1,5 +1,4 @@
-/* One lasting copy of each distinct string, so that equal ones have one address. Zero it. Not
- * thread-safe. */
+/* Interned strings: equal ones have one address. A zeroed table is empty. Not thread-safe. */
 #pragma once
 
 #include "base/map.h"

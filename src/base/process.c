@@ -27,7 +27,7 @@ int gp_process_rank(void)
 
 int gp_process_world_size(void)
 {
-    /* Slurm's tasks are launchers, not ranks, where something else has numbered those. */
+    /* If RANK is set, Slurm's tasks are launchers such as torchrun, and not ranks. */
     if (number_in(ANY_OF("RANK")) >= 0)
         return number_in(ANY_OF("WORLD_SIZE"));
     return number_in(ANY_OF("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE",

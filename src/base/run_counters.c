@@ -8,7 +8,7 @@
 
 #define VARIABLE "GROWPOOL_WITNESS"
 
-/* A `run` inside a `run` puts its name before the outer one's, and a process signs them all. */
+/* A nested `run` prepends its counters to the list, and a process increments them all. */
 struct gp_run_counters *gp_run_counters_create(void)
 {
     struct gp_shm_name name;

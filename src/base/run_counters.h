@@ -6,12 +6,12 @@
 #include <stdatomic.h>
 
 struct gp_run_counters {
-    atomic_uint processes; /* that came to their first allocation */
+    atomic_uint processes; /* that reached their first allocation */
     atomic_uint with_cache;
     atomic_uint with_paddle_pool;
 };
 
-/* Names a new witness in the environment, for children to inherit. NULL on failure. */
+/* Creates shared counters, and names them in the environment for children. NULL on failure. */
 struct gp_run_counters *gp_run_counters_create(void);
-/* Counts this process with the witness that its environment names, if there is one. */
+/* Adds this process to the counters that its environment names, if any. */
 void gp_run_counters_add(bool with_cache, bool with_paddle_pool);

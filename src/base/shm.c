@@ -22,7 +22,7 @@ void *gp_shm_create(size_t bytes, struct gp_shm_name *name)
     if (getrandom(&nonce, sizeof nonce, 0) != sizeof nonce)
         return NULL;
 
-    /* Until it is marked for removal the segment would outlive us, so put off signals. */
+    /* Until it is marked for removal the memory would outlive us, so block signals. */
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);

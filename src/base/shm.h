@@ -8,7 +8,7 @@
 
 #include "base/base.h"
 
-/* Ids are used again, so a name also holds a random number that the segment repeats. */
+/* The kernel reuses ids, so a name also has a random nonce, which the memory must match. */
 struct gp_shm_name {
     uint64_t nonce;
     int64_t id;
@@ -16,6 +16,6 @@ struct gp_shm_name {
 
 /* Zeroed and lazily backed; children do not inherit it. NULL, with errno, on failure. */
 void *gp_shm_create(size_t bytes, struct gp_shm_name *name);
-/* NULL unless `name` is a live segment of `bytes` that this user may open. */
+/* NULL unless `name` is live shared memory of `bytes` that this user may open. */
 void *gp_shm_attach(struct gp_shm_name name, size_t bytes);
 void gp_shm_detach(void *contents);

@@ -26,7 +26,7 @@ static int close_keeping_errno(int fd)
     return -1;
 }
 
-/* 0, or the problem. The umask must not lock its owner out. */
+/* Returns 0 or an errno. Sets the mode again, since the umask may have cleared owner bits. */
 static int make_folder(const char *path)
 {
     if (mkdir(path, 0700) != 0)
@@ -66,7 +66,7 @@ int gp_status_socket_open(const char *parent, bool create, struct gp_error *erro
     return -1;
 }
 
-/* Hosts may share the folder, and a socket answers only on its own. */
+/* Hosts may share the folder over NFS, and a socket works only on the host that made it. */
 static size_t host_prefix(char prefix[static PREFIX_MAX])
 {
     char host[GP_HOST_MAX];
@@ -74,7 +74,7 @@ static size_t host_prefix(char prefix[static PREFIX_MAX])
                     gp_hash_string(0, gp_process_host(host)));
 }
 
-/* A socket's path is too short for many folders, but not for this way to them. */
+/* sun_path holds only 108 bytes, so reach the folder through /proc/self/fd. */
 static struct sockaddr_un address_of(int folder, const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -89,7 +89,7 @@ int gp_status_socket_listen(int folder, char name[static NAME_MAX + 1])
     /* Containers that share the folder may repeat a pid. */
     host_prefix(prefix);
     snprintf(name, NAME_MAX + 1, "%s%d.%" PRIx64, prefix, getpid(), gp_now_ns());
-    /* Until it listens it would be taken for dead, so it gets its name only then. */
+    /* Bind under a temporary name: others delete a socket that is not listening yet. */
     snprintf(temp_name, sizeof temp_name, ".%s", name);
 
     struct sockaddr_un address = address_of(folder, temp_name);

@@ -1,8 +1,7 @@
 /*
- * Where jobs listen for `growpool top` and `growpool dump`: a Unix socket each, in a folder that
- * only this user can enter. Nothing is shared but names, so a job that dies holds nobody up, and
- * whoever next finds its socket dead removes it. A caller sends one letter, and reads JSON to the
- * end.
+ * The Unix sockets on which jobs answer `growpool top` and `growpool dump`: one per job, in a
+ * folder private to this user. A dead job blocks nobody, and the next process to find its socket
+ * removes it. A client sends one letter, and reads JSON until end of file.
  */
 #pragma once
 
@@ -14,9 +13,7 @@
 #define GP_ASK_FIGURES 'f'
 #define GP_ASK_DUMP    'd'
 
-/*
- * Opens this user's folder under `parent`. -1 with errno and `error`, if it is missing or unsafe.
- */
+/* Opens this user's folder under `parent`. If missing or unsafe: -1, with errno and `error`. */
 int gp_status_socket_open(const char *parent, bool create, struct gp_error *error);
 /* Returns a listening socket and its name in the folder, or -1 with errno. */
 int gp_status_socket_listen(int folder, char name[static NAME_MAX + 1]);

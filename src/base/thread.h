@@ -1,7 +1,7 @@
-/* Threads of our own, inside somebody else's process. */
+/* The shim's background threads. */
 #pragma once
 
-/* Starts a detached thread that takes none of the job's signals. 0, or the problem. */
+/* Starts a detached thread with all signals blocked. Returns 0 or an errno. */
 int gp_thread_start(void *(*run)(void *), void *argument);
 /* Sleeps for one turn of a polling loop. Unlike nanosleep(), it is no cancellation point. */
 void gp_thread_pause(void);

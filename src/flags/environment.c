@@ -13,7 +13,7 @@ struct reading {
     char limit_typo[128]; /* a name that was probably meant to set the limit */
 };
 
-/* The first problem is the one reported. Reading goes on, in case `disable` comes later. */
+/* Only the first error is reported. Reading goes on, in case `disable` comes later. */
 static void note_error(struct reading *reading, const struct gp_error *error)
 {
     if (reading->status == GP_OK)
@@ -127,7 +127,7 @@ enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_reading
 {
     struct reading reading = {.flags = flags, .how = how, .error = error};
 
-    /* Strongest first, so that a value which is overridden is never judged. */
+    /* Highest precedence first, so that an overridden bad value causes no error. */
     read_variables(&reading, "GROWPOOL_", GP_FROM_OWN_VARIABLE);
     read_flags_json(&reading);
     read_variables(&reading, "FLAG", GP_FROM_FLAGS_VARIABLE);

@@ -137,11 +137,13 @@ uint64_t gp_flags_budget(const struct gp_flags *flags, int device, uint64_t capa
 enum gp_reading {
     GP_READ_ALL,
     GP_LEAVE_PADDLE_NAMES, /* Paddle's pool is active, and applies them itself */
-    GP_PEEK,               /* the same, and without a word: they will be read again */
+    GP_PEEK,               /* the same, but with no warnings: the flags will be read again */
 };
 
-/* Sets each flag that no option has set, even if it fails for one. Warns of near misses; one of the
- * limit is an error. */
+/*
+ * Sets each flag that no option has set, carrying on after a bad value. A misspelt name draws a
+ * warning, or an error if it would leave the job with no limit.
+ */
 enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_reading how,
                                          struct gp_error *error);
 

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-/* A bare context takes about half of this on a large card; loaded kernels and stacks, the rest. */
+/* A bare context takes about half of this on a large GPU; kernels and stacks take the rest. */
 #define USUAL_OVERHEAD GP_GIB
 
 #define OTHERS GP_MAX_DEVICES /* the entry "*" */

@@ -5,7 +5,7 @@
 
 #define NAME_MAX_LENGTH 63
 
-/* Flags of Paddle's that only look like slips for ours. */
+/* Real Paddle flags that look like misspellings of ours. */
 static const char *const paddle_only_flags[] = {
     "initial_cpu_memory_in_mb",
     "fraction_of_cpu_memory_to_use",

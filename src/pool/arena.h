@@ -34,7 +34,7 @@ enum gp_block_state {
     GP_BLOCK_FREE,
     GP_BLOCK_LIVE,
     GP_BLOCK_HELD, /* freed by its owner, but the GPU may still be using it */
-    /* In a stitched pool's home range: */
+    /* In a stitched pool's base range: */
     GP_BLOCK_LENT,   /* part of a block that lives in a view */
     GP_BLOCK_ABSENT, /* addresses with no pages */
 };
@@ -43,7 +43,7 @@ struct gp_block {
     struct gp_span span;          /* first; in its class's index while free */
     struct gp_block *prev, *next; /* neighbours in the chunk, by address */
     uint16_t state;               /* enum gp_block_state */
-    uint16_t lane;                /* in a stitched pool: that it was allocated or freed on */
+    uint16_t lane;                /* in a stitched pool: the lane it was allocated or freed on */
     uint32_t export_slot;         /* live: for the shim's use; 0 when allocated */
     struct gp_chunk *chunk;
     union {
@@ -77,7 +77,7 @@ struct gp_arena {
 void gp_arena_init(struct gp_arena *arena);
 void gp_arena_destroy(struct gp_arena *arena);
 
-/* Secures the records for one gp_arena_add() and one gp_arena_take(), which then cannot fail. */
+/* Reserves records for one gp_arena_add() and one gp_arena_take(), which then cannot fail. */
 static inline bool gp_arena_prepare(struct gp_arena *arena)
 {
     return gp_slab_reserve(&arena->blocks, 2) && gp_slab_reserve(&arena->chunks, 1) &&
@@ -120,9 +120,7 @@ static inline struct gp_chunk *gp_arena_chunk_around(const struct gp_arena *aren
     return (struct gp_chunk *)gp_spans_containing(arena->by_address, addr);
 }
 
-/*
- * The block, in any state, that contains `addr`, or NULL. Walks the chunk unless it starts there.
- */
+/* The block, in any state, that contains `addr`, or NULL. An interior address walks the chunk. */
 struct gp_block *gp_arena_block_around(const struct gp_arena *arena, uint64_t addr);
 
 static inline bool gp_block_fills_chunk(const struct gp_block *block)

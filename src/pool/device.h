@@ -1,7 +1,7 @@
 /*
- * Where a pool gets its memory. The shim implements this with the CUDA driver; replay, with a table
- * that only hands out addresses. An implementation embeds `struct gp_device` as its first member.
- * Every answer is an outside decision, so the pool records each one in the trace.
+ * Where a pool gets its memory: the CUDA driver in the shim, a fake device in replay. An
+ * implementation embeds `struct gp_device` as its first member. The pool records every result in
+ * the trace, since replay cannot derive them.
  */
 #pragma once
 
@@ -19,15 +19,15 @@ struct gp_device_ops {
     /* GP_OK, GP_DEVICE_FULL, GP_DEVICE_ERROR or GP_POSTPONED. */
     enum gp_status (*obtain)(struct gp_device *device, uint64_t size, uint64_t *addr);
     void (*release)(struct gp_device *device, uint64_t addr, uint64_t size);
-    /* Bytes that nobody holds. */
+    /* Free bytes on the device, as cuMemGetInfo gives them. */
     uint64_t (*available)(struct gp_device *device);
 
-    /* For the stitched pool. Reserves addresses: the home range, or a view of `runs` of it. */
+    /* For the stitched pool. Reserves the base range, or maps `runs` of it as a view. */
     enum gp_status (*map)(struct gp_device *device, uint64_t size, const struct gp_run *runs,
                           size_t count, uint64_t *addr);
-    /* Creates a page at a home address. */
+    /* Creates a physical page, and maps it at `addr` in the base range. */
     enum gp_status (*commit)(struct gp_device *device, uint64_t addr, uint64_t size);
-    /* These undo them, for a view or a page that the GPU has finished with. */
+    /* These undo map and commit. The GPU must have finished with the view or page. */
     void (*unmap)(struct gp_device *device, uint64_t addr, uint64_t size);
     void (*decommit)(struct gp_device *device, uint64_t addr, uint64_t size);
 };

@@ -17,7 +17,7 @@ struct gp_direct {
     void *owner;
 };
 
-/* Secures the records for one gp_direct_add(), which then cannot fail. */
+/* Reserves records for one gp_direct_add(), which then cannot fail. */
 static inline bool gp_direct_prepare(struct gp_ledger *ledger, enum gp_route route)
 {
     return gp_slab_reserve(&ledger->direct_records, 1) &&

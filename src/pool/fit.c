@@ -7,7 +7,7 @@
 #define STEP_BITS 5
 _Static_assert(GP_FIT_STEPS == 1 << STEP_BITS, "a bin is named by a size's leading bits");
 
-/* Those bits and their octave are what a double begins with, and converting is one instruction. */
+/* The bin is the exponent and top mantissa bits of the size as a double: one instruction. */
 static inline unsigned bin_of(uint64_t size)
 {
     assert(size >= GP_FIT_STEPS && size <= 2 * GP_SIZE_MAX);

@@ -1,4 +1,4 @@
-/* The pool's dealings with its device: obtaining chunks within the limit, and giving them back. */
+/* Growing and shrinking a pool: obtaining chunks within the limit, and releasing them. */
 #pragma once
 
 #include "pool/types.h"

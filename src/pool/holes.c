@@ -23,7 +23,7 @@ static struct gp_fit *index_of(const struct gp_stitched *stitched, const struct 
     return &stitched->lanes[block->lane]->free;
 }
 
-/* A lone stream takes clean neighbours into its lane, since nobody else could want them. */
+/* With only one stream, a block also merges with clean neighbours: no other stream needs them. */
 static bool may_merge(const struct gp_stitched *stitched, const struct gp_block *block,
                       const struct gp_block *neighbour)
 {
@@ -58,7 +58,7 @@ GP_HOT void gp_holes_add(struct gp_pool *pool, struct gp_block *block, uint16_t 
     gp_fit_insert(index_of(stitched, block), &block->span);
 }
 
-/* The new block is as free as the old one was. */
+/* Splits a free block at `addr`. The upper part keeps its lane and free number. */
 static struct gp_block *split(struct gp_pool *pool, struct gp_block *hole, uint64_t addr)
 {
     struct gp_block *high = gp_arena_split(&pool->arena, hole, gp_span_end(&hole->span) - addr);

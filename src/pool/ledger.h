@@ -64,7 +64,7 @@ static inline void gp_gauge_add(struct gp_gauge *gauge, uint64_t bytes)
 
 void gp_ledger_open(struct gp_ledger *ledger, int device, uint64_t capacity, uint64_t limit,
                     gp_event_watcher *watch);
-/* Its pools are closed. */
+/* Close its pools first. */
 void gp_ledger_close(struct gp_ledger *ledger);
 
 /* The requests that have been refused since the last one that was served. */

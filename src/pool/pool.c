@@ -208,7 +208,7 @@ void gp_pool_reuse(struct gp_pool *pool, struct gp_block *block, uint16_t lane)
     GP_REPORT(pool, .op = GP_OP_REUSABLE, .addr = block->span.addr, .size = block->requested,
               .lane = lane);
 
-    /* This happens inside allocations, which should not wait as releasing a chunk does. */
+    /* This runs inside allocations, and releasing a chunk would make them wait for the GPU. */
     struct gp_chunk *chunk = recycle(pool, block, lane);
     if (chunk->single_use)
         gp_growth_trim_idle(pool, chunk);

@@ -47,14 +47,14 @@ void gp_pool_reuse(struct gp_pool *pool, struct gp_block *block, uint16_t lane);
 
 /* These act only on a stitched pool; see stitch.h. False if the host has no memory for the lane. */
 bool gp_pool_open_lane(struct gp_pool *pool, uint16_t lane);
-/* The GPU is past the lane's frees, up to the one numbered `through`. */
+/* The GPU has completed the lane's frees, up to the one numbered `through`. */
 void gp_pool_pass(struct gp_pool *pool, uint16_t lane, uint64_t through);
 /* The stream of lane `to` now waits for all the frees on lane `from`. It counts as a free. */
 void gp_pool_hand_over(struct gp_pool *pool, uint16_t from, uint16_t to);
 /* Releases idle pages until no more than `keep` bytes are held, or none is left. */
 void gp_pool_trim_to(struct gp_pool *pool, uint64_t keep);
 
-/* Another process knows this block, which fills its chunk: the chunk will serve no other. */
+/* The block, which fills its chunk, was exported by IPC, so the chunk is never reused. */
 void gp_pool_export(struct gp_pool *pool, struct gp_block *block);
 /* Releases the idle chunks, except the reserve. */
 void gp_pool_trim(struct gp_pool *pool);

@@ -8,8 +8,7 @@
 
 #include <stdlib.h>
 
-/* Far above any device. Pages are made one by one, so a replay of an absurd request must stop
- * somewhere. */
+/* Far above any device. It bounds the page-by-page loop when a replay meets an absurd request. */
 #define MAX_CAPACITY (4096 * GP_GIB)
 
 void gp_stitch_init(struct gp_stitched *stitched, uint64_t page, uint64_t capacity)
@@ -183,9 +182,9 @@ static struct gp_block *best_hole(const struct gp_stitched *stitched, uint64_t s
 }
 
 /*
- * Finds a hole; or else leaves the vacancies surveyed, and says how many bytes they lack. Among
- * several streams, each uses up its own memory first: what it took from the clean lane would be its
- * own for as long as it kept reusing it, and the others would grow without end.
+ * Finds a hole. Failing that, fills `free_runs` and sets `*shortfall` to the bytes they lack. With
+ * several streams, each uses its own lane first. Otherwise one stream would move clean memory into
+ * its lane and keep reusing it, and the others would grow the pool without end.
  */
 static struct gp_block *search(struct gp_stitched *stitched, uint64_t size, uint16_t lane,
                                uint64_t *shortfall)
@@ -224,7 +223,7 @@ enum gp_status gp_stitch_take(struct gp_pool *pool, uint64_t size, uint16_t lane
     struct gp_stitched *stitched = &pool->stitched;
     uint64_t shortfall, grown = 0;
 
-    /* Enough records for the home range, for growth, and for one cut. */
+    /* Enough records for the base range, for growth, and for one cut. */
     if (!gp_slab_reserve(&pool->arena.blocks, 4) || !gp_stitch_open_lane(stitched, lane))
         return GP_NO_HOST_MEMORY;
     enum gp_status status = stitched->base_range ? GP_OK : reserve_base_range(pool);

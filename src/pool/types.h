@@ -25,7 +25,7 @@ struct gp_stitched {
     bool shared; /* by more than one stream */
     uint64_t frees;
 
-    /* The wholly free pages that the last survey found. */
+    /* Runs of wholly free pages, from gp_holes_list_free_runs(). */
     struct gp_free_run *free_runs;
     size_t free_run_count, free_run_capacity;
 
@@ -34,7 +34,7 @@ struct gp_stitched {
     uint64_t idle_view_count, idle_view_bytes;
 };
 
-/* What the flags come to, once those that override each other have been weighed. */
+/* The effective settings, after conflicts between flags are resolved. */
 struct gp_policy {
     enum gp_placement {
         GP_BEST_FIT,

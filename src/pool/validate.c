@@ -77,7 +77,7 @@ static const struct gp_fit *index_for(const struct gp_pool *pool, const struct g
                                                   : &pool->arena.free[block->chunk->size_class];
 }
 
-/* Counts its blocks off the census. */
+/* Subtracts the index's blocks from `counts->free`. */
 static const char *check_index(const struct gp_pool *pool, const struct gp_fit *fit,
                                struct counts *counts)
 {

@@ -77,7 +77,7 @@ static const struct gp_free_run *free_run_containing(const struct gp_stitched *s
     return NULL;
 }
 
-/* Pages are all alike, so any cached view of the right size will do if its pages are free_count. */
+/* Pages are interchangeable, so any cached view of the right size will do if its pages are free. */
 static struct gp_view *find_cached(const struct gp_stitched *stitched, uint64_t size)
 {
     struct gp_view *view;
@@ -158,7 +158,7 @@ enum gp_status gp_views_take(struct gp_pool *pool, uint64_t size, struct gp_bloc
     if (status != GP_OK)
         return status;
 
-    /* What the block leaves of the last page stays free, at its home address. */
+    /* The unused end of the last page stays free, in the base range. */
     leave_cache(stitched, view);
     view->block.span.size = size;
     view->pieces = NULL;

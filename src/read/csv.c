@@ -8,7 +8,7 @@ enum gp_status gp_csv_next(struct gp_input *input, struct gp_csv_row *row)
 {
     for (enum gp_status status; (status = gp_input_skip(input, "\r\n")) != GP_END;) {
         size_t length = 0;
-        /* A NUL counts as text, to be complained of with its cell. */
+        /* A NUL counts as text, so that the error names its cell. */
         while (status == GP_OK) {
             length += strcspn(input->at + length, "\r\n");
             if (input->at + length == input->end)

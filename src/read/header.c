@@ -1,4 +1,4 @@
-/* The first record of a trace or a dump, and the earlier part that a trace's may name. */
+/* Reads the header of a trace or a dump, and opens the trace's earlier part if it names one. */
 #include "read/reader.h"
 
 #include <fcntl.h>
@@ -104,9 +104,7 @@ static void adopt(struct gp_reader *reader, json_t *header, const struct gp_reco
     reader->line = record->line;
 }
 
-/*
- * It lies beside the trace, perhaps gzipped since. Opening must not wait, as it would for a pipe.
- */
+/* The earlier part is beside the trace, perhaps gzipped. O_NONBLOCK: a FIFO must not hang us. */
 static bool open_earlier_part(struct gp_reader *reader, const char *name)
 {
     const char *slash = strrchr(reader->path, '/');

@@ -21,8 +21,10 @@ struct gp_input {
     struct gp_error *error;
 };
 
-/* Takes over `fd`, and skips a byte order mark. `path` is for messages; it and `error` must outlive
- * the input. */
+/*
+ * Takes over `fd`, and skips a byte order mark. `path` is for messages; it and `error` must outlive
+ * the input.
+ */
 enum gp_status gp_input_open(struct gp_input *input, int fd, const char *path,
                              struct gp_error *error);
 /* Goes on from the start of another file, which it takes over. */

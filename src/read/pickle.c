@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-/* No dict that we look into has more, and a look-up must not take as long as the file is. */
+/* Snapshot dicts have fewer keys. The bound keeps look-ups fast in a malformed file. */
 #define MAX_KEYS  64
 #define MAX_MARKS 2048
 /* What malloc() and our lists add to each allocation, near enough. */
@@ -90,7 +90,7 @@ struct machine {
     uint64_t offset, opcode_offset; /* in the file */
     uint64_t memory;
     struct gp_items stack, memo;
-    size_t deepest; /* that the stack has been, and has room for */
+    size_t deepest; /* the stack's greatest depth so far, and so its capacity */
     size_t marks[MAX_MARKS], mark_count;
 };
 

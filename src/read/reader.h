@@ -70,7 +70,7 @@ void gp_reader_close(struct gp_reader *reader);
 void gp_reader_copy_record(const struct gp_reader *reader, const struct gp_event *event,
                            struct gp_text *out);
 
-/* Whether its own flags should give every recorded address. */
+/* Whether a replay under the recorded flags should give every recorded address. */
 static inline bool gp_reader_replays_exactly(const struct gp_reader *reader)
 {
     return reader->has_pool && reader->first_seq <= 1;

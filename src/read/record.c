@@ -14,7 +14,7 @@ static bool scan_on(struct scan *scan, const char *start, const char *end)
     for (const char *at = start + scan->length; at < end; at++) {
         scan->length++;
         if (*at == '\n') {
-            /* Were this let go, a line cut short would swallow the lines after it. */
+            /* Otherwise a truncated line would swallow the lines after it. */
             scan->broken = scan->in_string || at[1] == '{' || (at[1] == ',' && at[2] == '{');
             if (scan->broken)
                 return true;

@@ -30,9 +30,7 @@ struct gp_member {
 
 /* GP_END at the end; `record->json.length` is then that of an unfinished last record, or 0. */
 enum gp_status gp_record_next(struct gp_input *input, struct gp_record *record);
-/*
- * Whether nothing but the end of an array follows. It consumes that, so ask only of a bad record.
- */
+/* Whether only the end of an array follows. Consumes input, so call it only after a bad record. */
 bool gp_record_is_last(struct gp_input *input);
 /* NULL after an error. The caller releases the result. */
 json_t *gp_record_load(const struct gp_input *input, const struct gp_record *record);

@@ -32,7 +32,7 @@ struct gp_rmm {
     uint64_t first_ns, last_ns; /* since the midnight before the log began */
 
     struct early_block {
-        uint64_t addr, size; /* a size of 0 marks one that is not, after all */
+        uint64_t addr, size; /* size 0: it turned out to be a double free */
         uint64_t line;       /* of its free */
     } * early;
     size_t early_count, early_emitted;
@@ -78,9 +78,7 @@ static enum gp_status find_header(struct gp_reader *reader)
                                "protocol 2 to 5) nor an RMM log (CSV with the columns " HEADER ")");
 }
 
-/*
- * The time has no date. No figure depends on it, so one that cannot be read is taken as the last.
- */
+/* RMM logs a time of day with no date. An unreadable one repeats the previous row's. */
 static uint64_t time_since_start(struct gp_rmm *rmm, struct gp_token cell)
 {
     uint64_t ns;
@@ -216,7 +214,7 @@ static bool find_unmatched_frees(struct gp_reader *reader)
     return has_memory;
 }
 
-/* One whose address the log has named before is a double free, and stays one. */
+/* An unmatched free of an address that appeared earlier is a double free, not an early block. */
 static bool rule_out_double_frees(struct gp_reader *reader)
 {
     struct gp_rmm *rmm = reader->rmm;

@@ -19,7 +19,7 @@ enum gp_snapshot_action {
 };
 
 struct gp_snapshot_entry {
-    enum gp_snapshot_action action; /* OTHER too if its address or size is no such thing */
+    enum gp_snapshot_action action; /* also OTHER if its address or size is invalid */
     uint64_t addr, size, stream;
     struct gp_pickled frames;
 };
@@ -29,7 +29,7 @@ struct gp_snapshot_block {
     bool held;
 };
 
-/* Zero it. */
+/* Zero-initialise before use. */
 struct gp_snapshot_device {
     struct gp_map blocks; /* by address */
     struct gp_span *segments;
@@ -43,7 +43,7 @@ bool gp_snapshot_add_segment(struct gp_snapshot_device *device, struct gp_pickle
 bool gp_snapshot_undo(struct gp_snapshot_device *device, const struct gp_snapshot_entry *entry);
 bool gp_snapshot_put_block(struct gp_snapshot_device *device,
                            const struct gp_snapshot_entry *alloc);
-/* Takes the range out of every segment, and then adds it as one if `add`. `tell` may be NULL. */
+/* Removes the range from all segments, then adds it as one if `add`. `listener` may be NULL. */
 typedef void gp_segment_listener(void *context, bool added, const struct gp_span *segment);
 bool gp_snapshot_remap(struct gp_snapshot_device *device, uint64_t addr, uint64_t size, bool add,
                        gp_segment_listener *listener, void *context);

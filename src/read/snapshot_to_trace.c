@@ -11,8 +11,10 @@
 
 #define MAX_FRAMES 512
 #define NAME_BYTES 1024
-/* Shared parts can make a small file stand for any amount. A real one needs a step or so for each
- * opcode. */
+/*
+ * Bounds the work: shared references let a small pickle expand without limit. A real snapshot needs
+ * about one step per opcode.
+ */
 #define STEPS_PER_OPCODE 8
 #define FREE_STEPS       1000000
 
@@ -112,9 +114,7 @@ static void describe_stack(struct gp_text *out, struct gp_items frames)
     gp_emit_array_end(out);
 }
 
-/*
- * Defines the stack if it is new. Frames are shared objects, so most are known by their addresses.
- */
+/* Returns the stack's id, defining it if new. Most are recognised by their frames' addresses. */
 static uint32_t stack_of(struct conversion *conversion, struct gp_pickled list)
 {
     struct gp_items frames = gp_pickle_list(list);
@@ -182,8 +182,10 @@ static void emit_initial_state(struct conversion *conversion, struct device *dev
 static void emit_oom(struct conversion *conversion, const struct device *device,
                      const struct gp_snapshot_entry *entry, uint64_t available)
 {
-    /* The device's size is not recorded, and nor is the job's own cap, which is what must have
-     * acted if the driver had room. */
+    /*
+     * A snapshot records neither the device's size nor PyTorch's memory fraction. If the driver had
+     * room, that fraction must have refused the request.
+     */
     struct gp_oom_state oom_state = {
         .capacity = gp_min(device->state.reserved + available, GP_SIZE_MAX),
         .limit = GP_UNLIMITED,

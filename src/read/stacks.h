@@ -1,6 +1,4 @@
-/*
- * The modules and stacks that a trace has defined so far. They last as long as the store. Zero it.
- */
+/* The modules and stacks that a trace has defined so far. A zeroed store is empty. */
 #pragma once
 
 #include "base/names.h"
@@ -31,9 +29,7 @@ struct gp_stacks {
     struct gp_names names;
 };
 
-/*
- * Each takes a record of that op, and returns NULL or what is wrong with it. A repeat is ignored.
- */
+/* Each takes a record of that op, and returns NULL or an error message. Repeats are ignored. */
 const char *gp_stacks_add_module(struct gp_stacks *stacks, const json_t *record);
 const char *gp_stacks_add_stack(struct gp_stacks *stacks, const json_t *record);
 void gp_stacks_destroy(struct gp_stacks *stacks);

@@ -240,7 +240,7 @@ enum gp_status gp_read_trace_next(struct gp_reader *reader, struct gp_event *eve
             gp_read_switch_part(reader);
             continue;
         }
-        /* What the later part begins with, the earlier has told already. */
+        /* Skip the later part's carried events: the earlier part has given them already. */
         if (status != GP_OK || !event->carried || !reader->line_base)
             return status;
     }

@@ -39,7 +39,7 @@ enum gp_op {
     GP_OP_MAKE_ROOM,
     GP_OP_REFUSAL,
 
-    /* The pool's dealings with the device. */
+    /* The driver's answers to a pool. */
     GP_OP_CHUNK_ALLOC,
     GP_OP_CHUNK_REFUSED,
     GP_OP_CHUNK_FREE,
@@ -123,7 +123,7 @@ struct gp_level {
 struct gp_definition {
     enum gp_op op;
     uint32_t id;
-    uint32_t part; /* the last that has it; the writer's */
+    uint32_t part; /* the last part that it was written to; only the writer uses it */
     char *members; /* a list of JSON members */
     size_t need_count;
     struct gp_definition *needs[];
@@ -144,9 +144,9 @@ struct gp_event {
     uint32_t stack; /* 0 if there is none */
     uint64_t seq;
     uint64_t time_ns;            /* since the header's clock origin */
-    uint64_t driver_ns, wait_ns; /* that the thread has spent so, since its last event */
+    uint64_t driver_ns, wait_ns; /* in the driver and waiting, since the thread's last event */
     uint64_t addr, size, stream;
-    uint64_t of;      /* the home address of an alias */
+    uint64_t of;      /* the base address that an alias maps */
     uint64_t through; /* the last free that the GPU has passed */
 
     /* Each may be NULL. A reader's are valid until its next event. */

@@ -1,7 +1,7 @@
 /*
  * A thread that writes one batch of text while its user gathers the next, so that an allocation
- * does not wait for the disk. It has one user at a time, and lasts as long as the process. A zeroed
- * courier has not started, and has nothing to wait for.
+ * does not wait for the disk. It has one user at a time, and lasts as long as the process. It is
+ * safe to wait on a zeroed one.
  */
 #pragma once
 
@@ -19,11 +19,10 @@ struct gp_flush_thread {
     int fd, error;
 };
 
-/* For batches of up to `room` bytes. */
+/* For batches of up to `capacity` bytes. */
 bool gp_flush_thread_start(struct gp_flush_thread *thread, size_t capacity);
-/* Takes the text, for gp_file_write(), and leaves an empty one. Call gp_flush_thread_wait() first.
- */
+/* Swaps `text` for an empty buffer, and writes it. Call gp_flush_thread_wait() first. */
 void gp_flush_thread_send(struct gp_flush_thread *thread, int fd, uint64_t offset,
                           struct gp_text *text);
-/* Until what was sent is written; `fd` must stay open so long. 0, or the problem. */
+/* Waits for the write; `fd` must stay open until then. Returns 0 or an errno. */
 int gp_flush_thread_wait(struct gp_flush_thread *thread);

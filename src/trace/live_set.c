@@ -19,9 +19,7 @@ void gp_live_set_destroy(struct gp_live_set *live_set)
     gp_live_set_init(live_set);
 }
 
-/*
- * Of the `op` event about the same thing as `event`. Among one kind of thing, no two are the same.
- */
+/* The key of the `op` event about the same block, chunk or pool as `event`. */
 static uint64_t key_of(enum gp_op op, const struct gp_event *event)
 {
     uint64_t name = gp_op_forms[op].keys & GP_KEY_ADDR ? event->addr : event->pool;
@@ -74,7 +72,7 @@ static void drop(struct gp_live_set *live_set, struct gp_live_event *each)
     gp_slab_give(&live_set->records, each);
 }
 
-/* It takes the place of any earlier one about the same thing. */
+/* Replaces any earlier event with the same key. */
 static bool keep(struct gp_live_set *live_set, const struct gp_event *event)
 {
     char *scope = NULL;
@@ -118,9 +116,7 @@ static void drop_pool(struct gp_live_set *live_set, const struct gp_event *close
     }
 }
 
-/*
- * A pool numbers its frees on lanes, and `passed` events go by that. Its pool_open keeps the count.
- */
+/* `passed` events refer to lane frees by number, so keep the count in the pool_open event. */
 static void count_lane_free(const struct gp_live_set *live_set, const struct gp_event *event)
 {
     struct gp_live_event *opening = event->lane ? find(live_set, GP_OP_POOL_OPEN, event) : NULL;

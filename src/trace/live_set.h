@@ -1,7 +1,6 @@
 /*
- * The events of a stream that still stand: what was opened, obtained or allocated, and has not been
- * undone. In their order, they are a short trace that arrives at the same blocks and chunks.
- * Memory follows their number. Not thread-safe.
+ * The events that are still in effect: what was opened, obtained or allocated, and not yet undone.
+ * In order, they form a short trace that reaches the same blocks and chunks. Not thread-safe.
  */
 #pragma once
 
@@ -15,7 +14,7 @@ struct gp_live_event {
     TAILQ_ENTRY(gp_live_event) link;
     struct gp_event event; /* which owns its scope */
     uint64_t key;
-    bool freed; /* an alloc whose block is only held; its free stands too */
+    bool freed; /* an alloc whose block is freed but held; its free is in the set too */
 };
 
 struct gp_live_set {

@@ -57,9 +57,7 @@ static enum gp_cause cause_of(const struct gp_event *refusal, const struct sum *
         return GP_CAUSE_INJECTED;
     if (sum->bound == GP_UNLIMITED)
         return GP_CAUSE_LIMIT;
-    /*
-     * The driver refuses a little before its count of free memory is 0. That is no fragmentation.
-     */
+    /* The driver refuses just before free memory reaches 0, which is not fragmentation. */
     bool has_holes = sum->by_limit || sum->request > refusal->oom_state->available;
     if (has_holes && need + sum->unseen <= sum->bound)
         return GP_CAUSE_FRAGMENTATION;

@@ -20,5 +20,5 @@ struct gp_oom_explanation {
     char arithmetic[320];
 };
 
-/* `refusal` has a scene. */
+/* `refusal->oom_state` must not be NULL. */
 struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal);

@@ -15,7 +15,7 @@
 #define EVENT_ROOM 4096
 /* Kept free in each part, for the end and the frees that come after it. */
 #define END_ROOM 1024
-/* With a smaller buffer, to wake a courier costs about as much as to write. */
+/* With a smaller buffer, waking the flush thread costs about as much as the write. */
 #define MIN_BACKGROUND_BUFFER (64 * GP_KIB)
 
 void gp_writer_abandon(struct gp_writer *writer)
@@ -53,7 +53,7 @@ static void write_pending(struct gp_writer *writer, bool in_background)
         stop_tracing(writer, error);
 }
 
-/* Afterwards all is in the file, and the courier is idle. */
+/* Afterwards everything is in the file, and the flush thread is idle. */
 static void flush(struct gp_writer *writer)
 {
     write_pending(writer, false);
@@ -67,7 +67,7 @@ static void append(struct gp_writer *writer, const struct gp_event *event)
     gp_text_put(&writer->pending, "\n");
 }
 
-/* Appends it, and what it needs, unless this part has it. They take `user`'s time. */
+/* Appends a definition and its dependencies, unless this part has it. They take `user`'s time. */
 static void define(struct gp_writer *writer, struct gp_definition *definition,
                    const struct gp_event *user)
 {
@@ -145,7 +145,7 @@ static void begin_part(struct gp_writer *writer)
     }
     flush(writer);
 
-    /* Were a part mostly its beginning, the job would do little but write those. */
+    /* Leave room beyond the carried events, or the job would do little but rotate parts. */
     writer->part_limit =
         gp_max(writer->part_size, writer->written + writer->written / 2 + EVENT_ROOM);
     if (writer->part > 1 && writer->part_limit > writer->part_size)
@@ -153,8 +153,7 @@ static void begin_part(struct gp_writer *writer)
                     GP_HUMAN(writer->written));
 }
 
-/* Creates an empty file of that name or a numbered one, so that we may replace it. 0, or the
- * problem. */
+/* Creates an empty file of that name, or a numbered one, to rename over. Returns 0 or an errno. */
 static int create_placeholder(struct gp_text *path, const char *suffix, struct gp_text *created)
 {
     struct gp_text name = {0};
@@ -167,7 +166,7 @@ static int create_placeholder(struct gp_text *path, const char *suffix, struct g
     return error;
 }
 
-/* The size tells it from a later file that has been given the same inode. */
+/* Whether `path` is still our file. The size guards against a reused inode. */
 static bool is_named(const struct stat *ours, struct gp_text *path)
 {
     struct stat named;
@@ -175,9 +174,7 @@ static bool is_named(const struct stat *ours, struct gp_text *path)
            ours->st_size == named.st_size;
 }
 
-/*
- * Our files may have been moved away, and their names may be another's by now. 0, or the problem.
- */
+/* Picks new names if our files were moved away, so as not to overwrite others. 0 or an errno. */
 static int ensure_own_names(struct gp_writer *writer)
 {
     struct stat part;
@@ -194,7 +191,7 @@ static int ensure_own_names(struct gp_writer *writer)
 }
 
 /*
- * The trace's name has a whole part at every moment, whenever the job is killed. 0, or the problem.
+ * Starts a new part. The trace's path names a valid part even if the job is killed. 0 or an errno.
  */
 static int rotate(struct gp_writer *writer)
 {
@@ -262,7 +259,7 @@ bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, cons
     bool has_parts = flags->trace_max && fstat(writer->fd, &about) == 0 && S_ISREG(about.st_mode);
     writer->part_size = has_parts ? flags->trace_max / 2 : GP_UNLIMITED;
     writer->as_array = ends_with(gp_text_string(&writer->path), ".json");
-    /* A kill loses both the courier's batch and ours, so each has half of the buffer. */
+    /* A kill loses both the flush thread's batch and ours, so each has half of the buffer. */
     if (writer->batch >= MIN_BACKGROUND_BUFFER &&
         gp_flush_thread_start(&writer->flush_thread, writer->batch / 2))
         writer->batch = writer->batch / 2 - EVENT_ROOM;

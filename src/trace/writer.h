@@ -1,9 +1,9 @@
 /*
- * Writes one process's trace. Thread-safe; its lock is innermost. Trouble with the file is reported
- * once and ends the trace, never the job.
+ * Writes one process's trace. Thread-safe; its lock is innermost. A file error is reported once and
+ * ends the trace, never the job.
  *
  * A trace is written in parts, each of half of trace_max_mb. The newest has the trace's name, and
- * the one before it that name with ".old". A part begins with the events that still stand.
+ * the one before it that name with ".old". A part begins with the live set (live_set.h).
  */
 #pragma once
 
@@ -33,13 +33,12 @@ struct gp_writer {
     struct gp_live_set live_set;
 };
 
-/* Creates the file and writes its header; false, having said why. `process` must outlive the
- * writer. */
+/* Creates the file and its header, or warns and returns false. `process` must outlive `writer`. */
 bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, const char *process,
                     uint64_t origin_ns);
 /* Numbers, times and writes the event. Its definition must outlive the writer. */
 void gp_writer_put(struct gp_writer *writer, struct gp_event *event);
-/* Writes the clean end. Frees still arrive during exit, and each moves the end behind itself. */
+/* Writes the end record. Frees that arrive later in exit overwrite it, and write it again. */
 void gp_writer_end(struct gp_writer *writer);
 /* Lets go of the file and writes nothing more. Takes no lock, so a forked child can call it. */
 void gp_writer_abandon(struct gp_writer *writer);

@@ -1,5 +1,7 @@
-/* A custom device for Paddle whose memory comes from cudaMalloc, so that the CPU wheel runs its own
- * pool on top of the shim. It is C++ only because Paddle's header is. */
+/*
+ * A custom device for Paddle whose memory comes from cudaMalloc, so that the CPU wheel runs its own
+ * pool on top of the shim. It is C++ only because Paddle's header is.
+ */
 #include <paddle/phi/backends/device_ext.h>
 
 #define CUDA_OUT_OF_MEMORY 2

@@ -1,6 +1,4 @@
-/*
- * Preloaded ahead of the shim, this counts the process's calls of malloc and its kin, and of write.
- */
+/* Preloaded ahead of the shim, this counts calls of malloc, calloc, realloc and write. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/syscall.h>

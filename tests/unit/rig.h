@@ -1,4 +1,4 @@
-/* A pool over a paper device, which is validated after every step. */
+/* A pool over a fake device, which is validated after every step. */
 #pragma once
 
 #include "analysis/fake_device.h"

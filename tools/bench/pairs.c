@@ -65,9 +65,7 @@ static void *work(void *is_timekeeper)
     return NULL;
 }
 
-/*
- * Without this the driver's pool gives its memory back at each synchronise, and is unfairly slow.
- */
+/* Otherwise the driver's pool releases its memory at each synchronise, and is unfairly slow. */
 static void raise_release_threshold(void)
 {
     cudaMemPool_t pool;

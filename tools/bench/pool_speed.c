@@ -1,6 +1,6 @@
 /*
  * usage: pool_speed TRACE...
- * Times the pool alone, on the CPU, over a paper device: each trace's requests, by themselves and
+ * Times the pool alone, on the CPU, over a fake device: each trace's requests, by themselves and
  * beside a million other live blocks. Prints the nanoseconds that an allocation or a free takes, as
  * the median of several passes through one pool.
  */

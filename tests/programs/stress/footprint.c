@@ -25,11 +25,11 @@ struct footprint peak_footprint(void)
     return (struct footprint){heap.peak, pages.peak};
 }
 
-/* The sanitizers stand there themselves. */
+/* The sanitizers interpose these functions themselves. */
 #if !defined __SANITIZE_ADDRESS__ && !defined __SANITIZE_THREAD__
 
 #define CALLER  ((uintptr_t)__builtin_return_address(0))
-#define COUNTED 0x67726f77706f6f6cu /* in the last word of a block that is */
+#define COUNTED 0x67726f77706f6f6cu /* in the last word of each counted block */
 
 void *glibc_malloc(size_t) __asm__("__libc_malloc");
 void *glibc_calloc(size_t, size_t) __asm__("__libc_calloc");

@@ -11,8 +11,7 @@ static atomic_uint corrupted;
 
 static void visit(struct block *block, bool writes)
 {
-    /* The driver's waits order these, which a race detector cannot see across two mappings of a
-     * page. */
+    /* Atomic, since TSan cannot see the driver's ordering across two mappings of a page. */
     _Atomic unsigned char *bytes = (void *)block->addr;
 
     for (size_t at = 0; at < block->size + STRIDE; at += STRIDE) {

@@ -84,7 +84,7 @@ static CUresult request(struct block *block, CUstream stream)
 }
 
 /*
- * Ready for any thread to use, or NULL. Most go unmarked, which leaves the streams behind the host.
+ * A block that any thread may use, or NULL. Most are unmarked, so the host runs ahead of the GPU.
  */
 static struct block *take(struct worker *worker)
 {

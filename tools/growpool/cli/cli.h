@@ -1,5 +1,4 @@
-/* The command line: verbs, their options, and what they share. Data goes to stdout, messages to
- * stderr. */
+/* What the verbs share: options and output. Data goes to stdout, messages to stderr. */
 #pragma once
 
 #include "flags/flags.h"
@@ -90,14 +89,12 @@ void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *re
 uint64_t cli_size(const struct cli_request *request, enum cli_option option);
 /* Reads a whole number. `otherwise` if it was not given; exits if it is bad. */
 uint64_t cli_number(const struct cli_request *request, enum cli_option option, uint64_t otherwise);
-/*
- * Which of the words in the option's argument it was given; the first, if none. Exits if it is bad.
- */
+/* The index of the option's value among its choices; 0 if not given. Exits if it is bad. */
 int cli_choice(const struct cli_request *request, enum cli_option option);
 
 /*
- * out_file.c: the option's file, or stdout. It replaces an existing one only when it is closed, so
- * a failure loses nothing. Both exit on any problem.
+ * out_file.c: opens the option's file, or stdout. An existing file is replaced only on close, so a
+ * failure loses nothing. Both exit on any error.
  */
 FILE *cli_open_out(const struct cli_request *request, enum cli_option option);
 void cli_close_out(const struct cli_request *request, enum cli_option option, FILE *file);
@@ -115,8 +112,7 @@ void cli_check_memory(bool has_memory);
 char *cli_format(const char *format, ...) GP_PRINTF(1, 2) __attribute__((returns_nonnull));
 /* printf for one line that may quote outside text: control characters are replaced. */
 void cli_line(const char *format, ...) GP_PRINTF(1, 2);
-/* An object's member as a table's cell, or "-". The text lives until the end of the enclosing
- * block. */
+/* A JSON member as a table cell, or "-". The text lives until the end of the enclosing block. */
 #define CLI_SIZE_CELL(object, key)  cli_cell((char[GP_HUMAN_MAX]){0}, object, key, true)
 #define CLI_COUNT_CELL(object, key) cli_cell((char[GP_HUMAN_MAX]){0}, object, key, false)
 const char *cli_cell(char text[static GP_HUMAN_MAX], const json_t *object, const char *key,

@@ -43,7 +43,7 @@ static void add_limit(struct cli_candidates *candidates, int device, uint64_t ne
     gp_text_destroy(&limits);
 }
 
-/* From one under which all free memory must be usable, to one under which none need be. */
+/* Tries limits from one that needs all free pool memory to be usable, to one that needs none. */
 static void add_higher_limits(struct cli_candidates *candidates, const struct gp_refusal *refusal)
 {
     const struct gp_flags *flags = &candidates->reader->flags;
@@ -76,13 +76,13 @@ static bool try_remedies(struct cli_candidates *candidates, const struct gp_refu
     return cli_candidates_run(candidates, setup);
 }
 
-/* It only adds to the earlier settings, or is a still higher limit. */
+/* Whether `settings` only add to the earlier ones, or are a still higher limit. */
 static bool is_redundant(const char *settings, const char *earlier)
 {
     return *earlier && (strstr(settings, earlier) || strstr(earlier, LIMIT_FLAG));
 }
 
-/* A trial that changes nothing is the recording itself. */
+/* A candidate that changes nothing is the recording itself. */
 static json_t *list_remedies(const struct cli_candidates *candidates)
 {
     json_t *found = json_array();
@@ -167,7 +167,7 @@ static void print_request(const char *label, const struct gp_reader *reader,
     putchar('\n');
 }
 
-/* Whether the job went on after it cannot be known then. */
+/* Such a dump cannot show whether the job recovered. */
 static bool ends_at_refusal(const struct gp_reader *reader)
 {
     return reader->is_dump && strcmp(gp_json_text(reader->header, "occasion"), "refusal") == 0;
@@ -257,7 +257,7 @@ static void note_caveats(const struct gp_reader *reader, const struct gp_refusal
             GP_HUMAN(gp_excess(oom_state->capacity, oom_state->available + oom_state->reserved)));
 }
 
-/* False, having said why, if the input cannot be read again. */
+/* Prints an error and returns false if the input cannot be read again. */
 static bool advise(const struct cli_request *request, struct gp_reader *reader,
                    const struct gp_refusal *last, json_t *result)
 {

@@ -7,9 +7,9 @@
 
 #include <inttypes.h>
 
-/* A process, and the event that it is to give next. */
+/* A process, and its next event. */
 struct cursor {
-    /* First; its size is that event's time, and its address the process's number. */
+    /* Must be first. The queue's sort key: size is the event's time, addr the process. */
     struct gp_span key;
     struct cli_process *process;
     struct gp_event event;
@@ -38,8 +38,7 @@ static int add_process(void *context, struct cli_source *source)
     return CLI_CLEAN;
 }
 
-/* The common clock starts with the earliest process. One that does not know its own start is put
- * there. */
+/* The common clock starts with the earliest process. One with no recorded start begins at 0. */
 static uint64_t set_clocks(const struct merging *merging)
 {
     uint64_t origin_us = 0;
@@ -73,7 +72,9 @@ static void write_record(struct merging *merging, const struct cursor *cursor,
     fwrite(record->data, 1, record->length, merging->out);
 }
 
-/* Puts the strand back in the queue, unless it has ended. False, having said why, on bad input. */
+/*
+ * Reads the next event, and requeues the cursor unless at the end. Prints and fails on bad input.
+ */
 static bool advance(struct merging *merging, struct cursor *cursor)
 {
     struct cli_process *process = cursor->process;

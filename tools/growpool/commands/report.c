@@ -76,7 +76,7 @@ static void print_holders(const struct gp_device_profile *device, enum gp_groupi
     size_t count = holders.by_key.count;
     uint64_t rest = 0;
 
-    /* One row that says "none" says nothing. */
+    /* Skip a table whose only row is "no scope" or "no stack". */
     bool is_empty = count == 0 ||
                     (count == 1 &&
                      (grouping == GP_BY_SCOPE ? !holders.sorted[0]->first->scope

@@ -54,7 +54,7 @@ static void print_row(const struct tuning *tuning, const char *label, struct cli
              change(cost.peak, tuning->floor), cost.calls, *settings ? "  " : "", settings);
 }
 
-/* Without its start, the recording has chunks that no replay would take, and is no fair rival. */
+/* A trace that lost its start holds chunks that no replay would, so comparing is unfair. */
 static bool compares_with_recording(const struct gp_reader *reader)
 {
     return reader->has_chunks && reader->first_seq <= 1;

@@ -5,8 +5,10 @@
 
 #include "analysis/holders.h"
 
-/* `samples` is how many the trace may have over all its devices. False, having said why. Destroy it
- * either way. */
+/*
+ * `samples` is the total over all devices. Prints and returns false on error. Destroy `profile`
+ * either way.
+ */
 bool cli_profile(struct gp_profile *profile, struct gp_reader *reader, struct gp_owners *owners,
                  size_t samples);
 /* Exits if the host has no memory. */

@@ -30,7 +30,7 @@ static void note_status(struct walk *walk, int status)
     walk->status = status > walk->status ? status : walk->status;
 }
 
-/* Takes over `name`, and `fd` unless that is -1. NULL, having said why. */
+/* Takes over `name`, and `fd` unless that is -1. Prints any error and returns NULL. */
 static struct cli_source *open_source(char *name, int fd, unsigned options)
 {
     struct cli_source *source = cli_check_alloc(malloc(sizeof *source));

@@ -1,5 +1,4 @@
-/* From operands to readers: folders are listed, and a merged trace is taken apart into its
- * processes. */
+/* Turns operands into readers: lists folders, and splits a merged trace into its processes. */
 #pragma once
 
 #include "cli/cli.h"

@@ -18,8 +18,8 @@ typedef int cli_trace_handler(const struct cli_trace *trace);
 int cli_each_trace(const struct cli_request *request, cli_trace_handler *handle, void *context);
 
 /*
- * Feeds every event to `take`, with a progress bar on a terminal. False, having said why, if the
- * input is malformed or `take` runs out of memory.
+ * Feeds every event to `take`, with a progress bar on a terminal. Prints an error and returns false
+ * if the input is malformed or `take` runs out of memory.
  */
 bool cli_stream(struct gp_reader *reader, bool (*take)(void *context, const struct gp_event *event),
                 void *context);
@@ -34,7 +34,9 @@ extern const char *cli_note_prefix;
 /* A remark that is no finding: printed, or added to the result's "notes". */
 void cli_note(const struct gp_reader *reader, json_t *result, const char *format, ...)
     GP_PRINTF(3, 4);
-/* Once it has been read: what it lacks by accident; that and what it lacks by design. */
+/*
+ * Call after reading. The first notes gaps and torn records; the second adds rotation and no end.
+ */
 void cli_note_damage(const struct gp_reader *reader, json_t *result);
 void cli_note_extent(const struct gp_reader *reader, json_t *result);
 /* For figures from a replay, if the trace's start is gone. */

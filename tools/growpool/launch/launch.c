@@ -75,9 +75,7 @@ static void set_preloads(struct cli_setter setter, const char *simgpu)
     struct gp_text list = {0};
 
     list_preloads(&list, simgpu);
-    /*
-     * A program's RPATH outranks LD_LIBRARY_PATH; only a library that is loaded already beats it.
-     */
+    /* A program's RPATH overrides LD_LIBRARY_PATH, so the runtimes must be preloaded. */
     for (size_t i = 0; simgpu && i < GP_COUNT(runtimes); i++) {
         char *runtime = cli_format("%s/libcudart.so.%s", simgpu, runtimes[i]);
         append(&list, runtime);

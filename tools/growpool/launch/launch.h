@@ -7,9 +7,7 @@
 
 #include <limits.h>
 
-/*
- * install.c: the absolute path of a part of growpool, found relative to this program; or it exits.
- */
+/* install.c: absolute paths, found relative to this program. They exit if the file is missing. */
 const char *cli_shim_path(void);
 const char *cli_simgpu_folder(void);
 

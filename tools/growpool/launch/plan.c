@@ -120,7 +120,7 @@ static struct cli_step read_step(struct reading *reading)
     }
 }
 
-/* NULL, with `problem`, if it is not JSON. */
+/* NULL, with `json_error` set, if it is not JSON. */
 static json_t *load(const char *source, json_error_t *json_error)
 {
     if (strchr("[{", source[strspn(source, " \t\r\n")]))

@@ -1,5 +1,6 @@
-/* What the formats of `export` share. Each writes one source, and returns false, having said why,
- * on bad input. */
+/*
+ * What the formats of `export` share. Each writes one source, or prints an error and returns false.
+ */
 #pragma once
 
 #include "input/profiling.h"

@@ -1,5 +1,4 @@
-/* Chrome's trace format, which Perfetto opens: counters for each device, a slice for each block,
- * and refusals. */
+/* Chrome's trace format, for Perfetto: counters per device, a slice per block, and refusals. */
 #include "render/export.h"
 
 #include "base/emit.h"

@@ -12,6 +12,7 @@ struct cli_page *cli_page_new(void);
 /* Takes over `figures`. `panels` is about how many the page will have. */
 void cli_page_add(struct cli_page *page, const struct gp_profile *profile, int device,
                   json_t *figures, size_t panels);
-/* Writes and deletes the page. False, writing nothing, if it has no panel and is not `wanted`
- * anyway. */
+/*
+ * Writes and frees the page. With no panels it writes nothing and returns false, unless `wanted`.
+ */
 bool cli_page_finish(struct cli_page *page, FILE *file, bool wanted);

@@ -132,9 +132,7 @@ static void find_imbalance(json_t *attempt, struct cli_process *const *processes
     free(peaks);
 }
 
-/*
- * A refusal is a known cause, and outranks a trace that just stops: launchers kill the other ranks.
- */
+/* An out-of-memory error counts before a trace that just stops: launchers kill the other ranks. */
 static json_t *first_failure(struct cli_process *const *processes, size_t count)
 {
     const struct cli_process *first = NULL;

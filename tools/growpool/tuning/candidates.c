@@ -6,8 +6,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-/* Sets in `chosen` those that differ from `base`, and lists them. Of two for one flag, the later
- * counts. */
+/* Applies to `chosen` the settings that differ from `base`, and lists them. The last value wins. */
 static char *apply(char *settings, struct gp_flags *chosen, const struct gp_flags *base)
 {
     struct gp_flags changed = *base;

@@ -12,7 +12,10 @@ struct cli_candidate {
     const struct gp_replay_result *result;
 };
 
-/* Zero it, and set `reader`, which has been read to its end, and `chosen`, the options' flags. */
+/*
+ * Zero-initialise it, and set `reader`, which has been read to its end, and `chosen`, the options'
+ * flags.
+ */
 struct cli_candidates {
     struct gp_reader *reader;
     const struct gp_flags *chosen;
@@ -20,12 +23,14 @@ struct cli_candidates {
     size_t count;
 };
 
-/* Settings that change nothing or that an option has made are dropped, and so is a trial that is
- * there already. */
+/* Drops settings that change nothing or that an option fixed, and skips duplicate candidates. */
 void cli_candidates_add(struct cli_candidates *candidates, const char *format, ...) GP_PRINTF(2, 3);
-/* Runs those that have no result yet. `setup` lacks only the flags. False, having said why. */
+/*
+ * Runs those that have no result yet. `setup` lacks only the flags. Prints any error and returns
+ * false.
+ */
 bool cli_candidates_run(struct cli_candidates *candidates, struct gp_replay_setup setup);
 void cli_candidates_destroy(struct cli_candidates *candidates);
 
-/* The trial's settings as an object of strings. */
+/* The candidate's settings as an object of strings. */
 json_t *cli_candidate_settings(const struct cli_candidate *candidate);

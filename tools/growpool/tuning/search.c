@@ -2,12 +2,10 @@
 
 #include <inttypes.h>
 
-/*
- * Peaks within this share of the least are as good as it, and the driver calls decide among them.
- */
+/* Peaks within this fraction of the lowest count as equal, and the fewest driver calls wins. */
 #define PEAK_TOLERANCE 0.005
 
-/* What each trial starts from, so that it does not depend on the recorded flags. */
+/* What each candidate starts from, so that it does not depend on the recorded flags. */
 #define PLAIN                                                                                      \
     "allocator_strategy=auto_growth use_auto_growth_v2=false "                                     \
     "use_cuda_malloc_async_allocator=false "                                                       \

@@ -14,8 +14,9 @@ struct cli_cost {
 };
 
 /*
- * Adds trials and runs them; the first changes nothing. `floor` is the largest peak of live bytes
- * on a device. With `only_pages`, it varies just a stitched pool's. False, having said why.
+ * Adds candidates and runs them; the first changes nothing. `floor` is the largest peak of live
+ * bytes on a device. With `only_pages`, it varies just a stitched pool's. Prints any error and
+ * returns false.
  */
 bool cli_search(struct cli_candidates *candidates, uint64_t capacity, uint64_t floor,
                 bool only_pages);

@@ -1,7 +1,7 @@
 /*
- * How much of each device is taken. Processes that name the same SIMGPU_CARD file share its
- * capacity: each keeps its usage in a seat of that file, and a seat counts while its owner's record
- * lock stands, so a killed process holds nothing.
+ * Memory in use on each device. Processes that name the same SIMGPU_CARD file share its capacity.
+ * Each keeps its usage in a slot of that file, which counts only while the process holds the slot's
+ * fcntl lock, so a killed process holds nothing.
  */
 #include "sim.h"
 
@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #define SLOTS      256
-#define TABLE_LOCK SLOTS /* the byte that is locked while the seats are read or written */
+#define TABLE_LOCK SLOTS /* the byte that is locked while slots are read or written */
 
 static uint64_t used[SIM_MAX_DEVICES], peaks[SIM_MAX_DEVICES];
 static int card = -1, my_slot;

@@ -1,4 +1,4 @@
-/* Contexts. As on the real driver, a dead one's handle recurs. */
+/* Contexts. As on the real driver, a destroyed context's handle is reused. */
 #include "sim.h"
 
 static struct CUctx_st primaries[SIM_MAX_DEVICES];

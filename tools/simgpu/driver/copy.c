@@ -1,6 +1,4 @@
-/*
- * Copies and fills. Their addresses are checked when they are queued, and their bytes move later.
- */
+/* Copies and fills. Addresses are checked when the work is queued; the bytes move later. */
 #include "sim.h"
 
 /* Whether one allocation, or a run of accessible mappings, covers the bytes. */

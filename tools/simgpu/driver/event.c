@@ -1,4 +1,4 @@
-/* An event is the marks that were the ends of some streams when it was last recorded. */
+/* Events. Recording one saves a mark at the tail of a stream, or of all of a context's. */
 #include "sim.h"
 
 #include <time.h>

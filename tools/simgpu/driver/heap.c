@@ -76,7 +76,7 @@ struct sim_range *sim_heap_adopt(enum sim_kind kind, uint64_t addr, uint64_t siz
     return range;
 }
 
-/* 0 if nothing from `addr` on is vacant. */
+/* The first free address at or after `addr` with room for `size`, or 0. */
 static uint64_t find_free_address(uint64_t addr, uint64_t size)
 {
     uint64_t unit = size >= SIM_GRANULARITY ? SIM_GRANULARITY : PAGE;
@@ -117,7 +117,7 @@ static size_t slot_of(unsigned long long id)
     return slot;
 }
 
-/* The range's IPC handle must open no more, or its import is unmapped. */
+/* Revokes the range's IPC handle, or unmaps it if it is an import. */
 static void end_ipc(const struct sim_range *range)
 {
     size_t slot = slot_of(range->id);

@@ -51,7 +51,7 @@ extern struct sim_config {
 
 void sim_lock(void);
 void sim_unlock(void);
-/* Sleeps until some thread calls sim_announce(). */
+/* Sleeps until some thread calls sim_broadcast_change(). */
 void sim_wait_for_change(void);
 void sim_broadcast_change(void);
 void sim_say(const char *message);
@@ -165,7 +165,7 @@ struct sim_range *sim_heap_around(uint64_t addr);
 struct sim_range *sim_heap_all(void);
 
 #define SIM_EXPORT_SLOTS (SIM_GRANULARITY / sizeof(atomic_ullong))
-/* Enters the range's id in a slot at the window's start; SIM_EXPORT_SLOTS if none is vacant. */
+/* Stores the range's id in a slot at the window's start; SIM_EXPORT_SLOTS if none is free. */
 size_t sim_heap_export(const struct sim_range *range);
 
 static inline atomic_ullong *sim_exported_ids(uint64_t window_start)
@@ -185,7 +185,7 @@ CUresult sim_free_after_wait(struct sim_range *range);
 /* queue.c: work, and the threads that run it. */
 struct sim_mark {
     CUstream stream;
-    uint64_t position; /* reached when the stream has done so many */
+    uint64_t position; /* reached when the stream has completed this many items */
 };
 
 struct sim_work {

@@ -51,7 +51,7 @@ const char *simgpu_fail(unsigned nth, CUresult error, bool of_releases)
 
 static bool may_fail(const char *symbol)
 {
-    /* Nobody could mend a failure to restore the thread's state. */
+    /* These restore the thread's state, and no caller could recover if they failed. */
     static const char restoring[] =
         "cuCtxPopCurrent_v2 cuDevicePrimaryCtxRelease_v2 cuThreadExchangeStreamCaptureMode";
     static const char releasing[] =

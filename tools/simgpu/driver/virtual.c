@@ -1,6 +1,4 @@
-/*
- * Virtual memory. A mapping is a second view of pages in the window, so aliases share their bytes.
- */
+/* Virtual memory. A mapping remaps pages of the window, so aliases share their bytes. */
 #include "sim.h"
 
 #include <sys/mman.h>

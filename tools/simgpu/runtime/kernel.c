@@ -1,6 +1,4 @@
-/*
- * What nvcc's generated code calls: enough for a program to load, and be told why it cannot launch.
- */
+/* What nvcc's generated code calls: enough to load a program, and refuse its launches. */
 #include "runtime.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
