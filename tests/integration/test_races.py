@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import PROGRAMS, TESTS
+from support import PROGRAMS, SIMGPU, TESTS
 
 CASES = [
     case
@@ -15,4 +15,6 @@ CASES = [
 @pytest.mark.threaded
 @pytest.mark.parametrize("case", CASES)
 def test_race(sim, case):
-    sim.run_checked([PROGRAMS / "races_test", case], env={"SIMGPU_CARD": None})
+    (sim.folder / "libunwind.so.8").touch()  # the real one crashes TSan, so glibc's unwinder stands in
+    env = {"SIMGPU_CARD": None, "LD_LIBRARY_PATH": f"{SIMGPU}:{sim.folder}"}
+    sim.run_checked([PROGRAMS / "races_test", case], env=env)

@@ -1,5 +1,4 @@
-/* A thread with a cancel pending makes each kind of call. The call ends, and leaves no lock held.
- */
+/* A thread with a cancel pending makes each kind of call, which must leave no lock held. */
 #include "racer.h"
 
 static CUresult (*call)(struct racer *racer);

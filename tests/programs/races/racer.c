@@ -82,6 +82,12 @@ bool blocks(struct racer *racer)
     return !is_set_within(&racer->is_done, BLOCKED_MS);
 }
 
+bool blocks_again(struct racer *racer)
+{
+    set(&racer->is_resumed);
+    return !is_set_within(&racer->is_done, BLOCKED_MS);
+}
+
 CUresult finish(struct racer *racer)
 {
     set(&racer->is_resumed);

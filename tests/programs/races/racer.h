@@ -35,6 +35,8 @@ void pause_after(struct racer *racer, const char *symbol);
 /* Starts the racer, and says whether its call is still going after a moment. */
 bool blocks(struct racer *racer);
 #define expect_blocked(racer) CHECK(blocks(racer))
+/* Resumes a paused racer, and says the same. */
+bool blocks_again(struct racer *racer);
 /* Resumes the racer, and returns its call's result. The test ends if that takes ten seconds. */
 CUresult finish(struct racer *racer);
 /* Makes the call on a thread of its own, and with the same deadline. */

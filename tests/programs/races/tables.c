@@ -4,7 +4,6 @@
  */
 #include "racer.h"
 
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -149,76 +148,73 @@ CASE(two_devices_dump_a_refusal)
     CHECK(access("dump.json", F_OK) == 0 && access("dump.1.json", F_OK) != 0);
 }
 
-/* Exports a block of a shared chunk. At each byte that it gets, it replaces the block by another.
- */
-static _Noreturn void export_blocks(int importer)
-{
-    CUipcMemHandle handle;
-    char byte;
+static struct growpool_blocks *blocks_of_ids;
 
-    begin("FLAGS_auto_growth_chunk_size_in_mb=8");
-    alloc(MIB);
-    for (CUdeviceptr block = 0; !block || read(importer, &byte, 1) == 1;) {
-        OK(cuMemFree(block));
-        OK(cuIpcGetMemHandle(&handle, block = alloc(MIB)));
-        EQUAL(write(importer, &handle, sizeof handle), sizeof handle);
-    }
-    _exit(EXIT_SUCCESS);
+static CUresult call_take_id(struct racer *racer)
+{
+    int32_t id = -1;
+
+    OK(cuCtxSynchronize());
+    OK(growpool_blocks_take(blocks_of_ids, 1, &id));
+    racer->addr = id;
+    return CUDA_SUCCESS;
 }
 
-/* Returns the connection to the exporter, which ends when that is closed. */
-static int start_exporter(CUipcMemHandle *handle)
+CASE(two_threads_take_block_ids)
 {
-    int ends[2];
-
-    OK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends));
-    if (fork() == 0) {
-        close(ends[0]);
-        export_blocks(ends[1]);
-    }
-    close(ends[1]);
-    EQUAL(read(ends[0], handle, sizeof *handle), sizeof *handle);
-    return ends[0];
-}
-
-static void stop_exporter(int exporter)
-{
-    int status;
-    close(exporter);
-    CHECK(wait(&status) > 0 && status == 0);
-}
-
-static CUresult call_import(struct racer *racer)
-{
-    return cuIpcOpenMemHandle(&racer->addr, racer->handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-}
-
-CASE(two_threads_import_one_block)
-{
-    struct racer late = {call_import};
-    int exporter = start_exporter(&late.handle);
-    struct racer early = late;
+    struct racer late = {call_take_id}, early = late;
 
     begin("");
-    pause_after(&late, "cuCtxGetCurrent");
-    OK(call_import(&early));
+    OK(growpool_blocks_create(2, 512, &blocks_of_ids));
+    pause_after(&late, "cuCtxSynchronize");
+    OK(call_take_id(&early));
     OK(finish(&late));
-    OK(cuIpcCloseMemHandle(early.addr));
-    OK(cuIpcCloseMemHandle(late.addr));
-    EQUAL(cuIpcCloseMemHandle(late.addr), CUDA_ERROR_INVALID_VALUE);
-    stop_exporter(exporter);
+    CHECK(late.addr != early.addr);
+    OK(growpool_blocks_destroy(blocks_of_ids));
 }
 
-CASE(a_ticket_whose_block_is_replaced_during_the_import_does_not_open)
+/* With Python frames on, the process's first stack calls this, and so can be paused in it. */
+const char *Py_GetVersion(void);
+const char *Py_GetVersion(void)
 {
-    struct racer importer = {call_import};
-    int exporter = start_exporter(&importer.handle);
-    CUipcMemHandle next;
+    CUdevice device;
+    OK(cuDeviceGet(&device, 0));
+    return "2.7.18 ";
+}
 
-    begin("");
-    pause_before(&importer, "cuIpcOpenMemHandle_v2");
-    EQUAL(write(exporter, "", 1), 1);
-    EQUAL(read(exporter, &next, sizeof next), sizeof next);
-    EQUAL(finish(&importer), CUDA_ERROR_INVALID_VALUE);
-    stop_exporter(exporter);
+static void pause_while_taking_a_stack(struct racer *asker)
+{
+    begin("FLAGS_trace_stacks=python");
+    *asker = (struct racer){call_alloc, .size = MIB};
+    pause_after(asker, "cuDeviceGet");
+}
+
+CASE(one_thread_at_a_time_asks_for_the_python_version)
+{
+    struct racer first, second = {call_alloc, .size = MIB};
+
+    pause_while_taking_a_stack(&first);
+    expect_blocked(&second);
+    OK(finish(&first));
+    OK(finish(&second));
+}
+
+static CUresult call_fork(struct racer *racer)
+{
+    pid_t child = fork();
+    (void)racer;
+
+    if (child == 0)
+        _exit(EXIT_SUCCESS);
+    return waitpid(child, NULL, 0) == child ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
+}
+
+CASE(a_fork_waits_for_a_thread_that_may_be_in_the_loader)
+{
+    struct racer asker, forker = {call_fork};
+
+    pause_while_taking_a_stack(&asker);
+    expect_blocked(&forker);
+    OK(finish(&asker));
+    OK(finish(&forker));
 }

@@ -96,17 +96,27 @@ CASE(a_release_that_destroys_nothing_does_not_wait_for_the_gpu)
     OK(finish(&freer));
 }
 
+/* By its second request a thread knows its pool, and goes straight for the lock. */
+static CUresult call_alloc_again(struct racer *racer)
+{
+    alloc(MIB);
+    simgpu_intercept(
+        (struct simgpu_hook){SIMGPU_AFTER, "cuCtxGetCurrent", 0, racer->hook.function, racer});
+    return call_alloc(racer);
+}
+
 CASE(a_request_that_waited_for_a_destroy_fails)
 {
     begin("");
     use_new_context(0);
-    struct racer destroyer = {call_destroy}, asker = {call_alloc, .size = MIB};
+    struct racer destroyer = {call_destroy}, asker = {call_alloc_again, .size = MIB};
 
-    alloc(MIB);
+    pause_after(&asker, "its second request");
     pause_before(&destroyer, "cuCtxDestroy_v2");
-    expect_blocked(&asker);
+    CHECK(blocks_again(&asker));
     OK(finish(&destroyer));
     EQUAL(finish(&asker), CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    EQUAL(stats(0).failures, 0); /* it never came to the closed pool */
 }
 
 CASE(a_context_with_a_dead_ones_handle_gets_a_new_pool)
