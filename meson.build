@@ -29,6 +29,8 @@ add_project_arguments(
     '-Wvla',
     '-Wwrite-strings',
     '-fno-semantic-interposition',
+    # GCC would clear a struct of 100 bytes with `rep stos`, which takes as long as placing a block.
+    '-mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign',
   ),
   language: 'c',
 )

@@ -7,6 +7,7 @@
 static struct gp_cuda_pool *_Atomic records[GP_MAX_DEVICES];
 static atomic_uint pools_opened;
 static atomic_bool warmup_ended;
+_Thread_local struct gp_cuda_pool *gp_last_owner;
 
 struct gp_cuda_pool *gp_pools_on(const struct gp_gpu *gpu)
 {
@@ -66,31 +67,12 @@ void gp_cuda_pool_close(struct gp_cuda_pool *pool)
     gp_gpu_note_free(pool->gpu);
 }
 
-static bool visit_if_owner(struct gp_cuda_pool *pool, uint64_t addr, gp_pool_visitor *visit,
-                           void *argument)
+bool gp_pools_search(uint64_t addr, gp_pool_visitor *visit, void *argument)
 {
-    gp_gpu_lock(pool->gpu);
-    /* A closed pool's arena is empty. */
-    struct gp_block *block = gp_arena_block_at(&pool->core.arena, addr);
-    bool is_owner = block || gp_arena_chunk_around(&pool->core.arena, addr);
-    if (is_owner)
-        visit(pool, block && block->state == GP_BLOCK_LIVE ? block : NULL, argument);
-    gp_gpu_unlock(pool->gpu);
-    return is_owner;
-}
-
-bool gp_pools_visit_owner(uint64_t addr, gp_pool_visitor *visit, void *argument)
-{
-    static _Thread_local struct gp_cuda_pool *last_owner;
-
-    if (!addr || !gp_shim_active())
-        return false;
-    if (last_owner && visit_if_owner(last_owner, addr, visit, argument))
-        return true;
     GP_EACH_GPU (gpu) {
         GP_EACH_POOL (pool, gpu) {
-            if (pool != last_owner && visit_if_owner(pool, addr, visit, argument)) {
-                last_owner = pool;
+            if (pool != gp_last_owner && gp_pool_visit_if_owner(pool, addr, visit, argument)) {
+                gp_last_owner = pool;
                 return true;
             }
         }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "device/backend.h"
+#include "process/state.h"
 #include "sync/deferred_frees.h"
 #include "sync/stream_events.h"
 
@@ -29,8 +30,32 @@ struct gp_cuda_pool *gp_pools_on(const struct gp_gpu *gpu);
 
 /* `block` is the live block that starts at the address, or NULL. */
 typedef void gp_pool_visitor(struct gp_cuda_pool *pool, struct gp_block *block, void *argument);
-/* Calls `visit`, under the GPU's lock, on the pool whose chunk contains `addr`. False if none. */
-bool gp_pools_visit_owner(uint64_t addr, gp_pool_visitor *visit, void *argument);
+
+static inline bool gp_pool_visit_if_owner(struct gp_cuda_pool *pool, uint64_t addr,
+                                          gp_pool_visitor *visit, void *argument)
+{
+    gp_gpu_lock(pool->gpu);
+    /* A closed pool's arena is empty. */
+    struct gp_block *block = gp_arena_block_at(&pool->core.arena, addr);
+    bool is_owner = block || gp_arena_chunk_around(&pool->core.arena, addr);
+    if (is_owner)
+        visit(pool, block && block->state == GP_BLOCK_LIVE ? block : NULL, argument);
+    gp_gpu_unlock(pool->gpu);
+    return is_owner;
+}
+
+/* The pool that this thread last found an address in, and a search of all the others. */
+extern _Thread_local struct gp_cuda_pool *gp_last_owner;
+bool gp_pools_search(uint64_t addr, gp_pool_visitor *visit, void *argument);
+
+/* Calls `visit`, under the GPU's lock, on the pool with a chunk around `addr`; or returns false. */
+static inline bool gp_pools_visit_owner(uint64_t addr, gp_pool_visitor *visit, void *argument)
+{
+    return addr && gp_shim_active() &&
+           ((gp_last_owner && gp_pool_visit_if_owner(gp_last_owner, addr, visit, argument)) ||
+            gp_pools_search(addr, visit, argument));
+}
+
 /* Ends V2's warm-up in every pool, and in those yet to be opened. */
 void gp_pools_end_warmup(void);
 

@@ -18,23 +18,30 @@ static CUresult wait_during_capture(void)
     return result;
 }
 
-CUresult gp_wait_for_context(CUcontext context, struct gp_gpu *gpu)
+CUresult gp_wait_for_current_context(struct gp_gpu *gpu)
 {
     uint64_t start = gp_stopwatch_start();
-    bool pushed;
+    CUresult result;
 
     assert(gp_lock_may_take(GP_RANK_STARTUP));
-    CUresult result = gp_context_enter(context, &pushed);
-    if (result != CUDA_SUCCESS)
-        return result;
     if (gp_capture_prevent(gpu)) {
         result = gp_driver()->cuCtxSynchronize();
         gp_capture_allow(gpu);
     } else {
         result = wait_during_capture();
     }
-    gp_context_leave(pushed);
     gp_stopwatch_stop(start, &gp_wait_ns);
+    return result;
+}
+
+CUresult gp_wait_for_context(CUcontext context, struct gp_gpu *gpu)
+{
+    bool pushed;
+    CUresult result = gp_context_enter(context, &pushed);
+
+    if (result == CUDA_SUCCESS)
+        result = gp_wait_for_current_context(gpu);
+    gp_context_leave(pushed);
     return result;
 }
 

@@ -21,13 +21,13 @@ static inline char *gp_emit_start(struct gp_text *out, const char *key, size_t l
         return NULL;
 
     char *at = out->data + out->length;
-    unsigned char last = out->length ? at[-1] : '[';
+    unsigned char last = out->length ? at[-1] : '{';
     *at = ',';
-    at += last > ' ' && last != '{' && last != '[' && last != ',';
-    if (key) {
-        *at++ = '"';
-        at = __builtin_mempcpy(__builtin_mempcpy(at, key, strlen(key)), "\":", 2);
-    }
+    if (!key)
+        return at + (last > ' ' && last != '{' && last != '[' && last != ',');
+    at += last != '{';
+    *at++ = '"';
+    at = __builtin_mempcpy(__builtin_mempcpy(at, key, strlen(key)), "\":", 2);
     return at;
 }
 

@@ -78,7 +78,7 @@ static uint64_t excess_idle(struct gp_pool *pool)
     return gp_excess(idle, most);
 }
 
-void gp_growth_trim_idle(struct gp_pool *pool, struct gp_chunk *freed_in)
+void gp_growth_apply_idle_rules(struct gp_pool *pool, struct gp_chunk *freed_in)
 {
     uint64_t before = pool->ledger->usage.reserved.now;
 

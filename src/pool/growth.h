@@ -11,8 +11,16 @@ enum gp_status gp_growth_grow(struct gp_pool *pool, uint64_t size, enum gp_class
                               struct gp_chunk **chunk);
 /* Releases every idle chunk but the reserve. */
 void gp_growth_release_idle(struct gp_pool *pool);
-/* Applies the idle rules. `freed_in` is the chunk that a block was just freed in, or NULL. */
-void gp_growth_trim_idle(struct gp_pool *pool, struct gp_chunk *freed_in);
+void gp_growth_apply_idle_rules(struct gp_pool *pool, struct gp_chunk *freed_in);
+
+/* Applies the idle rules, if there are any. `freed_in` is the chunk that a block was just freed in, or NULL. */
+static inline void gp_growth_trim_idle(struct gp_pool *pool, struct gp_chunk *freed_in)
+{
+    if (pool->policy.max_idle != GP_UNLIMITED || pool->policy.free_idle_chunk ||
+        (freed_in && freed_in->single_use))
+        gp_growth_apply_idle_rules(pool, freed_in);
+}
+
 /* Brings what the device's pools hold up to reserve_mb. */
 enum gp_status gp_growth_keep_reserve(struct gp_pool *pool);
 /* Gives up the idle part of the reserve, but only if `size` could be had then. */
