@@ -7,6 +7,7 @@ loader_sources = files('driver/lookup.c', 'hooks/dlsym.S', 'hooks/dlsym_route.c'
 shim_sources = files(
   'alloc/context_pool.c',
   'alloc/direct.c',
+  'alloc/evict.c',
   'alloc/free.c',
   'alloc/malloc.c',
   'alloc/ordered_frees.c',
@@ -56,6 +57,7 @@ shim_sources = files(
   'sync/capture.c',
   'sync/deferred_frees.c',
   'sync/fence.c',
+  'sync/idle_probe.c',
   'sync/stream_events.c',
   'sync/wait.c',
   'tracing/modules.c',

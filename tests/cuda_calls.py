@@ -4,6 +4,7 @@ import ctypes
 import json
 import os  # noqa: F401 (jobs take it from here, with everything else)
 import sys
+import time
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 MIB = 1 << 20
@@ -125,3 +126,34 @@ def try_create(size, device=0):
 
 def tell(*values):
     print(json.dumps(values), flush=True)
+
+
+def new_stream():
+    stream = c_void_p()
+    call("cuStreamCreate", byref(stream), 1)
+    return stream
+
+
+def alloc_async(size, stream=None):
+    address = c_uint64()
+    call("cuMemAllocAsync", byref(address), c_size_t(size), stream)
+    return address.value
+
+
+def free_async(address, stream=None):
+    call("cuMemFreeAsync", c_uint64(address), stream)
+
+
+def stall(stream):
+    """Keeps the stream busy, until the function that this returns is called."""
+    gate = ctypes.create_string_buffer(32)
+    api.sem_init(gate, 0, 0)
+    call("cuLaunchHostFunc", stream, api.sem_wait, gate)
+    return lambda: (api.sem_post(gate), call("cuStreamSynchronize", stream))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)

@@ -57,7 +57,7 @@ STRATEGIES = {
     "async_backend": {"use_cuda_malloc_async_allocator": 1},
     "stitched": {"use_virtual_memory_auto_growth": 1, "stitch_page_mb": 2, "max_idle_mb": 16},
     "stitched_ordered": {"use_virtual_memory_auto_growth": 1, "free_mode": "ordered"},
-    "own_tensors": {"serve_stream_ordered": 1, "free_mode": "ordered"},
+    "own_tensors": {"serve_stream_ordered": 1, "free_mode": "ordered", "allocator_strategy": "auto_growth"},
 }
 
 

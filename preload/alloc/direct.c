@@ -118,6 +118,8 @@ static void attempt(struct allocation *allocation)
 {
     struct gp_request *request = &allocation->request;
 
+    if (gp_request_plan_eviction(request))
+        return;
     allocation->result = CUDA_ERROR_OUT_OF_MEMORY;
     allocation->status = call_driver(allocation);
     if (allocation->status == GP_OK || gp_reclaim_plan(request, allocation->status))

@@ -2,6 +2,7 @@
 
 #include "alloc/context_pool.h"
 #include "alloc/direct.h"
+#include "alloc/evict.h"
 #include "alloc/stream_ordered.h"
 #include "base/cancel.h"
 #include "ipc/exports.h"
@@ -112,23 +113,23 @@ static CUresult finish_free(const struct free_request *request, bool has_waited)
     if (GP_UNLIKELY(gp_deferred_any(&pool->deferred)))
         gp_deferred_poll(&pool->deferred, request->deferred_count);
     gp_pool_free(&pool->core, block, request->call);
+    if (GP_UNLIKELY(pool->is_eviction_due))
+        gp_evict_due(pool);
     return CUDA_SUCCESS;
-}
-
-static CUresult wait_for_other_context(struct free_request *request, struct gp_gpu *gpu)
-{
-    GP_CANCEL_GUARD();
-    CUresult result = gp_wait_for_context(request->context, gpu);
-    gp_context_unref(&request->ref);
-    return result;
 }
 
 static CUresult wait_and_free(struct free_request *request)
 {
+    GP_CANCEL_GUARD();
     struct gp_gpu *gpu = request->waits_in->base.gpu;
+    CUresult result;
 
-    CUresult result = GP_UNLIKELY(request->ref.context) ? wait_for_other_context(request, gpu)
-                                                        : gp_wait_for_current_context(gpu);
+    if (GP_UNLIKELY(request->ref.context)) {
+        result = gp_wait_for_context(request->context, gpu);
+        gp_context_unref(&request->ref);
+    } else {
+        result = gp_wait_for_current_context(gpu);
+    }
     if (result == CUDA_SUCCESS)
         result = gp_wait_for_peers(request->context);
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY)

@@ -1,6 +1,7 @@
 #include "alloc/malloc.h"
 
 #include "alloc/context_pool.h"
+#include "alloc/evict.h"
 #include "alloc/free.h"
 #include "alloc/ordered_frees.h"
 #include "alloc/reclaim.h"
@@ -29,6 +30,7 @@ static CUresult find_pool(CUcontext current, CUcontext *owner)
     if ((result = gp_gpu_open(&gp_gpus[device])) != CUDA_SUCCESS ||
         (result = gp_ordered_frees_note_context(*owner)) != CUDA_SUCCESS)
         return result;
+    gp_idle_timer_start();
     return gp_context_pool_open(&gp_gpus[device], *owner, &recent);
 }
 
@@ -52,6 +54,8 @@ static CUresult attempt(struct gp_context_pool *pool, struct gp_request *request
     request->gpu = pool->base.gpu;
     request->pool = &pool->base;
     request->call.lane = pool->fence_lane;
+    if (gp_request_plan_eviction(request))
+        return CUDA_ERROR_NOT_READY;
     enum gp_status status = place(&pool->base, request, &block);
     if (GP_UNLIKELY(status != GP_OK)) {
         CUresult error = gp_backend_result(&pool->base.backend, status);

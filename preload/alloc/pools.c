@@ -35,6 +35,7 @@ void gp_cuda_pool_open(struct gp_cuda_pool *pool, CUcontext context)
     gp_backend_init(&pool->backend, pool->gpu, context, &pool->core);
     gp_deferred_init(&pool->deferred, &pool->core);
     gp_stream_events_init(&pool->streams, &pool->core);
+    pool->probe = (struct gp_idle_probe){0};
     pool->is_open = true;
 
     enum gp_status status = gp_pool_open(&pool->core, (struct gp_pool_setup){
@@ -50,6 +51,7 @@ void gp_cuda_pool_open(struct gp_cuda_pool *pool, CUcontext context)
                     ledger->device,
                     status == GP_OVER_LIMIT ? "it would pass gpu_memory_limit_mb"
                                             : "the driver refused it");
+    pool->core.arena.clock = gp_shim_now_ns();
     if (warmup_ended)
         gp_pool_end_warmup(&pool->core);
 }

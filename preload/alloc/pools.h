@@ -8,7 +8,11 @@
 #include "device/backend.h"
 #include "process/state.h"
 #include "sync/deferred_frees.h"
+#include "sync/idle_probe.h"
 #include "sync/stream_events.h"
+
+/* The idle timer runs this many times in one idle_timeout_ms. */
+#define GP_IDLE_TICKS 20
 
 struct gp_cuda_pool {
     struct gp_cuda_pool *next; /* on the same GPU */
@@ -18,6 +22,11 @@ struct gp_cuda_pool {
     struct gp_deferred_frees deferred;
     struct gp_pool core;
     struct gp_stream_events streams;
+
+    /* For evict.h. */
+    struct gp_idle_probe probe;
+    bool is_eviction_due;
+    uint64_t peaks[GP_IDLE_TICKS + 1]; /* of a stitched pool's live bytes, in each recent tick */
 };
 
 /* The first of the GPU's records, open or closed. */

@@ -1,5 +1,6 @@
 #include "alloc/reclaim.h"
 
+#include "alloc/evict.h"
 #include "base/cancel.h"
 #include "base/thread.h"
 #include "device/driver_pools.h"
@@ -157,6 +158,10 @@ bool gp_request_take_step(struct gp_request *request)
     enum gp_next_step step = request->next;
 
     request->next = GP_STEP_NONE;
+    if (step == GP_STEP_EVICT) {
+        request->cannot_evict = !gp_evict_for(request->gpu, request->size);
+        return true;
+    }
     if (step == GP_STEP_WAIT_FOR_RELEASES) {
         request->postponements++;
         gp_pending_releases_await(&request->gpu->pending_releases, request->releases_seen);

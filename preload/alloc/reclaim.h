@@ -13,6 +13,7 @@
 #pragma once
 
 #include "alloc/pools.h"
+#include "pool/caching.h"
 #include "process/fault_injection.h"
 
 struct gp_request {
@@ -26,6 +27,7 @@ struct gp_request {
     /* These start as 0. */
     enum gp_next_step {
         GP_STEP_NONE,
+        GP_STEP_EVICT, /* idle chunks, before the first attempt */
         GP_STEP_RETRY,
         GP_STEP_WAIT_FOR_RELEASES, /* of chunks, to be freed by the driver */
         GP_STEP_WAIT_FOR_STREAMS,  /* to reach the frees that are queued on them */
@@ -35,9 +37,23 @@ struct gp_request {
     unsigned retries;                            /* after a refusal */
     unsigned postponements;                      /* for pending releases */
     bool has_waited;                             /* for the streams */
+    bool cannot_evict;                           /* the GPU is too busy */
     uint64_t deadline_ns;                        /* of gpu_allocator_retry_time */
     uint64_t wake_ns, frees_seen, releases_seen; /* for the next step */
 };
+
+/* With the lock held, before an attempt. True if there is to be an eviction instead. */
+static inline bool gp_request_plan_eviction(struct gp_request *request)
+{
+    const struct gp_ledger *ledger = &request->gpu->ledger;
+
+    if (!GP_UNLIKELY(gp_caching_excess(ledger, request->size)) || request->cannot_evict ||
+        !gp_caching_needs_eviction(ledger, request->pool ? &request->pool->core : NULL,
+                                   request->size))
+        return false;
+    request->next = GP_STEP_EVICT;
+    return true;
+}
 
 /* Whether fail_nth or fail_probability refuses it. Only its first attempt counts. */
 static inline bool gp_request_is_injected(const struct gp_request *request)

@@ -1,5 +1,6 @@
 #include "alloc/stream_ordered.h"
 
+#include "alloc/evict.h"
 #include "alloc/reclaim.h"
 #include "driver/context.h"
 
@@ -115,8 +116,11 @@ bool gp_stream_ordered_alloc(CUdeviceptr *out, size_t size, CUmemoryPool mempool
 
     for (;; pool = NULL) {
         bool is_guess = pool;
-        if (!is_guess && !(pool = gp_stream_pool_for(handle, &stream)))
-            return false;
+        if (!is_guess) {
+            if (!(pool = gp_stream_pool_for(handle, &stream)))
+                return false;
+            gp_idle_timer_start();
+        }
 
         gp_gpu_lock(pool->base.gpu);
         request.context = stream.context;
@@ -139,11 +143,15 @@ bool gp_stream_ordered_alloc(CUdeviceptr *out, size_t size, CUmemoryPool mempool
     return true;
 }
 
-static void apply_release_threshold(struct gp_stream_pool *pool)
+/* A poll applies max_idle_mb to the frees that it finds complete. */
+static void trim_after_free(struct gp_stream_pool *pool)
 {
-    if (GP_UNLIKELY(pool->base.core.stitched.committed.now > pool->release_threshold)) {
+    struct gp_pool *core = &pool->base.core;
+
+    if (GP_UNLIKELY(core->stitched.committed.now > pool->release_threshold ||
+                    gp_pool_may_exceed_max_idle(core))) {
         gp_stream_events_poll(&pool->base.streams);
-        gp_pool_trim_to(&pool->base.core, pool->release_threshold);
+        gp_pool_trim_to(core, pool->release_threshold);
     }
 }
 
@@ -155,7 +163,7 @@ void gp_stream_ordered_free_now(struct gp_stream_pool *pool, struct gp_block *bl
     gp_pool_free(&pool->base.core, block, (struct gp_call){.api = GP_API_MEM_FREE, .lane = lane});
     if (lane != GP_CLEAN)
         gp_stream_events_note_free_without_event(&pool->base.streams, lane);
-    apply_release_threshold(pool);
+    trim_after_free(pool);
 }
 
 /* GP_CLEAN if the stream is another device's or a green context's, and so can have no lane here. */
@@ -181,6 +189,6 @@ CUresult gp_stream_ordered_free(struct gp_stream_pool *pool, struct gp_block *bl
         return gp_deferred_add_cross_context(&pool->base.deferred, block, call, stream);
     gp_pool_free(&pool->base.core, block, call);
     gp_stream_events_note_free(&pool->base.streams, call.lane, size);
-    apply_release_threshold(pool);
+    trim_after_free(pool);
     return CUDA_SUCCESS;
 }

@@ -47,6 +47,7 @@ static bool replace_default_pool(struct gp_stream_pool *pool)
         return false;
     /* The driver applies its default of 0 only at a synchronise. At each free it would be slow. */
     pool->release_threshold = threshold ? threshold : GP_UNLIMITED;
+    pool->kept_when_idle = threshold;
     pool->default_pool = default_pool;
     return true;
 }
@@ -56,7 +57,10 @@ static struct gp_stream_pool *open_locked(struct gp_gpu *gpu)
     struct gp_stream_pool *pool = gp_stream_pool_on(gpu);
 
     if (!pool && (pool = gp_cuda_pool_create(gpu, sizeof *pool))) {
+        uint64_t max_idle = gp_policy_stream_ordered_max_idle(gp_shim_flags);
         gp_cuda_pool_open(&pool->base, NULL);
+        if (max_idle != GP_UNLIMITED)
+            gp_pool_set_max_idle(&pool->base.core, max_idle);
         pools[gp_gpu_device(gpu)] = pool;
     }
     return pool && (pool->default_pool || replace_default_pool(pool)) ? pool : NULL;

@@ -10,8 +10,9 @@ struct gp_stream_pool {
     struct gp_cuda_pool base; /* first */
     /* The driver's pool that this one replaces. It is set once, before anything is served. */
     CUmemoryPool _Atomic default_pool;
-    CUmemoryPool current_pool; /* of the device, which the job may have changed to another */
-    uint64_t release_threshold;
+    CUmemoryPool current_pool;  /* of the device, which the job may have changed to another */
+    uint64_t release_threshold; /* applied at each free */
+    uint64_t kept_when_idle;    /* the job's threshold, even if that is the default of 0 */
 };
 
 /* NULL if `pool` is a context's. */

@@ -62,7 +62,7 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribut
     if (gauge) /* all that the driver lets a caller do to one is to reset its peak */
         gauge->peak = gauge->now;
     else if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
-        pool->release_threshold = *(cuuint64_t *)value;
+        pool->release_threshold = pool->kept_when_idle = *(cuuint64_t *)value;
     gp_gpu_unlock(pool->base.gpu);
     return result;
 }

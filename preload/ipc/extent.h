@@ -20,7 +20,7 @@ static inline uint64_t gp_buffer_id(unsigned series, uint64_t serial)
 /*
  * The live block that the job asked `addr` of, or NULL; the rounding at its end is not the job's.
  */
-static inline struct gp_block *gp_block_holding(const struct gp_arena *arena, uint64_t addr)
+static inline struct gp_block *gp_block_holding(struct gp_arena *arena, uint64_t addr)
 {
     struct gp_block *block = gp_arena_block_around(arena, addr);
     bool holds =

@@ -1,5 +1,5 @@
 /*
- * Waiting for the GPU as the driver's free does. Call with no lock held.
+ * Waiting for the GPU as the driver's free does. Call with no lock held, and cancellation off.
  *
  * A wait never invalidates a graph capture. During one it needs a little device memory, and
  * CUDA_ERROR_OUT_OF_MEMORY means that there was none, and so no wait.

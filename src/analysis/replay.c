@@ -1,5 +1,6 @@
 #include "analysis/replay_state.h"
 
+#include "pool/caching.h"
 #include "pool/direct.h"
 #include "pool/pool.h"
 
@@ -30,6 +31,8 @@ static struct replayed_pool *pool_of(struct gp_replay *replay, struct gp_replaye
                                         event->stream_ordered});
     if (event->op == GP_OP_POOL_OPEN)
         opened->pool.stitched.frees = event->through; /* as a later part of a trace finds them */
+    if (event->stream_ordered && !replay->setup.exact)
+        gp_pool_set_max_idle(&opened->pool, gp_policy_stream_ordered_max_idle(replay->setup.flags));
     return opened;
 }
 
@@ -158,6 +161,10 @@ static void run(struct gp_replay *replay, struct gp_replayed_device *device,
     case GP_OP_TRIM_TO:
         gp_pool_trim_to(&pool->pool, event->size);
         break;
+    case GP_OP_EVICT:
+        if (replay->setup.exact)
+            gp_pool_evict(&pool->pool, event->size);
+        break;
     case GP_OP_PASSED:
         gp_pool_pass(&pool->pool, event->lane, event->through);
         break;
@@ -168,7 +175,8 @@ static void run(struct gp_replay *replay, struct gp_replayed_device *device,
         gp_pool_end_warmup(&pool->pool);
         break;
     case GP_OP_MAX_IDLE:
-        if (gp_flags_idle_is_automatic(replay->setup.flags))
+        if (pool->pool.route == GP_STREAM_ORDERED ? replay->setup.exact
+                                                  : gp_flags_idle_is_automatic(replay->setup.flags))
             gp_pool_set_max_idle(&pool->pool, event->size);
         break;
     case GP_OP_POOL_CLOSE:
@@ -177,6 +185,25 @@ static void run(struct gp_replay *replay, struct gp_replayed_device *device,
     default:
         break;
     }
+}
+
+/* What the shim would have evicted before this event, had the GPU been idle. */
+static void evict(const struct gp_replay *replay, struct gp_replayed_device *device,
+                  const struct gp_pool *pool)
+{
+    const struct gp_event *event = &device->pending;
+    struct gp_ledger *ledger = &device->ledger;
+    uint64_t timeout = replay->idle_timeout_ns;
+    struct gp_pool *each;
+
+    LIST_FOREACH (each, &ledger->pools, link) {
+        each->arena.clock = event->time_ns;
+        if (timeout)
+            gp_pool_evict(each, gp_pool_idle_after(each, gp_excess(event->time_ns, timeout)));
+    }
+    if (event->op == GP_OP_ALLOC && gp_caching_needs_eviction(ledger, pool, event->size))
+        LIST_FOREACH (each, &ledger->pools, link)
+            gp_pool_evict(each, gp_caching_allowance(each, event->size));
 }
 
 static void run_pending(struct gp_replay *replay, struct gp_replayed_device *device)
@@ -196,6 +223,8 @@ static void run_pending(struct gp_replay *replay, struct gp_replayed_device *dev
         return;
     }
     mismatch.text[0] = '\0';
+    if (!replay->setup.exact)
+        evict(replay, device, pool ? &pool->pool : NULL);
     replay->result.skipped_failures += gp_event_is_failure(event) && !replay->setup.exact;
     if (event->op == GP_OP_ALLOC_FAILED && event->seq && event->seq == replay->setup.retry.seq)
         run_retry(replay, device, pool ? &pool->pool : NULL);
@@ -245,8 +274,10 @@ static struct gp_replayed_device *device_of(struct gp_replay *replay, const stru
 struct gp_replay *gp_replay_new(const struct gp_replay_setup *setup)
 {
     struct gp_replay *replay = calloc(1, sizeof *replay);
-    if (replay)
+    if (replay) {
         replay->setup = *setup;
+        replay->idle_timeout_ns = gp_flags_idle_timeout_ns(setup->flags);
+    }
     return replay;
 }
 

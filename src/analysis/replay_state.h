@@ -19,6 +19,7 @@ struct gp_replayed_device {
 
 struct gp_replay {
     struct gp_replay_setup setup;
+    uint64_t idle_timeout_ns;
     struct gp_replayed_device *devices[GP_MAX_DEVICES];
     struct gp_replay_result result;
     bool finishing; /* the trace may end before the last request's answers */

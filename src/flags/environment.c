@@ -133,5 +133,6 @@ enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_reading
     read_variables(&reading, "FLAG", GP_FROM_FLAGS_VARIABLE);
     if (reading.limit_typo[0])
         check_limit_typo(&reading);
+    flags->strategy = gp_flags_strategy(flags);
     return flags->disable ? GP_OK : reading.status;
 }

@@ -1,5 +1,6 @@
 #include "flags/flags.h"
 
+#include "base/clock.h"
 #include "flags/value.h"
 
 #include <assert.h>
@@ -24,6 +25,24 @@ bool gp_flags_idle_is_automatic(const struct gp_flags *flags)
 {
     return gp_flags_origin(flags, "max_idle_mb") == GP_FROM_DEFAULT &&
            gp_flags_origin(flags, "free_idle_chunk") == GP_FROM_DEFAULT;
+}
+
+enum gp_strategy gp_flags_strategy(const struct gp_flags *flags)
+{
+    if (flags->strategy != GP_CACHING ||
+        gp_flags_origin(flags, "allocator_strategy") != GP_FROM_DEFAULT)
+        return flags->strategy;
+    for (size_t i = 0; i < gp_flag_count; i++)
+        if (gp_flag_table[i].shapes_pool && flags->origin[i] != GP_FROM_DEFAULT)
+            return GP_AUTO_GROWTH;
+    return GP_CACHING;
+}
+
+uint64_t gp_flags_idle_timeout_ns(const struct gp_flags *flags)
+{
+    bool applies = gp_flags_strategy(flags) == GP_CACHING ||
+                   gp_flags_origin(flags, "idle_timeout_ms") != GP_FROM_DEFAULT;
+    return applies ? flags->idle_timeout_ms * GP_NS_PER_MS : 0;
 }
 
 enum gp_status gp_flags_set(struct gp_flags *flags, const struct gp_flag *flag, const char *value,

@@ -14,6 +14,7 @@ enum gp_strategy {
     GP_NAIVE_BEST_FIT,
     GP_THREAD_LOCAL,
     GP_PASSTHROUGH,
+    GP_CACHING,
 };
 
 enum gp_free_mode {
@@ -58,6 +59,7 @@ struct gp_flags {
     uint64_t small_threshold, small_growth, large_growth, small_prealloc, large_prealloc;
     bool free_idle_chunk, free_when_no_cache_hit;
     uint64_t max_idle, reserve;
+    int64_t idle_timeout_ms;
 
     bool v2;
     int64_t v2_warmup_allocations;
@@ -104,6 +106,7 @@ struct gp_flag {
     const char *const *choices; /* CHOICE */
     const char *word;           /* SIZE: taken too, and kept as GP_UNLIMITED */
     bool paddle;                /* Paddle's own pool acts on the FLAGS_ name too */
+    bool shapes_pool;           /* setting it asks for Paddle's rules */
 };
 
 /* table.c */
@@ -126,6 +129,10 @@ enum gp_status gp_flags_assign(struct gp_flags *flags, const char *assignment,
                                struct gp_error *error);
 /* Whether max_idle_mb is left for the shim to choose. */
 bool gp_flags_idle_is_automatic(const struct gp_flags *flags);
+/* The strategy in force: the default gives way to auto_growth if a flag shapes Paddle's pool. */
+enum gp_strategy gp_flags_strategy(const struct gp_flags *flags);
+/* How long idle memory is kept; 0 is for ever. */
+uint64_t gp_flags_idle_timeout_ns(const struct gp_flags *flags);
 
 /* limit.c */
 bool gp_flags_have_limit(const struct gp_flags *flags);

@@ -1,5 +1,7 @@
 #include "pool/arena.h"
 
+#include "base/pages.h"
+
 #include <string.h>
 
 void gp_arena_init(struct gp_arena *arena)
@@ -14,6 +16,7 @@ void gp_arena_init(struct gp_arena *arena)
 void gp_arena_destroy(struct gp_arena *arena)
 {
     gp_map_destroy(&arena->taken);
+    gp_pages_put(arena->sample.addrs, arena->sample.room);
     gp_slab_destroy(&arena->blocks);
     gp_slab_destroy(&arena->chunks);
     gp_arena_init(arena);
@@ -21,6 +24,7 @@ void gp_arena_destroy(struct gp_arena *arena)
 
 static void enter_idle(struct gp_arena *arena, struct gp_chunk *chunk)
 {
+    chunk->idle_since = arena->clock;
     TAILQ_INSERT_TAIL(&arena->idle[chunk->purpose], chunk, idle);
     arena->idle_bytes[chunk->purpose] += chunk->span.size;
 }
@@ -129,18 +133,4 @@ GP_HOT void gp_arena_put(struct gp_arena *arena, struct gp_block *block)
     gp_fit_insert(fit, &block->span);
     if (gp_block_fills_chunk(block))
         enter_idle(arena, block->chunk);
-}
-
-struct gp_block *gp_arena_block_around(const struct gp_arena *arena, uint64_t addr)
-{
-    struct gp_block *block = gp_arena_block_at(arena, addr);
-    if (block)
-        return block;
-
-    struct gp_chunk *chunk = gp_arena_chunk_around(arena, addr);
-    if (!chunk)
-        return NULL;
-    for (block = chunk->first; block && addr >= gp_span_end(&block->span);)
-        block = block->next;
-    return block;
 }

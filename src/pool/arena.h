@@ -60,6 +60,7 @@ struct gp_chunk {
     struct gp_span span; /* first; in the arena's tree by address */
     struct gp_block *first;
     TAILQ_ENTRY(gp_chunk) idle;
+    uint64_t idle_since; /* by the arena's clock */
     enum gp_class size_class;
     enum gp_purpose purpose;
     bool single_use; /* goes back to the device as soon as it is idle */
@@ -71,6 +72,11 @@ struct gp_arena {
     struct gp_span *by_address;
     TAILQ_HEAD(, gp_chunk) idle[GP_PURPOSES]; /* longest idle first */
     uint64_t idle_bytes[GP_PURPOSES];
+    struct gp_block_sample {
+        uint64_t *addrs;
+        size_t count, room, steps;
+    } sample;       /* see lookup.c */
+    uint64_t clock; /* in nanoseconds, as the owner last set it; placement never depends on it */
     struct gp_fit free[GP_CLASSES];
 };
 
@@ -120,8 +126,8 @@ static inline struct gp_chunk *gp_arena_chunk_around(const struct gp_arena *aren
     return (struct gp_chunk *)gp_spans_containing(arena->by_address, addr);
 }
 
-/* The block, in any state, that contains `addr`, or NULL. An interior address walks the chunk. */
-struct gp_block *gp_arena_block_around(const struct gp_arena *arena, uint64_t addr);
+/* The block, in any state, that contains `addr`, or NULL. */
+struct gp_block *gp_arena_block_around(struct gp_arena *arena, uint64_t addr);
 
 static inline bool gp_block_fills_chunk(const struct gp_block *block)
 {

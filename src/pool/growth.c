@@ -38,8 +38,7 @@ static void release(struct gp_pool *pool, struct gp_chunk *chunk)
     pool->device->ops->release(pool->device, addr, size);
 }
 
-/* Releases idle chunks of one purpose, the longest idle first, until at most `keep` bytes stay. */
-static void release_down_to(struct gp_pool *pool, enum gp_purpose purpose, uint64_t keep)
+void gp_growth_release_down_to(struct gp_pool *pool, enum gp_purpose purpose, uint64_t keep)
 {
     while (pool->arena.idle_bytes[purpose] > keep)
         release(pool, TAILQ_FIRST(&pool->arena.idle[purpose]));
@@ -54,8 +53,8 @@ static void print_totals(const struct gp_pool *pool, uint64_t reserved_before)
 void gp_growth_release_idle(struct gp_pool *pool)
 {
     uint64_t before = pool->ledger->usage.reserved.now;
-    release_down_to(pool, GP_GROWTH, 0);
-    release_down_to(pool, GP_PREALLOCATION, 0);
+    gp_growth_release_down_to(pool, GP_GROWTH, 0);
+    gp_growth_release_down_to(pool, GP_PREALLOCATION, 0);
     gp_stitch_release(pool, GP_UNLIMITED);
     print_totals(pool, before);
 }
@@ -74,7 +73,7 @@ static uint64_t excess_idle(struct gp_pool *pool)
     if (most == GP_UNLIMITED)
         return 0;
     uint64_t idle =
-        gp_pool_is_stitched(pool) ? gp_stitch_idle(pool) : pool->arena.idle_bytes[GP_GROWTH];
+        gp_pool_is_stitched(pool) ? pool->stitched.idle : pool->arena.idle_bytes[GP_GROWTH];
     return gp_excess(idle, most);
 }
 
@@ -88,7 +87,7 @@ void gp_growth_apply_idle_rules(struct gp_pool *pool, struct gp_chunk *freed_in)
     if (pool->policy.free_idle_chunk) {
         gp_growth_release_idle(pool);
     } else if (excess > 0) {
-        release_down_to(pool, GP_GROWTH, pool->policy.max_idle);
+        gp_growth_release_down_to(pool, GP_GROWTH, pool->policy.max_idle);
         gp_stitch_release(pool, excess);
         print_totals(pool, before);
     }
@@ -139,7 +138,7 @@ bool gp_growth_yield_reserve(struct gp_pool *pool, uint64_t size)
         return false;
 
     LIST_FOREACH (each, &pool->ledger->pools, link)
-        release_down_to(each, GP_RESERVE, 0);
+        gp_growth_release_down_to(each, GP_RESERVE, 0);
     return true;
 }
 

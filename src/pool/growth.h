@@ -9,11 +9,14 @@ enum gp_status gp_growth_obtain(struct gp_pool *pool, uint64_t size, enum gp_cla
 /* Adds a chunk that can serve `size`, making room for it if need be. */
 enum gp_status gp_growth_grow(struct gp_pool *pool, uint64_t size, enum gp_class size_class,
                               struct gp_chunk **chunk);
+/* Releases idle chunks of one purpose, the longest idle first, until at most `keep` bytes stay. */
+void gp_growth_release_down_to(struct gp_pool *pool, enum gp_purpose purpose, uint64_t keep);
 /* Releases every idle chunk but the reserve. */
 void gp_growth_release_idle(struct gp_pool *pool);
 void gp_growth_apply_idle_rules(struct gp_pool *pool, struct gp_chunk *freed_in);
 
-/* Applies the idle rules, if there are any. `freed_in` is the chunk that a block was just freed in, or NULL. */
+/* Applies the idle rules, if there are any. `freed_in` is the chunk that a block was just freed in,
+ * or NULL. */
 static inline void gp_growth_trim_idle(struct gp_pool *pool, struct gp_chunk *freed_in)
 {
     if (pool->policy.max_idle != GP_UNLIMITED || pool->policy.free_idle_chunk ||

@@ -18,9 +18,27 @@ bool gp_stitch_open_lane(struct gp_stitched *stitched, uint16_t lane)
     return true;
 }
 
-static struct gp_fit *index_of(const struct gp_stitched *stitched, const struct gp_block *block)
+/* The whole pages in a hole. */
+static struct gp_run pages_in(const struct gp_stitched *stitched, const struct gp_span *hole)
 {
-    return &stitched->lanes[block->lane]->free;
+    uint64_t page = stitched->page, base = stitched->base_range->span.addr;
+    uint64_t first = gp_round_up(hole->addr - base, page);
+    return (struct gp_run){base + first,
+                           gp_excess((gp_span_end(hole) - base) & ~(page - 1), first)};
+}
+
+static void add_to_index(struct gp_stitched *stitched, struct gp_block *hole)
+{
+    gp_fit_insert(&stitched->lanes[hole->lane]->free, &hole->span);
+    if (hole->lane == GP_CLEAN)
+        stitched->idle += pages_in(stitched, &hole->span).size;
+}
+
+static void remove_from_index(struct gp_stitched *stitched, struct gp_block *hole)
+{
+    gp_fit_remove(&stitched->lanes[hole->lane]->free, &hole->span);
+    if (hole->lane == GP_CLEAN)
+        stitched->idle -= pages_in(stitched, &hole->span).size;
 }
 
 /* With only one stream, a block also merges with clean neighbours: no other stream needs them. */
@@ -41,21 +59,21 @@ static void merge_with_next(struct gp_pool *pool, struct gp_block *block)
 GP_HOT void gp_holes_add(struct gp_pool *pool, struct gp_block *block, uint16_t lane,
                          uint64_t freed_at)
 {
-    const struct gp_stitched *stitched = &pool->stitched;
+    struct gp_stitched *stitched = &pool->stitched;
 
     block->state = GP_BLOCK_FREE;
     block->lane = lane;
     block->freed_at = freed_at;
     if (may_merge(stitched, block, block->next)) {
-        gp_fit_remove(index_of(stitched, block->next), &block->next->span);
+        remove_from_index(stitched, block->next);
         merge_with_next(pool, block);
     }
     if (may_merge(stitched, block, block->prev)) {
         block = block->prev;
-        gp_fit_remove(index_of(stitched, block), &block->span);
+        remove_from_index(stitched, block);
         merge_with_next(pool, block);
     }
-    gp_fit_insert(index_of(stitched, block), &block->span);
+    add_to_index(stitched, block);
 }
 
 /* Splits a free block at `addr`. The upper part keeps its lane and free number. */
@@ -76,14 +94,13 @@ GP_HOT struct gp_block *gp_holes_cut(struct gp_pool *pool, struct gp_block *from
         block = block->next;
     assert(block->state == GP_BLOCK_FREE && run.addr + run.size <= gp_span_end(&block->span));
 
-    struct gp_fit *fit = index_of(&pool->stitched, block);
-    gp_fit_remove(fit, &block->span);
+    remove_from_index(&pool->stitched, block);
     if (run.addr > block->span.addr) {
         block = split(pool, block, run.addr);
-        gp_fit_insert(fit, &block->prev->span);
+        add_to_index(&pool->stitched, block->prev);
     }
     if (run.size < block->span.size)
-        gp_fit_insert(fit, &split(pool, block, run.addr + run.size)->span);
+        add_to_index(&pool->stitched, split(pool, block, run.addr + run.size));
     block->state = state;
     return block;
 }
@@ -104,17 +121,15 @@ static bool reserve_free_run(struct gp_stitched *stitched)
 uint64_t gp_holes_list_free_runs(struct gp_stitched *stitched, uint16_t lane)
 {
     const struct gp_fit *fit = &stitched->lanes[lane]->free;
-    uint64_t page = stitched->page, base = stitched->base_range->span.addr, total = 0;
+    uint64_t total = 0, all = lane == GP_CLEAN ? stitched->idle : GP_UNLIMITED;
 
-    for (struct gp_span *hole = gp_fit_find(fit, page); hole && reserve_free_run(stitched);
-         hole = gp_fit_next(fit, hole)) {
-        uint64_t first = gp_round_up(hole->addr - base, page);
-        uint64_t end = (gp_span_end(hole) - base) & ~(page - 1);
-        if (first < end) {
+    for (struct gp_span *hole = gp_fit_find(fit, stitched->page);
+         hole && total < all && reserve_free_run(stitched); hole = gp_fit_next(fit, hole)) {
+        struct gp_run pages = pages_in(stitched, hole);
+        if (pages.size > 0)
             stitched->free_runs[stitched->free_run_count++] =
-                (struct gp_free_run){{base + first, end - first}, (struct gp_block *)hole};
-            total += end - first;
-        }
+                (struct gp_free_run){pages, (struct gp_block *)hole};
+        total += pages.size;
     }
     return total;
 }
@@ -129,7 +144,7 @@ static void move_holes(struct gp_pool *pool, uint16_t from, uint64_t through, ui
         struct gp_block *hole = (struct gp_block *)span;
         next = gp_fit_next(fit, span);
         if (hole->freed_at <= through) {
-            gp_fit_remove(fit, span);
+            remove_from_index(&pool->stitched, hole);
             gp_holes_add(pool, hole, to, freed_at);
         }
     }

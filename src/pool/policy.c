@@ -2,7 +2,7 @@
 
 static bool grows_by_chunks(const struct gp_flags *flags)
 {
-    return flags->strategy == GP_AUTO_GROWTH && !flags->async_backend && !flags->stitched;
+    return gp_flags_strategy(flags) == GP_AUTO_GROWTH && !flags->async_backend && !flags->stitched;
 }
 
 static bool has_two_classes(const struct gp_flags *flags)
@@ -32,6 +32,8 @@ struct gp_policy gp_policy_from(const struct gp_flags *flags)
         policy.placement = GP_NO_REUSE;
     } else if (flags->stitched) {
         policy.placement = GP_STITCHED;
+    } else if (flags->strategy == GP_CACHING) {
+        policy.placement = GP_WHOLE_CHUNKS;
     } else {
         policy.arenas = true;
     }
@@ -47,8 +49,18 @@ struct gp_policy gp_policy_stream_ordered(const struct gp_flags *flags)
     };
 }
 
+uint64_t gp_policy_stream_ordered_max_idle(const struct gp_flags *flags)
+{
+    if (flags->free_idle_chunk)
+        return 0;
+    return gp_flags_idle_is_automatic(flags) ? GP_UNLIMITED : flags->max_idle;
+}
+
 void gp_policy_warn(const struct gp_flags *flags)
 {
+    if ((flags->growth || flags->small_threshold || flags->v2) &&
+        gp_flags_strategy(flags) == GP_CACHING)
+        gp_say("allocator_strategy=caching ignores growth steps, size classes and V2");
     if ((flags->small_prealloc || flags->large_prealloc) && !has_two_classes(flags))
         gp_say("small_pool_pre_alloc_in_mb and large_pool_pre_alloc_in_mb are ignored: they need "
                "small_pool_size_in_mb above 0, auto_growth and no V2 (reserve_mb always acts)");

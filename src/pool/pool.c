@@ -1,5 +1,6 @@
 #include "pool/pool.h"
 
+#include "pool/caching.h"
 #include "pool/describe.h"
 #include "pool/growth.h"
 
@@ -37,7 +38,7 @@ static void uncount(struct gp_pool *pool, const struct gp_block *block)
     struct gp_usage *usage = &pool->ledger->usage;
     pool->requested.now -= block->requested;
     usage->requested.now -= block->requested;
-    usage->allocated.now -= block->span.size;
+    usage->allocated.now -= gp_pool_rounded(pool, block->requested);
 }
 
 void gp_pool_close(struct gp_pool *pool)
@@ -126,10 +127,13 @@ static enum gp_status place(struct gp_pool *pool, uint64_t size, uint16_t lane,
     if (gp_pool_is_stitched(pool))
         return place_stitched(pool, size, lane, block);
     enum gp_class size_class = size <= pool->policy.small_threshold ? GP_SMALL : GP_LARGE;
-    struct gp_block *hole = find_hole(pool, size, size_class);
+    uint64_t take = size;
+    struct gp_block *hole = pool->policy.placement == GP_WHOLE_CHUNKS
+                                ? gp_caching_find(pool, size, &take)
+                                : find_hole(pool, size, size_class);
     if (GP_UNLIKELY(!hole))
         return place_in_new_chunk(pool, size, size_class, block);
-    *block = gp_arena_take(&pool->arena, hole, size);
+    *block = gp_arena_take(&pool->arena, hole, take);
     return GP_OK;
 }
 
@@ -156,7 +160,8 @@ enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call
     placed->export_slot = 0;
     gp_gauge_add(&pool->requested, size);
     gp_gauge_add(&usage->requested, size);
-    gp_gauge_add(&usage->allocated, placed->span.size);
+    gp_gauge_add(&usage->allocated, gp_pool_rounded(pool, size));
+    pool->recent_peak = gp_max(pool->recent_peak, pool->requested.now);
     GP_REPORT(pool, .op = GP_OP_ALLOC, .addr = placed->span.addr, .size = size, .api = call.api,
               .stream = call.stream, .lane = call.lane);
 
@@ -239,7 +244,7 @@ void gp_pool_hand_over(struct gp_pool *pool, uint16_t from, uint16_t to)
 
 void gp_pool_trim_to(struct gp_pool *pool, uint64_t keep)
 {
-    if (pool->stitched.committed.now <= keep || gp_stitch_idle(pool) == 0)
+    if (pool->stitched.committed.now <= keep || pool->stitched.idle == 0)
         return;
     GP_REPORT(pool, .op = GP_OP_TRIM_TO, .size = keep);
     gp_stitch_release(pool, pool->stitched.committed.now - keep);
@@ -257,6 +262,25 @@ void gp_pool_trim(struct gp_pool *pool)
 {
     GP_REPORT(pool, .op = GP_OP_TRIM);
     gp_growth_release_idle(pool);
+    gp_growth_keep_reserve(pool);
+}
+
+uint64_t gp_pool_idle_after(const struct gp_pool *pool, uint64_t time_ns)
+{
+    uint64_t bytes = pool->arena.idle_bytes[GP_GROWTH];
+
+    for (const struct gp_chunk *chunk = TAILQ_FIRST(&pool->arena.idle[GP_GROWTH]);
+         chunk && chunk->idle_since < time_ns; chunk = TAILQ_NEXT(chunk, idle))
+        bytes -= chunk->span.size;
+    return bytes;
+}
+
+void gp_pool_evict(struct gp_pool *pool, uint64_t keep)
+{
+    if (pool->arena.idle_bytes[GP_GROWTH] <= keep)
+        return;
+    GP_REPORT(pool, .op = GP_OP_EVICT, .size = keep);
+    gp_growth_release_down_to(pool, GP_GROWTH, keep);
     gp_growth_keep_reserve(pool);
 }
 

@@ -12,8 +12,10 @@
 
 /* policy.c */
 struct gp_policy gp_policy_from(const struct gp_flags *flags);
-/* For the pool that serves stream-ordered calls, which only a trim or a refusal shrinks. */
+/* For the pool that serves stream-ordered calls. It starts with no bound on its idle memory. */
 struct gp_policy gp_policy_stream_ordered(const struct gp_flags *flags);
+/* The bound that the user has put on that pool's idle memory, for gp_pool_set_max_idle(). */
+uint64_t gp_policy_stream_ordered_max_idle(const struct gp_flags *flags);
 /* Tells the user of flags that are set but have no effect. */
 void gp_policy_warn(const struct gp_flags *flags);
 
@@ -58,6 +60,11 @@ void gp_pool_trim_to(struct gp_pool *pool, uint64_t keep);
 void gp_pool_export(struct gp_pool *pool, struct gp_block *block);
 /* Releases the idle chunks, except the reserve. */
 void gp_pool_trim(struct gp_pool *pool);
+/* The bytes of the chunks that have become idle at `time_ns` or later, by the arena's clock. */
+uint64_t gp_pool_idle_after(const struct gp_pool *pool, uint64_t time_ns);
+/* Releases the longest idle chunks, but no pre-allocated one, until at most `keep` bytes are idle.
+ */
+void gp_pool_evict(struct gp_pool *pool, uint64_t keep);
 void gp_pool_end_warmup(struct gp_pool *pool);
 void gp_pool_set_max_idle(struct gp_pool *pool, uint64_t bytes);
 

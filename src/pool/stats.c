@@ -1,6 +1,6 @@
 #include "pool/stats.h"
 
-#include "pool/stitch.h"
+#include "pool/types.h"
 
 uint64_t gp_ledger_idle(struct gp_ledger *ledger)
 {
@@ -10,7 +10,7 @@ uint64_t gp_ledger_idle(struct gp_ledger *ledger)
     LIST_FOREACH (pool, &ledger->pools, link) {
         for (int purpose = 0; purpose < GP_PURPOSES; purpose++)
             idle += pool->arena.idle_bytes[purpose];
-        idle += gp_stitch_idle(pool);
+        idle += pool->stitched.idle;
     }
     return idle;
 }

@@ -156,17 +156,14 @@ static void release_run(struct gp_pool *pool, struct gp_block *hole, struct gp_r
         gp_spans_insert_by_address(&stitched->absent, &block->span);
 }
 
-uint64_t gp_stitch_idle(struct gp_pool *pool)
-{
-    gp_holes_clear_free_runs(&pool->stitched);
-    return pool->stitched.base_range ? gp_holes_list_free_runs(&pool->stitched, GP_CLEAN) : 0;
-}
-
 void gp_stitch_release(struct gp_pool *pool, uint64_t bytes)
 {
     struct gp_stitched *stitched = &pool->stitched;
 
-    bytes = gp_round_up(gp_min(bytes, gp_stitch_idle(pool)), stitched->page);
+    if (stitched->idle == 0)
+        return;
+    gp_holes_clear_free_runs(stitched);
+    bytes = gp_round_up(gp_min(bytes, gp_holes_list_free_runs(stitched, GP_CLEAN)), stitched->page);
     for (size_t i = 0; bytes > 0 && gp_slab_reserve(&pool->arena.blocks, 2); i++) {
         struct gp_free_run free_run = stitched->free_runs[i];
         uint64_t size = gp_min(free_run.run.size, bytes);

@@ -29,7 +29,5 @@ bool gp_stitch_open_lane(struct gp_stitched *stitched, uint16_t lane);
 void gp_stitch_pass(struct gp_pool *pool, uint16_t lane, uint64_t through);
 void gp_stitch_hand_over(struct gp_pool *pool, uint16_t from, uint16_t to);
 
-/* The pages that could be given back now, in bytes. */
-uint64_t gp_stitch_idle(struct gp_pool *pool);
-/* Gives back at least `bytes` of them, or all. */
+/* Gives back at least `bytes` of idle pages, or all. */
 void gp_stitch_release(struct gp_pool *pool, uint64_t bytes);

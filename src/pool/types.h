@@ -19,6 +19,7 @@ struct gp_stitched {
     struct gp_chunk *base_range; /* NULL until the first request */
     struct gp_span *absent;      /* the parts of it with no pages, by address */
     struct gp_gauge committed;
+    uint64_t idle; /* bytes of the whole pages in lane 0's holes, which could be given back now */
 
     struct gp_lane *lanes[GP_MAX_LANES]; /* each made when first named */
     uint16_t first_lane;
@@ -38,8 +39,9 @@ struct gp_stitched {
 struct gp_policy {
     enum gp_placement {
         GP_BEST_FIT,
-        GP_EXACT_FIT, /* V2's warm-up */
-        GP_NO_REUSE,  /* every block is a chunk */
+        GP_EXACT_FIT,    /* V2's warm-up */
+        GP_NO_REUSE,     /* every block is a chunk */
+        GP_WHOLE_CHUNKS, /* every block is a chunk, which a similar one may reuse */
         GP_STITCHED,
     } placement;
     bool arenas, free_idle_chunk;
@@ -59,6 +61,7 @@ struct gp_pool {
     struct gp_policy policy;
     uint64_t allocations;
     struct gp_gauge requested; /* this pool's share of the ledger's */
+    uint64_t recent_peak;      /* of `requested`, since the shim last reset this */
     bool has_grown;
     struct gp_arena arena;
     struct gp_stitched stitched; /* empty unless that is the placement */
@@ -67,6 +70,18 @@ struct gp_pool {
 static inline bool gp_pool_is_stitched(const struct gp_pool *pool)
 {
     return pool->policy.placement == GP_STITCHED;
+}
+
+/* What a live block adds to the allocated bytes. Its span may be larger. */
+static inline uint64_t gp_pool_rounded(const struct gp_pool *pool, uint64_t requested)
+{
+    return gp_round_up(requested, pool->policy.alignment);
+}
+
+/* A quick bound: it counts the pages that streams may still be using, and those partly in use. */
+static inline bool gp_pool_may_exceed_max_idle(const struct gp_pool *pool)
+{
+    return gp_excess(pool->stitched.committed.now, pool->requested.now) > pool->policy.max_idle;
 }
 
 /* Whether there are more cached views than may be kept, once the GPU is past them. */

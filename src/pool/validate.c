@@ -7,7 +7,7 @@ struct totals {
 
 struct counts {
     uint64_t taken, free, idle_bytes[GP_PURPOSES];
-    uint64_t committed, lent, in_views; /* bytes */
+    uint64_t committed, lent, in_views, idle; /* bytes */
 };
 
 static bool should_have_merged(const struct gp_pool *pool, const struct gp_block *block)
@@ -39,11 +39,16 @@ static const char *check_block(const struct gp_pool *pool, const struct gp_block
     counts->free += block->state == GP_BLOCK_FREE && purpose != GP_VIEW;
     counts->committed +=
         purpose == GP_BASE_RANGE && block->state != GP_BLOCK_ABSENT ? block->span.size : 0;
+    if (purpose == GP_BASE_RANGE && block->state == GP_BLOCK_FREE && block->lane == GP_CLEAN) {
+        uint64_t page = pool->stitched.page, offset = block->span.addr - block->chunk->span.addr;
+        counts->idle +=
+            gp_excess((offset + block->span.size) / page * page, gp_round_up(offset, page));
+    }
     counts->lent += block->state == GP_BLOCK_LENT ? block->span.size : 0;
     counts->in_views += purpose == GP_VIEW && taken ? block->span.size : 0;
     if (block->state == GP_BLOCK_LIVE) {
         totals->requested += block->requested;
-        totals->allocated += block->span.size;
+        totals->allocated += gp_pool_rounded(pool, block->requested);
     }
     return NULL;
 }
@@ -134,8 +139,8 @@ static const char *check_pool(const struct gp_pool *pool, struct totals *totals)
     }
     totals->reserved += counts.committed;
     broken = broken ? broken : check_indexes(pool, &counts);
-    if (!broken &&
-        (counts.committed != pool->stitched.committed.now || counts.lent != counts.in_views))
+    if (!broken && (counts.committed != pool->stitched.committed.now ||
+                    counts.lent != counts.in_views || counts.idle != pool->stitched.idle))
         broken = "the pages disagree with the blocks over them";
     if (!broken && counts.taken != arena->taken.count)
         broken = "the address map holds a block that is not taken";

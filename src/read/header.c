@@ -31,6 +31,7 @@ static enum gp_status read_flags(struct gp_reader *reader, const json_t *flags)
 {
     struct flag_reading reading = {
         &reader->flags, json_object_get(reader->header, "flags_given"), {""}};
+    reader->flags.strategy = GP_AUTO_GROWTH; /* the first release's default */
     char *json = json_dumps(flags, JSON_ENCODE_ANY);
     enum gp_status status =
         gp_json_members(json ? json : "", "flags", read_flag, &reading, &reading.error);

@@ -13,6 +13,7 @@ const struct gp_op_form gp_op_forms[GP_OPS] = {
     [GP_OP_EXPORT] = {"export", BLOCK},
     [GP_OP_TRIM] = {"trim", POOL},
     [GP_OP_TRIM_TO] = {"trim_to", POOL | GP_KEY_SIZE},
+    [GP_OP_EVICT] = {"evict", POOL | GP_KEY_SIZE},
     [GP_OP_PASSED] = {"passed", POOL},
     [GP_OP_HAND_OVER] = {"hand_over", POOL},
     [GP_OP_WARMUP_END] = {"warmup_end", POOL},

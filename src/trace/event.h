@@ -26,6 +26,7 @@ enum gp_op {
     GP_OP_EXPORT,
     GP_OP_TRIM,
     GP_OP_TRIM_TO,
+    GP_OP_EVICT,
     GP_OP_PASSED,
     GP_OP_HAND_OVER,
     GP_OP_WARMUP_END,

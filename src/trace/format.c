@@ -131,7 +131,8 @@ static void put_unless_zero(struct gp_text *out, const char *key, uint64_t value
         gp_emit_number(out, key, value);
 }
 
-GP_HOT void gp_format_event(struct gp_text *restrict out, const char *key, const struct gp_event *restrict event)
+GP_HOT void gp_format_event(struct gp_text *restrict out, const char *key,
+                            const struct gp_event *restrict event)
 {
     gp_emit_object(out, key);
     put_required(out, event);

@@ -31,6 +31,12 @@ CASES = {  # the job, its flags, the cause, its arithmetic
 }
 
 
+@pytest.fixture(autouse=True)
+def under_paddles_rules(sim):
+    """The default strategy does not fragment."""
+    sim.flags["allocator_strategy"] = "auto_growth"
+
+
 def explained(sim, job, flags, status=1):
     """The job's last words, and the explanations from its trace and its dump."""
     shutil.copy(PROGRAMS / "liblayer3.so", sim.folder / "libc10_cuda.so")

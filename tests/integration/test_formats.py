@@ -44,9 +44,9 @@ def test_every_op_that_the_shim_writes_fits_the_schema(sim, validator):
         "SIMGPU_MEMORY_MB": 2048,
     }
     for more in ({"gpu_memory_limit_mb": 72}, {"use_auto_growth_v2": 1, "trace_max_mb": "64KB"}):
-        sim.run(
-            [PROGRAMS / "stress_test", 1, 4000, "faults"], flags | STRATEGIES["own_tensors"] | more, launch
-        )
+        stress = [PROGRAMS / "stress_test", 1, 4000, 10, "faults"]
+        sim.run(stress, flags | STRATEGIES["own_tensors"] | more, launch)
+    sim.run(python("start(); free(alloc(200 * MIB)); alloc(100 * MIB)"), flags, launch)
     (sim.folder / "libc10_cuda.so").symlink_to(PROGRAMS / "liblayer3.so")
     job = python("""
         start(), api.growpool_push_scope(b"scope"), api.growpool_end_warmup()

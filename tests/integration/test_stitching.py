@@ -166,6 +166,7 @@ def test_own_tensors_throws_each_frameworks_switch_and_says_what_is_lost(sim):
     del variables["LD_PRELOAD"]
     assert variables == {
         "PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync,pinned_num_register_threads:8",
+        "GROWPOOL_ALLOCATOR_STRATEGY": "auto_growth",
         "XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "FLAGS_use_system_allocator": "1",

@@ -14,6 +14,10 @@ SETTINGS = STRATEGIES | {
 SETTINGS |= {
     f"{name}_limited": STRATEGIES[name] | {"gpu_memory_limit_mb": 72} for name in ("default", "own_tensors")
 }
+SETTINGS |= {
+    "idle_timer": {"idle_timeout_ms": 20, "serve_stream_ordered": 1},
+    "idle_timer_ordered": {"idle_timeout_ms": 20, "reserve_mb": 16} | ORDERED,
+}
 
 
 def expect_flat(setting, counts, buffer_kb):

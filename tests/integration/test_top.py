@@ -13,7 +13,7 @@ JOB = python("start(); free(alloc(8 * MIB)); alloc(MIB); try_alloc(99 * MIB); al
 
 @pytest.fixture(autouse=True)
 def apart_from_other_jobs(sim):
-    sim.flags["status_dir"] = sim.folder / "status"
+    sim.flags |= {"status_dir": sim.folder / "status", "allocator_strategy": "auto_growth"}
 
 
 def running(sim, job=JOB, flags=None, env=None):

@@ -201,3 +201,22 @@ Test(pool, the_reserve_leaves_alone_the_room_that_a_direct_block_was_given)
     gp_direct_remove(ledger, gp_direct_find(ledger, GP_MANAGED, 0x1000), (struct gp_call){0});
     rig_close(rig);
 }
+
+Test(pool, an_interior_pointer_is_found_among_changing_blocks)
+{
+    struct rig *rig = rig_open("auto_growth_chunk_size_in_mb=1", 0);
+    struct gp_block *blocks[2000] = {0};
+    unsigned seed = 1;
+
+    for (int turn = 0; turn < 20000; turn++) {
+        struct gp_block **slot = &blocks[rand_r(&seed) % GP_COUNT(blocks)];
+        if (*slot) {
+            cr_assert_eq(gp_arena_block_around(&rig->pool.arena, (*slot)->span.addr + 8), *slot);
+            gp_pool_free(&rig->pool, *slot, (struct gp_call){0});
+        }
+        cr_assert_eq(gp_pool_alloc(&rig->pool, 9 + rand_r(&seed) % 2000, (struct gp_call){0}, slot),
+                     GP_OK);
+    }
+    cr_assert_gt(rig->pool.arena.sample.count, 0);
+    rig_close(rig);
+}

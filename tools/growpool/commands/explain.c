@@ -16,6 +16,7 @@ static const char least_growth[] =
 /* What is tried, the mildest first. */
 static const char *const remedies[] = {
     least_growth,
+    "allocator_strategy=caching",
     "reserve_mb=0",
     "free_when_no_cache_hit=true",
     "small_pool_size_in_mb=1 small_pool_auto_growth_chunk_size_in_mb=2",

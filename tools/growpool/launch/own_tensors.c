@@ -18,6 +18,8 @@ void cli_own_tensors_flags(struct gp_flags *flags)
     if (!flags->stream_ordered && gp_flags_origin(flags, serving->name) != GP_FROM_DEFAULT)
         cli_die("--own-tensors conflicts with serve_stream_ordered=false");
     gp_flags_set(flags, serving, "true", GP_FROM_OPTION, serving->name, &error);
+    if (gp_flags_origin(flags, "allocator_strategy") == GP_FROM_DEFAULT)
+        gp_flags_assign(flags, "allocator_strategy=auto_growth", &error);
     if (gp_flags_origin(flags, "free_mode") == GP_FROM_DEFAULT)
         gp_flags_assign(flags, "free_mode=ordered", &error);
     for (size_t i = 0; i < GP_COUNT(preallocations); i++)

@@ -68,6 +68,8 @@ static void add_coarse_candidates(struct cli_candidates *candidates, uint64_t fl
     static const double floors[] = {0.25, 0.5, 1, 1.05, 1.15, 1.3, 1.6, 2};
 
     cli_candidates_add(candidates, "%s", "");
+    if (!only_pages)
+        cli_candidates_add(candidates, PLAIN "allocator_strategy=caching");
     for (size_t i = 0; i < GP_COUNT(pages); i++) {
         if (only_pages || candidates->reader->flags.stream_ordered)
             cli_candidates_add(candidates, "stitch_page_mb=%d", pages[i]);

@@ -15,14 +15,26 @@ struct sim_window sim_window;
 
 static void *tree;
 static struct sim_range *all;
-static uint64_t cursor;
+/* Small ranges start apart from large ones, so that they do not split up the addresses. */
+static uint64_t cursors[2];
 static size_t slots_used;
 static unsigned long long last_id;
+
+static void reset_cursors(void)
+{
+    cursors[0] = sim_window.start + SIM_GRANULARITY; /* after the exported ids */
+    cursors[1] = sim_window.start + 1024 * SIM_MIB;
+}
+
+static uint64_t *cursor_for(uint64_t size)
+{
+    return &cursors[size > SIM_MIB];
+}
 
 bool sim_heap_open(void)
 {
     /* Twice the capacity, so that scattered holes do not refuse what the card has room for. */
-    uint64_t size = 2 * sim_config.capacity * sim_config.devices + 4096 * SIM_MIB;
+    uint64_t size = 2 * sim_config.capacity * sim_config.devices + 16384 * SIM_MIB;
     int id = shmget(IPC_PRIVATE, size, 0600 | SHM_NORESERVE);
     void *start = id < 0 ? MAP_FAILED : shmat(id, NULL, 0);
     if (start == MAP_FAILED)
@@ -34,7 +46,7 @@ bool sim_heap_open(void)
 
     madvise(start, size, MADV_DONTDUMP);
     sim_window = (struct sim_window){id, (uintptr_t)start, size};
-    cursor = sim_window.start + SIM_GRANULARITY; /* after the exported ids */
+    reset_cursors();
     return true;
 }
 
@@ -96,13 +108,13 @@ struct sim_range *sim_heap_place(enum sim_kind kind, CUdevice device, uint64_t s
 {
     if (size > sim_config.capacity)
         return NULL;
-    uint64_t addr = find_free_address(cursor, size);
+    uint64_t addr = find_free_address(*cursor_for(size), size);
     if (!addr)
         addr = find_free_address(sim_window.start + SIM_GRANULARITY, size);
     if (!addr)
         return NULL;
 
-    cursor = addr + size;
+    *cursor_for(size) = addr + size;
     struct sim_range *range = sim_heap_adopt(kind, addr, size);
     range->device = device;
     return range;
@@ -143,8 +155,8 @@ void sim_heap_give(struct sim_range *range)
     if (range->kind <= SIM_PHYSICAL) {
         madvise((void *)range->addr, sim_round_up(range->size, PAGE), MADV_REMOVE);
         sim_card_give(range->device, range->charge);
-        if (cursor == range->addr + range->size)
-            cursor = range->addr;
+        if (*cursor_for(range->size) == range->addr + range->size)
+            *cursor_for(range->size) = range->addr;
     } else if (range->kind == SIM_HOST) {
         free((void *)range->addr);
     }
@@ -162,5 +174,5 @@ void sim_heap_clear(CUcontext context)
         if (range->context == context)
             sim_heap_give(range);
     }
-    cursor = sim_window.start + SIM_GRANULARITY;
+    reset_cursors();
 }

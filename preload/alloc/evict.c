@@ -1,0 +1,160 @@
+#include "alloc/evict.h"
+
+#include "alloc/stream_pool.h"
+#include "base/cancel.h"
+#include "base/thread.h"
+#include "pool/caching.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* How long a request waits for the GPU. An ordered free has put off a wait, so then it is longer.
+ */
+#define WAIT_NS         (50 * GP_NS_PER_MS)
+#define ORDERED_WAIT_NS GP_NS_PER_S
+
+/* For a timer that only applies max_idle_mb. */
+#define USUAL_TICK_NS (500 * GP_NS_PER_MS)
+
+static _Atomic uint64_t timeout_ns, tick_ns;
+static atomic_bool is_ticking, is_exiting;
+
+static bool is_over_bound(const struct gp_cuda_pool *pool, uint64_t size)
+{
+    return gp_caching_allowance(&pool->core, size) < pool->core.arena.idle_bytes[GP_GROWTH];
+}
+
+static bool evict_when_idle(struct gp_cuda_pool *pool, uint64_t size)
+{
+    bool is_ordered = gp_shim_flags->free_mode == GP_FREE_ORDERED;
+    uint64_t deadline = gp_now_ns() + (is_ordered ? ORDERED_WAIT_NS : WAIT_NS);
+
+    gp_gpu_lock(pool->gpu);
+    bool is_needed = is_over_bound(pool, size);
+    bool is_waiting =
+        is_needed && gp_idle_probe_start(&pool->probe, pool->gpu, pool->backend.context);
+    pool->is_eviction_due |= is_needed;
+    gp_gpu_unlock(pool->gpu);
+
+    for (; is_waiting && gp_now_ns() < deadline; gp_thread_pause()) {
+        gp_gpu_lock(pool->gpu);
+        is_waiting = pool->is_open && gp_idle_probe_is_waiting(&pool->probe);
+        if (!is_waiting)
+            gp_pool_evict(&pool->core, gp_caching_allowance(&pool->core, size));
+        gp_gpu_unlock(pool->gpu);
+        if (!is_waiting)
+            return true;
+    }
+    return !is_needed;
+}
+
+bool gp_evict_for(struct gp_gpu *gpu, uint64_t size)
+{
+    GP_CANCEL_GUARD();
+    bool is_done = true;
+
+    GP_EACH_POOL (pool, gpu)
+        is_done &= evict_when_idle(pool, size);
+    return is_done;
+}
+
+/* A chunk's time is that of the tick before it became idle, so one more tick has to pass. */
+static uint64_t idle_allowance(const struct gp_pool *pool)
+{
+    uint64_t expired_before =
+        timeout_ns ? gp_excess(pool->arena.clock, timeout_ns + tick_ns / 2) : 0;
+    return gp_min(gp_pool_idle_after(pool, expired_before), gp_caching_allowance(pool, 0));
+}
+
+void gp_evict_due(struct gp_cuda_pool *pool)
+{
+    pool->is_eviction_due = false;
+    gp_pool_evict(&pool->core, idle_allowance(&pool->core));
+}
+
+static void expire_chunks(struct gp_cuda_pool *pool)
+{
+    pool->is_eviction_due = idle_allowance(&pool->core) < pool->core.arena.idle_bytes[GP_GROWTH];
+    if ((pool->is_eviction_due || gp_deferred_any(&pool->deferred)) &&
+        gp_idle_probe_start(&pool->probe, pool->gpu, pool->backend.context) &&
+        !gp_idle_probe_is_waiting(&pool->probe)) {
+        gp_deferred_poll(&pool->deferred, 0);
+        gp_evict_due(pool);
+    }
+}
+
+/* Pages are all alike, so what has been idle throughout is what the recent peak did not need. */
+static void expire_pages(struct gp_cuda_pool *pool)
+{
+    const struct gp_stream_pool *stream_pool = gp_as_stream_pool(pool);
+    struct gp_pool *core = &pool->core;
+    uint64_t peak = 0, page = core->stitched.page;
+
+    memmove(pool->peaks + 1, pool->peaks, GP_IDLE_TICKS * sizeof *pool->peaks);
+    pool->peaks[0] = core->recent_peak;
+    core->recent_peak = core->requested.now;
+    for (size_t i = 0; i < GP_COUNT(pool->peaks); i++)
+        peak = gp_max(peak, pool->peaks[i]);
+
+    uint64_t keep =
+        timeout_ns ? gp_max(peak, stream_pool ? stream_pool->kept_when_idle : 0) : GP_SIZE_MAX;
+    keep = gp_round_up(gp_min(keep, GP_SIZE_MAX), page);
+    if (core->stitched.committed.now > keep || gp_pool_may_exceed_max_idle(core)) {
+        gp_cuda_pool_poll(pool);
+        gp_pool_trim_to(core, keep);
+    }
+}
+
+static void tick(struct gp_gpu *gpu)
+{
+    gp_gpu_lock(gpu);
+    GP_EACH_POOL (pool, gpu) {
+        pool->core.arena.clock = gp_shim_now_ns();
+        if (pool->is_open)
+            (gp_pool_is_stitched(&pool->core) ? expire_pages : expire_chunks)(pool);
+    }
+    gp_gpu_unlock(gpu);
+}
+
+static void *run_timer(void *unused)
+{
+    struct timespec interval = gp_timespec(tick_ns);
+
+    pthread_setname_np(pthread_self(), "growpool-idle");
+    while (!is_exiting) {
+        nanosleep(&interval, NULL);
+        is_ticking = true;
+        for (struct gp_gpu *gpu = NULL; !is_exiting && (gpu = gp_gpu_next(gpu));)
+            tick(gpu);
+        is_ticking = false;
+    }
+    return unused;
+}
+
+/* This runs before the exit handlers of the driver, which were added earlier. */
+static void stop_timer(void)
+{
+    uint64_t deadline = gp_now_ns() + GP_NS_PER_S;
+
+    is_exiting = true;
+    while (is_ticking && gp_shim_active() && gp_now_ns() < deadline)
+        gp_thread_pause();
+}
+
+void gp_idle_timer_start(void)
+{
+    static atomic_flag is_started = ATOMIC_FLAG_INIT;
+    const struct gp_flags *flags = gp_shim_flags;
+
+    if (atomic_flag_test_and_set(&is_started))
+        return;
+    timeout_ns = gp_flags_idle_timeout_ns(flags);
+    tick_ns = timeout_ns ? gp_max(timeout_ns / GP_IDLE_TICKS, GP_NS_PER_MS) : USUAL_TICK_NS;
+    /* With max_idle_mb, the timer also notices the frees that streams reach after the job's last
+     * call. */
+    bool bounds_pages =
+        (flags->stitched || flags->stream_ordered) && !gp_flags_idle_is_automatic(flags);
+    if ((timeout_ns || bounds_pages) &&
+        (atexit(stop_timer) != 0 || gp_thread_start(run_timer, NULL) != 0))
+        gp_say("no thread can be started, so idle memory is kept despite idle_timeout_ms");
+}

@@ -1,0 +1,16 @@
+/*
+ * Giving idle memory back although no request lacks it: to keep within the caching strategy's bound
+ * (pool/caching.h), and when idle_timeout_ms has passed. A chunk is released only when its context
+ * is idle (sync/idle_probe.h). Otherwise that is left to the next cudaFree, which waits anyway.
+ */
+#pragma once
+
+#include "alloc/pools.h"
+
+/* Starts the thread that applies idle_timeout_ms, unless it runs. Call with no lock held. */
+void gp_idle_timer_start(void);
+/* Makes room within the bound for `size` more. False if it had to give up. Call with no lock held.
+ */
+bool gp_evict_for(struct gp_gpu *gpu, uint64_t size);
+/* With the GPU's lock held, just after a wait for the pool's context. */
+void gp_evict_due(struct gp_cuda_pool *pool);
