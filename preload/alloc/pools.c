@@ -7,6 +7,7 @@
 static struct gp_cuda_pool *_Atomic records[GP_MAX_DEVICES];
 static atomic_uint pools_opened;
 static atomic_bool warmup_ended;
+static atomic_bool any_stitched;
 _Thread_local struct gp_cuda_pool *gp_last_owner;
 
 struct gp_cuda_pool *gp_pools_on(const struct gp_gpu *gpu)
@@ -46,6 +47,8 @@ void gp_cuda_pool_open(struct gp_cuda_pool *pool, CUcontext context)
                                                           .capacity = ledger->capacity,
                                                           .stream_ordered = !context,
                                                       });
+    if (gp_pool_is_stitched(&pool->core))
+        any_stitched = true;
     if (status != GP_OK)
         GP_SAY_ONCE("device %d: could not take all of the reserve or pre-allocation: %s",
                     ledger->device,
@@ -80,6 +83,27 @@ bool gp_pools_search(uint64_t addr, gp_pool_visitor *visit, void *argument)
         }
     }
     return false;
+}
+
+static bool overlaps(const struct gp_arena *arena, uint64_t addr, uint64_t size)
+{
+    const struct gp_span *next = gp_spans_from(arena->by_address, addr);
+    return gp_arena_chunk_around(arena, addr) || (next && next->addr - addr < size);
+}
+
+bool gp_pools_stitched_overlaps(uint64_t addr, uint64_t size)
+{
+    bool found = false;
+
+    if (!any_stitched || !gp_shim_active())
+        return false;
+    GP_EACH_GPU (gpu) {
+        gp_gpu_lock(gpu);
+        GP_EACH_POOL (pool, gpu)
+            found |= gp_pool_is_stitched(&pool->core) && overlaps(&pool->core.arena, addr, size);
+        gp_gpu_unlock(gpu);
+    }
+    return found;
 }
 
 void gp_cuda_pool_poll(struct gp_cuda_pool *pool)

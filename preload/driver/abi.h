@@ -8,11 +8,27 @@
 #include <cuda.h>
 
 /* What older headers lack. A shim built with any of them serves every driver. */
+#if CUDA_VERSION < 11070
+typedef int CUmemRangeHandleType;
+CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr dptr, size_t size,
+                                       CUmemRangeHandleType handleType, unsigned long long flags);
+#endif
+
 #if CUDA_VERSION < 12000
+#define CU_POINTER_ATTRIBUTE_MAPPING_SIZE      18
+#define CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR 19
+#define CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID   20
 typedef int CUdriverProcAddressQueryResult;
 CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *symbolStatus);
 CUresult cuCtxGetId(CUcontext ctx, unsigned long long *ctxId);
+#endif
+
+#if CUDA_VERSION < 12010
+#define CU_CTX_SYNC_MEMOPS 0x80
+CUresult cuCtxSetFlags(unsigned flags);
+CUresult cuMulticastBindAddr(CUmemGenericAllocationHandle mcHandle, size_t mcOffset,
+                             CUdeviceptr memptr, size_t size, unsigned long long flags);
 #endif
 
 #if CUDA_VERSION < 12030
@@ -36,7 +52,16 @@ CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent);
 CUresult cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent);
 #endif
 
+#if CUDA_VERSION < 13010
+CUresult cuMulticastBindAddr_v2(CUmemGenericAllocationHandle mcHandle, CUdevice dev,
+                                size_t mcOffset, CUdeviceptr memptr, size_t size,
+                                unsigned long long flags);
+#endif
+
 #if CUDA_VERSION < 13030
+typedef cuuint32_t CUlogicalEndpointId;
+CUresult cuLogicalEndpointBindAddr(CUlogicalEndpointId leId, CUdevice dev, cuuint64_t offset,
+                                   void *ptr, cuuint64_t size, unsigned long long flags);
 typedef void (*CUgraphRecaptureCallback)(void);
 CUresult cuStreamBeginRecaptureToGraph(CUstream hStream, CUstreamCaptureMode mode, CUgraph hGraph,
                                        CUgraphRecaptureCallback callbackFunc, void *userData);

@@ -33,6 +33,9 @@
     X(cuMemRelease,                       "cuMemRelease",                  10020, false) \
     X(cuMemMap,                           "cuMemMap",                      10020, false) \
     X(cuMemUnmap,                         "cuMemUnmap",                    10020, false) \
+    X(cuMemAddressFree,                   "cuMemAddressFree",              10020, false) \
+    X(cuMemSetAccess,                     "cuMemSetAccess",                10020, false) \
+    X(cuMemGetAccess,                     "cuMemGetAccess",                10020, false) \
     X(cuMemGetInfo_v2,                    "cuMemGetInfo",                   3020, false) \
     X(cuDeviceTotalMem_v2,                "cuDeviceTotalMem",               3020, false) \
     X(cuMemPoolCreate,                    "cuMemPoolCreate",               11020, false) \
@@ -45,6 +48,13 @@
     X(cuMemGetAddressRange_v2,            "cuMemGetAddressRange",           3020, false) \
     X(cuPointerGetAttribute,              "cuPointerGetAttribute",          4000, false) \
     X(cuPointerGetAttributes,             "cuPointerGetAttributes",         7000, false) \
+    X(cuPointerSetAttribute,              "cuPointerSetAttribute",          6000, false) \
+    X(cuMemHostGetDevicePointer_v2,       "cuMemHostGetDevicePointer",      3020, false) \
+    X(cuMemHostGetFlags,                  "cuMemHostGetFlags",              2030, false) \
+    X(cuMemGetHandleForAddressRange,      "cuMemGetHandleForAddressRange", 11070, false) \
+    X(cuMulticastBindAddr,                "cuMulticastBindAddr",           12010, false) \
+    X(cuMulticastBindAddr_v2,             "cuMulticastBindAddr",           13010, false) \
+    X(cuLogicalEndpointBindAddr,          "cuLogicalEndpointBindAddr",     13030, false) \
     X(cuIpcGetMemHandle,                  "cuIpcGetMemHandle",              4010, false) \
     X(cuIpcOpenMemHandle,                 "cuIpcOpenMemHandle",             4010, false) \
     X(cuIpcOpenMemHandle_v2,              "cuIpcOpenMemHandle",            11000, false) \
@@ -83,10 +93,12 @@
     X(cuCtxFromGreenCtx)                                                                           \
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxGetDevice)                                                                              \
+    X(cuCtxGetFlags)                                                                               \
     X(cuCtxGetId)                                                                                  \
     X(cuCtxPopCurrent_v2)                                                                          \
     X(cuCtxPushCurrent_v2)                                                                         \
     X(cuCtxRecordEvent)                                                                            \
+    X(cuCtxSetFlags)                                                                               \
     X(cuCtxSynchronize)                                                                            \
     X(cuCtxWaitEvent)                                                                              \
     X(cuDeviceGetAttribute)                                                                        \
@@ -102,10 +114,8 @@
     X(cuEventRecord)                                                                               \
     X(cuEventSynchronize)                                                                          \
     X(cuLaunchHostFunc)                                                                            \
-    X(cuMemAddressFree)                                                                            \
     X(cuMemAddressReserve)                                                                         \
     X(cuMemPoolGetAccess)                                                                          \
-    X(cuMemSetAccess)                                                                              \
     X(cuMemsetD8Async)                                                                             \
     X(cuStreamCreate)                                                                              \
     X(cuStreamGetCtx)                                                                              \

@@ -50,6 +50,9 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr addr)
     GP_CANCEL_GUARD();
     struct export_request request = {.addr = addr};
 
+    /* The driver's handle for an imported block, if it gave one, would open at the chunk. */
+    if (gp_imports_find(addr, &(struct gp_extent){0}))
+        return CUDA_ERROR_INVALID_VALUE;
     if (!handle || !gp_pools_visit_owner(addr, export_block, &request))
         return gp_driver()->cuIpcGetMemHandle(handle, addr);
     if (request.result == CUDA_SUCCESS)

@@ -2,8 +2,12 @@
  * The job's own cuMemCreate memory, which lives until its last handle and its last mapping are
  * gone. The driver may reuse a handle or an address as soon as it has released it. So each is
  * removed from our tables before the driver's call, and put back if that fails.
+ *
+ * A stitched pool is virtual memory too, but its pages hold several blocks each. The job gets the
+ * error for its addresses that the driver gives for cuMemAlloc's and cuMemAllocAsync's.
  */
 #include "alloc/direct.h"
+#include "alloc/pools.h"
 #include "base/span.h"
 #include "process/state.h"
 
@@ -89,6 +93,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
 
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *out, void *addr)
 {
+    if (gp_pools_stitched_overlaps((uintptr_t)addr, 1))
+        return CUDA_ERROR_INVALID_VALUE;
     CUresult result = gp_driver()->cuMemRetainAllocationHandle(out, addr);
     if (result != CUDA_SUCCESS || !gp_shim_active())
         return result;
@@ -128,6 +134,8 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 CUresult cuMemMap(CUdeviceptr addr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
                   unsigned long long flags)
 {
+    if (gp_pools_stitched_overlaps(addr, size))
+        return CUDA_ERROR_INVALID_VALUE;
     CUresult result = gp_driver()->cuMemMap(addr, size, offset, handle, flags);
     if (result != CUDA_SUCCESS || !gp_shim_active())
         return result;
@@ -163,6 +171,8 @@ static struct mapping *take_mappings(uint64_t addr, uint64_t size)
 
 CUresult cuMemUnmap(CUdeviceptr addr, size_t size)
 {
+    if (gp_pools_stitched_overlaps(addr, size))
+        return CUDA_ERROR_INVALID_VALUE;
     struct mapping *taken = gp_shim_active() ? take_mappings(addr, size) : NULL;
     CUresult result = gp_driver()->cuMemUnmap(addr, size);
 
@@ -177,5 +187,28 @@ CUresult cuMemUnmap(CUdeviceptr addr, size_t size)
             gp_unlock(&lock);
         }
     }
+    return result;
+}
+
+CUresult cuMemAddressFree(CUdeviceptr addr, size_t size)
+{
+    if (gp_pools_stitched_overlaps(addr, size))
+        return CUDA_ERROR_INVALID_VALUE;
+    return gp_driver()->cuMemAddressFree(addr, size);
+}
+
+CUresult cuMemSetAccess(CUdeviceptr addr, size_t size, const CUmemAccessDesc *grants, size_t count)
+{
+    if (gp_pools_stitched_overlaps(addr, size))
+        return CUDA_ERROR_INVALID_VALUE;
+    return gp_driver()->cuMemSetAccess(addr, size, grants, count);
+}
+
+/* For its own blocks the driver succeeds, and reports no access. */
+CUresult cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location, CUdeviceptr addr)
+{
+    CUresult result = gp_driver()->cuMemGetAccess(flags, location, addr);
+    if (result == CUDA_SUCCESS && gp_pools_stitched_overlaps(addr, 1))
+        *flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
     return result;
 }

@@ -42,6 +42,7 @@ static void add_entry(struct gp_block *block, const CUipcMemHandle *chunk)
     entry->chunk = *chunk;
     entry->offset = block->span.addr - block->chunk->span.addr;
     entry->size = block->requested;
+    entry->chunk_kib = block->chunk->span.size / GP_KIB;
     entry->serial = ++serials;
     GP_SAY_ONCE("an exported block shares its chunk, so its importer needs growpool too; "
                 "GROWPOOL_ALLOCATOR_STRATEGY=passthrough keeps blocks whole");

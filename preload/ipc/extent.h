@@ -8,7 +8,8 @@ struct gp_extent {
     uint64_t base, size;
     uint64_t buffer_id;
     CUcontext context;
-    CUmemoryPool pool;
+    CUmemoryPool pool; /* NULL unless the job allocated it in stream order */
+    bool sync_memops;
 };
 
 /* The driver counts its buffer ids up from 1. Ours stay clear of them, and apart by `series`. */

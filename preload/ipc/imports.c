@@ -11,6 +11,7 @@ struct import {
     struct import *next;
     struct gp_extent extent;
     CUdeviceptr chunk;
+    size_t chunk_size;
     struct gp_ticket ticket;
     unsigned opens;
 };
@@ -39,6 +40,7 @@ static bool open_chunk(__typeof__(cuIpcOpenMemHandle_v2) *open, struct gp_export
     if (entry->serial != opened->ticket.serial)
         return false;
     uint64_t offset = entry->offset, size = entry->size;
+    opened->chunk_size = entry->chunk_kib * GP_KIB;
     *result = open(&opened->chunk, entry->chunk, flags);
 
     /* The exporter may have freed the block meanwhile, and filled the entry for another. */
@@ -150,17 +152,37 @@ CUresult gp_imports_close(CUdeviceptr addr)
     return result;
 }
 
-void gp_imports_find(uint64_t addr, struct gp_extent *extent)
+/* With the lock held. */
+static struct import *import_around(uint64_t addr)
 {
-    if (!atomic_load_explicit(&any_imported, memory_order_acquire))
-        return;
-
-    gp_lock(&lock);
-    const struct import *import = imports;
+    struct import *import = imports;
     while (import && addr - import->extent.base >= import->extent.size)
         import = import->next;
+    return import;
+}
+
+bool gp_imports_find(uint64_t addr, struct gp_extent *extent)
+{
+    if (!atomic_load_explicit(&any_imported, memory_order_acquire))
+        return false;
+
+    gp_lock(&lock);
+    const struct import *import = import_around(addr);
+    bool found = import != NULL;
     if (import)
         *extent = import->extent;
+    for (import = imports; import && !found; import = import->next)
+        found = addr - import->chunk < import->chunk_size;
+    gp_unlock(&lock);
+    return found;
+}
+
+void gp_imports_set_sync_memops(uint64_t addr, bool value)
+{
+    gp_lock(&lock);
+    struct import *import = import_around(addr);
+    if (import)
+        import->extent.sync_memops = value;
     gp_unlock(&lock);
 }
 

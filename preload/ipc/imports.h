@@ -12,7 +12,9 @@ CUresult gp_imports_open(__typeof__(cuIpcOpenMemHandle_v2) *open, CUdeviceptr *o
                          CUipcMemHandle handle, unsigned flags);
 CUresult gp_imports_close(CUdeviceptr addr);
 
-/* Fills `extent` if `addr` is in one of the blocks. */
-void gp_imports_find(uint64_t addr, struct gp_extent *extent);
+/* Whether `addr` is in the chunk of one of the blocks. Fills `extent` if it is in the block too. */
+bool gp_imports_find(uint64_t addr, struct gp_extent *extent);
+/* Does nothing unless `addr` is in one of the blocks. */
+void gp_imports_set_sync_memops(uint64_t addr, bool value);
 /* The context is gone, and its mappings with it. */
 void gp_imports_forget(CUcontext context);

@@ -27,6 +27,7 @@ struct gp_export_entry {
     CUipcMemHandle chunk;
     uint64_t offset, size;
     uint32_t next_free;
+    uint32_t chunk_kib; /* rounded down; 0 from an older exporter */
 };
 
 #define GP_EXPORT_TABLE_SLOTS (1 << 20)

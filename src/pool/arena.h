@@ -42,7 +42,8 @@ enum gp_block_state {
 struct gp_block {
     struct gp_span span;          /* first; in its class's index while free */
     struct gp_block *prev, *next; /* neighbours in the chunk, by address */
-    uint16_t state;               /* enum gp_block_state */
+    uint8_t state;                /* enum gp_block_state */
+    bool sync_memops;             /* live: the pointer attribute; false when allocated */
     uint16_t lane;                /* in a stitched pool: the lane it was allocated or freed on */
     uint32_t export_slot;         /* live: for the shim's use; 0 when allocated */
     struct gp_chunk *chunk;

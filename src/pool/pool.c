@@ -158,6 +158,7 @@ enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call
     placed->requested = size;
     placed->serial = ++usage->allocations;
     placed->export_slot = 0;
+    placed->sync_memops = false;
     gp_gauge_add(&pool->requested, size);
     gp_gauge_add(&usage->requested, size);
     gp_gauge_add(&usage->allocated, gp_pool_rounded(pool, size));

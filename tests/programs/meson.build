@@ -18,6 +18,7 @@ executable(
   'conformance/waits.c',
   'conformance/capture.c',
   'conformance/pointers.c',
+  'conformance/pointer_calls.c',
   'conformance/stream_ordered.c',
   'conformance/ipc.c',
   'conformance/contexts.c',
@@ -104,6 +105,6 @@ shared_library(
   dependencies: shim_dependencies,
   override_options: ['optimization=0', 'b_lto=false'],
 )
-foreach name : ['count_calls', 'slow_disk']
+foreach name : ['bind_calls', 'count_calls', 'slow_disk']
   shared_library(name, name + '.c', override_options: ['b_sanitize=none', 'b_lto=false'])
 endforeach

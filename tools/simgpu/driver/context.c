@@ -214,3 +214,19 @@ CUresult cuCtxDisablePeerAccess(CUcontext peer)
     sim_current()->peers &= ~(1u << peer->device);
     return CUDA_SUCCESS;
 }
+
+CUresult cuCtxGetFlags(unsigned *flags)
+{
+    SIM_ENTER(SIM_CONTEXT);
+    if (!flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    *flags = sim_current()->flags;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetFlags(unsigned flags)
+{
+    SIM_ENTER(SIM_CONTEXT);
+    sim_current()->flags = flags;
+    return CUDA_SUCCESS;
+}

@@ -30,9 +30,11 @@ static const struct abi {
     {"cuStreamDestroy", 4000, "_v2"},
     {"cuCtxGetId", 12000, ""},
     {"cuCtxRecordEvent", 12050, ""},
+    {"cuCtxSetFlags", 12010, ""},
     {"cuCtxWaitEvent", 12050, ""},
     {"cuMemAllocAsync", 11020, ""},
     {"cuMemFreeAsync", 11020, ""},
+    {"cuMemGetHandleForAddressRange", 11070, ""},
 };
 
 /* dlvsym, unlike dlsym, is not one that a preloaded library answers. */

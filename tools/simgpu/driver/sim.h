@@ -11,7 +11,19 @@
 #define __CUDA_API_VERSION_INTERNAL /* NOLINT(bugprone-reserved-identifier) */
 #include <cuda.h>
 
+#if CUDA_VERSION < 11070
+#define CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED 124
+typedef int CUmemRangeHandleType;
+CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr dptr, size_t size,
+                                       CUmemRangeHandleType handleType, unsigned long long flags);
+#endif
+#if CUDA_VERSION < 12010
+CUresult cuCtxSetFlags(unsigned flags);
+#endif
 #if CUDA_VERSION < 12000
+#define CU_POINTER_ATTRIBUTE_MAPPING_SIZE      18
+#define CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR 19
+#define CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID   20
 typedef int CUdriverProcAddressQueryResult;
 CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *symbolStatus);
@@ -109,7 +121,7 @@ struct CUctx_st {
     struct CUctx_st *next;
     CUdevice device;
     bool alive, primary;
-    unsigned references;
+    unsigned references, flags;
     unsigned long long id;
     uint64_t charge; /* to the card */
     uint32_t peers;  /* devices that it may access */
@@ -137,9 +149,10 @@ struct sim_range {
     CUcontext context; /* that it dies with, or NULL */
     CUdevice device;
     unsigned long long id;
-    unsigned references;        /* import: opens; physical: handles and mappings */
-    unsigned handles;           /* physical */
-    bool free_pending;          /* its free is queued, or waiting */
+    unsigned references; /* import: opens; physical: handles and mappings */
+    unsigned handles;    /* physical */
+    bool free_pending;   /* its free is queued, or waiting */
+    bool sync_memops;
     bool rdma_capable;          /* physical */
     uint32_t access;            /* mapping: by device */
     struct sim_range *physical; /* mapping */

@@ -167,7 +167,7 @@ CUresult cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location
 {
     SIM_ENTER(SIM_DRIVER);
     const struct sim_range *mapping = sim_heap_around(addr);
-    if (!flags || !location || !sim_is_device(location->id) || !mapping || !mapping->physical)
+    if (!flags || !location || !sim_is_device(location->id) || !mapping)
         return CUDA_ERROR_INVALID_VALUE;
     *flags = mapping->access & 1u << location->id ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : 0;
     return CUDA_SUCCESS;
