@@ -80,7 +80,7 @@ class Machine:
         self.timeout = 300  # seconds, for each
 
     def environment(self, command, shim, flags, env):
-        ours = ("FLAGS_", "GROWPOOL_", "SIMGPU_", "LD_PRELOAD", "RANK", "SLURM_", "PYTORCH_")
+        ours = ("FLAGS_", "GROWPOOL_", "SIMGPU_", "LD_PRELOAD", "RANK", "SLURM_", "PYTORCH_", "PADDLE_")
         result = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         result["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS), result.get("PYTHONPATH")]))
         if self.simulated:

@@ -19,17 +19,40 @@ static int number_in(const char *const *variables)
     return -1;
 }
 
+/*
+ * Launchers that run inside MPI's or Slurm's tasks, which are then not ranks. A cluster may set
+ * RANK or PADDLE_TRAINER_ID for each node, but only Paddle's launcher sets PADDLE_GLOBAL_RANK.
+ */
+static const struct launcher {
+    const char *rank, *world_size;
+} launchers[] = {
+    {"PADDLE_GLOBAL_RANK", "PADDLE_GLOBAL_SIZE"},
+    {"RANK", "WORLD_SIZE"},
+    {"PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"},
+};
+
+static const struct launcher *find_launcher(void)
+{
+    for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++)
+        if (number_in(ANY_OF(launchers[i].rank)) >= 0)
+            return &launchers[i];
+    return NULL;
+}
+
 int gp_process_rank(void)
 {
-    return number_in(ANY_OF("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
-                            "MV2_COMM_WORLD_RANK", "SLURM_PROCID"));
+    const struct launcher *launcher = find_launcher();
+    if (launcher)
+        return number_in(ANY_OF(launcher->rank));
+    return number_in(ANY_OF("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK",
+                            "SLURM_PROCID"));
 }
 
 int gp_process_world_size(void)
 {
-    /* If RANK is set, Slurm's tasks are launchers such as torchrun, and not ranks. */
-    if (number_in(ANY_OF("RANK")) >= 0)
-        return number_in(ANY_OF("WORLD_SIZE"));
+    const struct launcher *launcher = find_launcher();
+    if (launcher)
+        return number_in(ANY_OF(launcher->world_size));
     return number_in(ANY_OF("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE",
                             "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"));
 }
@@ -48,7 +71,8 @@ int gp_process_attempt(void)
 const char *gp_process_job(void)
 {
     const char *const *variables =
-        ANY_OF("TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "SLURM_JOB_ID");
+        ANY_OF("TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "SLURM_JOB_ID",
+               "PADDLE_MASTER");
     for (; *variables; variables++) {
         const char *value = getenv(*variables);
         if (value && *value && strcmp(value, "none") != 0) /* torchrun's default */

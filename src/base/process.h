@@ -1,4 +1,4 @@
-/* This process's rank and job, from the variables of torchrun, MPI or Slurm. Unknown is -1. */
+/* This process's rank and job, as torchrun, Paddle, MPI or Slurm gives them. Unknown is -1. */
 #pragma once
 
 int gp_process_rank(void);

@@ -117,6 +117,21 @@ def test_restarted_attempts_are_kept_apart(sim, counter):
     assert [(len(each["ranks"]), bool(each["first_failure"])) for each in attempts] == [(2, True), (2, False)]
 
 
+@pytest.mark.parametrize(
+    ("rank", "size", "outer"),
+    [
+        ("PADDLE_GLOBAL_RANK", "PADDLE_GLOBAL_SIZE", {"RANK": 0, "WORLD_SIZE": 1}),
+        ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM", {"SLURM_PROCID": 0, "SLURM_NTASKS": 1}),
+        ("RANK", "WORLD_SIZE", {"PADDLE_TRAINER_ID": 0, "PADDLE_TRAINERS_NUM": 1}),
+    ],
+)
+def test_the_innermost_launcher_gives_the_ranks(sim, rank, size, outer):
+    for number in (0, 2):
+        sim.run([DEMO], {"trace_file": "trace.%r.jsonl"}, outer | {rank: number, size: 3})
+    assert [trace.name for trace in sim.traces()] == ["trace.0.jsonl", "trace.2.jsonl"]
+    assert "missing ranks: 1\n" in sim.cli("merge", ".", status=1).stdout
+
+
 def test_64_ranks(sim):
     ranks = random.Random(1).sample(range(64), 64)
     for rank in ranks:
