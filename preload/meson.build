@@ -48,6 +48,7 @@ shim_sources = files(
   'process/fault_injection.c',
   'process/fork_gate.c',
   'process/framework.c',
+  'process/paddle_flags.c',
   'process/state.c',
   'process/stopwatch.c',
   'startup.c',

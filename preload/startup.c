@@ -5,6 +5,7 @@
 #include "base/run_counters.h"
 #include "pool/pool.h"
 #include "process/framework.h"
+#include "process/paddle_flags.h"
 #include "status/dump.h"
 #include "status/oom.h"
 #include "status/server.h"
@@ -87,14 +88,16 @@ static void describe_process(struct gp_frameworks frameworks)
         give_up("out of host memory");
 }
 
-static enum gp_shim_state start(struct gp_frameworks frameworks)
+static enum gp_shim_state start(struct gp_frameworks frameworks, uint64_t paddle_lacks)
 {
-    gp_run_counters_add(frameworks.caching_framework, frameworks.paddle_pool);
+    gp_run_counters_add(frameworks.caching_framework, frameworks.paddle, frameworks.paddle_pool,
+                        paddle_lacks);
     read_flags(frameworks);
     if (flags.disable)
         return GP_SHIM_OFF;
 
     gp_policy_warn(&flags);
+    gp_paddle_warn(frameworks, paddle_lacks);
     warn_of_absent_devices();
     gp_frameworks_note(frameworks, gp_flags_idle_is_automatic(&flags));
     started_in = getpid();
@@ -113,13 +116,14 @@ void gp_startup_run(void)
 
     /* These call the loader, and a constructor that holds its lock may be waiting for ours. */
     struct gp_frameworks frameworks = gp_frameworks_find();
+    uint64_t paddle_lacks = gp_paddle_find_missing_flags(frameworks);
     gp_driver();
     if (getenv("FLAGS_JSON"))
         gp_json_prepare();
 
     gp_lock(&lock);
     if (gp_shim_state == GP_SHIM_DORMANT)
-        gp_shim_state = start(frameworks);
+        gp_shim_state = start(frameworks, paddle_lacks);
     gp_unlock(&lock);
 }
 

@@ -22,6 +22,7 @@ core = declare_dependency(
     'flags/flags.c',
     'flags/json.c',
     'flags/limit.c',
+    'flags/paddle.c',
     'flags/suggest.c',
     'flags/table.c',
     'flags/units.c',

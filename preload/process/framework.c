@@ -68,6 +68,8 @@ static int inspect(struct dl_phdr_info *library, size_t size, void *context)
         if (!matches(each->libraries, library->dlpi_name))
             continue;
         search->found.paddle |= which == GP_CACHE_PADDLE;
+        if (which == GP_CACHE_PADDLE)
+            search->found.paddle_library = library->dlpi_name;
         if (is_set(each->off))
             continue;
         if (which != GP_CACHE_JAX) /* which has no flush */

@@ -7,7 +7,8 @@ struct gp_frameworks {
     const char *caching_framework; /* one that calls cudaFree only to flush its cache; or NULL */
     enum gp_cache cache;           /* one whose cache hides its tensors from us */
     bool paddle, paddle_pool;
-    bool runtime; /* CUDA's shared runtime */
+    const char *paddle_library; /* the loader's own string */
+    bool runtime;               /* CUDA's shared runtime */
 };
 
 /* Cheap when no library has been loaded since this thread last asked. Call with no lock held. */

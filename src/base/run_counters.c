@@ -24,7 +24,8 @@ struct gp_run_counters *gp_run_counters_create(void)
     return failed ? NULL : counters;
 }
 
-void gp_run_counters_add(bool with_cache, bool with_paddle_pool)
+void gp_run_counters_add(bool with_cache, bool with_paddle, bool with_paddle_pool,
+                         uint64_t paddle_lacks)
 {
     for (char *at = getenv(VARIABLE); at && *at; at++) {
         struct gp_shm_name name = {.id = strtoll(at, &at, 16)};
@@ -38,7 +39,9 @@ void gp_run_counters_add(bool with_cache, bool with_paddle_pool)
         if (counters) {
             counters->processes++;
             counters->with_cache += with_cache;
+            counters->with_paddle += with_paddle;
             counters->with_paddle_pool += with_paddle_pool;
+            counters->paddle_lacks |= paddle_lacks;
             gp_shm_detach(counters);
         }
     }

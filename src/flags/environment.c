@@ -26,7 +26,8 @@ static void apply_value(struct reading *reading, const struct gp_flag *flag, con
 {
     if (reading->flags->origin[flag - gp_flag_table] > origin)
         return;
-    if (flag->paddle && reading->how != GP_READ_ALL && origin != GP_FROM_OWN_VARIABLE)
+    bool leaves_to_paddle = reading->how == GP_LEAVE_PADDLE_NAMES || reading->how == GP_PEEK;
+    if (flag->paddle && leaves_to_paddle && origin != GP_FROM_OWN_VARIABLE)
         return;
 
     char variable[GP_VARIABLE_MAX], label[2 * GP_VARIABLE_MAX];
@@ -46,16 +47,34 @@ static const struct gp_flag *flag_of(const char *name, enum gp_origin origin)
     return NULL;
 }
 
-static void note_near_miss(struct reading *reading, const char *name, enum gp_origin origin)
+static bool has_own_prefix(const char *name)
 {
+    return strncasecmp(name, "GROWPOOL_", 9) == 0;
+}
+
+/* The variables by which our own processes talk to each other. */
+static bool is_internal(const char *name)
+{
+    return strcmp(name, "GROWPOOL_WITNESS") == 0 || strcmp(name, "GROWPOOL_PROBING") == 0;
+}
+
+static void note_unknown(struct reading *reading, const char *name, enum gp_origin origin)
+{
+    if (reading->how == GP_PEEK || reading->how == GP_PEEK_ALL || is_internal(name))
+        return;
+
     const struct gp_flag *meant = gp_flag_suggest(name);
     char variable[GP_VARIABLE_MAX];
-    if (!meant || reading->how == GP_PEEK)
-        return;
-    if (meant->type == GP_FLAG_LIMITS)
+    if (meant && meant->type == GP_FLAG_LIMITS) {
         snprintf(reading->limit_typo, sizeof reading->limit_typo, "%s", name);
-    else
+        return;
+    }
+    if (!meant && has_own_prefix(name))
+        meant = gp_flag_guess(name);
+    if (meant)
         gp_say("ignoring %s; did you mean %s?", name, gp_flag_variable(variable, meant, origin));
+    else if (has_own_prefix(name))
+        gp_say("ignoring %s, which is no flag; `growpool flags` lists them all", name);
 }
 
 static void read_name(struct reading *reading, const char *name, const char *value,
@@ -65,7 +84,7 @@ static void read_name(struct reading *reading, const char *name, const char *val
     if (flag)
         apply_value(reading, flag, value, origin);
     else
-        note_near_miss(reading, name, origin);
+        note_unknown(reading, name, origin);
 }
 
 static enum gp_status read_member(void *reading, const char *key, const char *value)
@@ -109,7 +128,7 @@ static void check_limit_typo(struct reading *reading)
 {
     const struct gp_flag *limit = gp_flag_named("gpu_memory_limit_mb");
     const char *typo = reading->limit_typo;
-    bool own = strncasecmp(typo, "GROWPOOL_", 9) == 0;
+    bool own = has_own_prefix(typo);
     char variable[GP_VARIABLE_MAX];
     struct gp_error error;
 

@@ -145,17 +145,20 @@ enum gp_reading {
     GP_READ_ALL,
     GP_LEAVE_PADDLE_NAMES, /* Paddle's pool is active, and applies them itself */
     GP_PEEK,               /* the same, but with no warnings: the flags will be read again */
+    GP_PEEK_ALL,           /* GP_READ_ALL with no warnings */
 };
 
 /*
- * Sets each flag that no option has set, carrying on after a bad value. A misspelt name draws a
- * warning, or an error if it would leave the job with no limit.
+ * Sets each flag that no option has set, carrying on after a bad value. A misspelt name, or an
+ * unknown GROWPOOL_ one, draws a warning; or an error if it would leave the job with no limit.
  */
 enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_reading how,
                                          struct gp_error *error);
 
 /* suggest.c: the flag that `name`, in any case and with any of our prefixes, was meant to be. */
 const struct gp_flag *gp_flag_suggest(const char *name);
+/* A looser guess, for a name that is known to be meant for us; or NULL. */
+const struct gp_flag *gp_flag_guess(const char *name);
 
 /* json.c: opens jansson, so that this thread can then read JSON without calling the loader. */
 bool gp_json_prepare(void);

@@ -86,3 +86,22 @@ const struct gp_flag *gp_flag_suggest(const char *name)
                                           : strcasestr(typed, "limit") != NULL;
     return about_limit ? gp_flag_named("gpu_memory_limit_mb") : NULL;
 }
+
+const struct gp_flag *gp_flag_guess(const char *name)
+{
+    const char *typed = without_prefix(name);
+    size_t length = strlen(typed);
+
+    /* TRACE and DUMP mean the files, as the options do. Otherwise, any name's first words. */
+    for (size_t i = 0; i < gp_flag_count; i++) {
+        const char *whole = gp_flag_table[i].name;
+        if (strncasecmp(typed, whole, length) == 0 && strcmp(whole + length, "_file") == 0)
+            return &gp_flag_table[i];
+    }
+    for (size_t i = 0; i < gp_flag_count; i++) {
+        const char *whole = gp_flag_table[i].name;
+        if (strncasecmp(typed, whole, length) == 0 && whole[length] == '_')
+            return &gp_flag_table[i];
+    }
+    return strcasestr(typed, "mem") ? gp_flag_named("gpu_memory_limit_mb") : NULL;
+}

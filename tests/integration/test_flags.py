@@ -60,6 +60,22 @@ def test_a_near_miss_gets_a_suggestion_and_paddles_flags_are_left_alone(sim):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("GROWPOOL_MAX_MEMORY", "; did you mean GROWPOOL_GPU_MEMORY_LIMIT_MB?"),
+        ("GROWPOOL_TRACE", "; did you mean GROWPOOL_TRACE_FILE?"),
+        ("GROWPOOL_DUMP", "; did you mean GROWPOOL_DUMP_FILE?"),
+        ("growpool_fail", "; did you mean GROWPOOL_FAIL_NTH?"),
+        ("GROWPOOL_VERBOSE", ", which is no flag; `growpool flags` lists them all"),
+        ("GROWPOOL_", ", which is no flag; `growpool flags` lists them all"),
+    ],
+)
+def test_every_unknown_name_of_ours_draws_a_warning(sim, name, advice):
+    warning = f"growpool: ignoring {name}{advice}\n"
+    assert sim.run([DEMO], env={name: 1}).stderr == sim.cli("env", env={name: 1}).stderr == warning
+
+
 def test_preallocation_that_cannot_act_is_explained(sim):
     job = python("start(); alloc(1); print(stats()['reserved'])")
     ignored = sim.run(job, {"large_pool_pre_alloc_in_mb": 6})

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import MIB, NAMES, ROOT, SIMGPU
+from support import CLI, DEMO, MIB, NAMES, ROOT, SIMGPU
 
 pytestmark = pytest.mark.paddle
 
@@ -264,3 +264,46 @@ def test_no_flag_of_paddles_is_taken_for_a_typo(sim, package):
     ours = sim.cli_json("flags")["flags"]
     flags = {name: ours[name]["default"] if name in ours else 1 for name in names}
     assert sim.cli("flags", flags=flags).stderr == ""
+
+
+def test_after_run_paddle_reads_each_flag_as_the_shim_does(sim, package):
+    meant = {
+        "gpu_memory_limit_mb": ("10GB", "c_uint64", 10240),
+        "auto_growth_chunk_size_in_mb": ("1e3", "c_uint64", 1000),
+        "fraction_of_gpu_memory_to_use": ("25%", "c_double", 0.25),
+        "free_idle_chunk": ("yes", "c_bool", True),
+        "alloc_fill_value": ("1e2", "c_int32", 100),
+    }
+    source = f"""import ctypes, paddle
+library = ctypes.CDLL({str(package / "base/libpaddle.so")!r})
+for name, (_, kind, value) in {meant!r}.items():
+    symbol = f"_ZN12paddle_flags{{6 + len(name)}}FLAGS_{{name}}E"
+    assert getattr(ctypes, kind).in_dll(library, symbol).value == value, name
+assert paddle.get_flags("FLAGS_small_pool_size_in_mb") == {{"FLAGS_small_pool_size_in_mb": 2}}
+"""
+    flags = {name: text for name, (text, _, _) in meant.items()}
+    env = {"FLAGS_JSON": '{"FLAGS_small_pool_size_in_mb": 2}'}
+    sim.cli("run", "--", PYTHON, "-c", source, flags=flags, env=env)
+
+
+def test_the_shim_finds_each_pool_flag_that_paddle_has(sim, package):
+    table = sim.cli("flags", "--markdown").stdout
+    flags = dict(re.findall(r"^\| `(\w+)` \| ([^ ]+) \|.*\| yes \|$", table, re.MULTILINE))
+    flags |= {"allocator_strategy": "auto_growth", "gpu_memory_limit_mb": "10GB"}
+    job = [PYTHON, "-c", "import paddle; from cuda_calls import *; start(); alloc(1)"]
+    (said,) = re.findall("growpool: .*", sim.run(job, flags).stderr)
+    assert len(flags) > 15 and 'Paddle misreads FLAGS_gpu_memory_limit_mb="10GB"' in said
+
+
+def test_the_launchers_ranks_are_known(sim, package):
+    (sim.folder / "job.py").write_text(f"import os; os.execv({str(DEMO)!r}, ['demo'])")
+    # The launcher would ask DNS for this machine's name. Given --ips, it opens no connection.
+    source = "import socket; socket.getfqdn = lambda _: '127.0.0.1'; "
+    source += "from paddle.distributed.launch.main import launch; launch()"
+    launch = [PYTHON, "-c", source, "--ips", "127.0.0.1", "--start_port", 6070]
+    sim.run(
+        [CLI, "run", "--trace", "trace.%r.jsonl", "--", *launch, "--nproc_per_node", 2, "job.py"], shim=False
+    )
+    (attempt,) = sim.cli_json("merge", *sim.traces())["attempts"]
+    assert [trace.name for trace in sim.traces()] == ["trace.0.jsonl", "trace.1.jsonl"]
+    assert (attempt["world_size"], [row["rank"] for row in attempt["ranks"]]) == (2, [0, 1])

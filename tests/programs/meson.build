@@ -105,6 +105,6 @@ shared_library(
   dependencies: shim_dependencies,
   override_options: ['optimization=0', 'b_lto=false'],
 )
-foreach name : ['bind_calls', 'count_calls', 'slow_disk']
+foreach name : ['bind_calls', 'count_calls', 'paddle_symbols', 'slow_disk']
   shared_library(name, name + '.c', override_options: ['b_sanitize=none', 'b_lto=false'])
 endforeach

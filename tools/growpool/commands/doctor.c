@@ -133,11 +133,39 @@ static void examine_owners(struct report *report, const struct gp_flags *flags,
         enum gp_origin origin = flags->origin[i];
         bool shared = gp_flag_table[i].paddle && origin < GP_FROM_OWN_VARIABLE;
         char name[GP_VARIABLE_MAX];
-        if (origin != GP_FROM_DEFAULT)
+        if (counters && counters->paddle_lacks >> i & 1)
+            record(report, "flag", false, "FLAGS_%s is nobody's: this Paddle lacks it; use %s",
+                   gp_flag_table[i].name,
+                   gp_flag_variable(name, &gp_flag_table[i], GP_FROM_OWN_VARIABLE));
+        else if (origin != GP_FROM_DEFAULT)
             record(report, "flag", true, "%s is %s",
                    gp_flag_variable(name, &gp_flag_table[i], gp_min(origin, GP_FROM_OWN_VARIABLE)),
                    shared ? of_paddle_names : "growpool's");
     }
+}
+
+/* Call it before cli_set_environment(), which mends them. */
+static json_t *list_paddle_problems(const struct cli_request *request)
+{
+    json_t *problems = json_array();
+    struct gp_paddle_fix fix;
+
+    for (size_t i = 0; i < gp_flag_count; i++)
+        if (cli_paddle_disagrees(request, &gp_flag_table[i], &fix))
+            json_array_append_new(problems, cli_json_string(fix.problem.text));
+    return problems;
+}
+
+static void examine_paddle_problems(struct report *report, const json_t *problems,
+                                    const struct gp_run_counters *counters)
+{
+    json_t *problem;
+    size_t i;
+
+    if (counters && counters->processes && !counters->with_paddle)
+        return;
+    json_array_foreach (problems, i, problem)
+        record(report, "flag", false, "%s", json_string_value(problem));
 }
 
 static const struct gp_run_counters *examine_command(struct report *report, char **command)
@@ -182,10 +210,13 @@ static int doctor(struct cli_request *request)
 
     record(&report, "shim", true, "%s, version " GP_VERSION, cli_shim_path());
     examine_preloads(&report);
+    bool flags_ok = gp_flags_read_environment(&request->flags, GP_READ_ALL, &error) == GP_OK;
+    json_t *paddle_problems = flags_ok ? list_paddle_problems(request) : json_array();
     cli_set_environment(request);
     examine_driver(&report, request);
 
-    bool flags_ok = gp_flags_read_environment(&request->flags, GP_READ_ALL, &error) == GP_OK;
+    /* Again, for what the job will see. */
+    gp_flags_read_environment(&request->flags, GP_PEEK_ALL, &(struct gp_error){""});
     record(&report, "flags", flags_ok, "%s", flags_ok ? "every value is valid" : error.text);
     if (request->flags.disable)
         record(&report, "flags", false, "disable is set, so there is no pool, limit or trace");
@@ -194,6 +225,8 @@ static int doctor(struct cli_request *request)
     if (flags_ok && *request->operands)
         counters = examine_command(&report, request->operands);
     examine_owners(&report, &request->flags, counters);
+    examine_paddle_problems(&report, paddle_problems, counters);
+    json_decref(paddle_problems);
 
     json_object_set_new(report.result, "ok", json_boolean(report.healthy));
     if (request->given[CLI_JSON])
@@ -209,10 +242,10 @@ const struct cli_verb cli_doctor = {
     .summary = "tell whether this machine, and a program, can be intercepted",
     .operands = CLI_ANY_COMMAND,
     .options = CLI_LAUNCH_OPTIONS | CLI_TAKES(CLI_JSON),
-    .details = "Reports the driver and its features, conflicting preloads, bad flags, and which\n"
-               "layer owns each flag that is set. Given a command, it runs it under the shim,\n"
-               "with its output on stderr, and reports whether its allocations were seen. Exits\n"
-               "with 1 on a problem.\n",
+    .details = "Reports the driver and its features, conflicting preloads, bad flags, values that\n"
+               "Paddle would misread, and which layer owns each flag that is set. Given a\n"
+               "command, it runs it under the shim, with its output on stderr, and reports\n"
+               "whether its allocations were seen. Exits with 1 on a problem.\n",
     .examples = "  growpool doctor\n"
                 "  growpool doctor -- python -c 'import torch; torch.ones(1, device=\"cuda\")'\n",
     .run = doctor,

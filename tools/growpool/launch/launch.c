@@ -115,6 +115,29 @@ static void set_simulation(struct cli_setter setter, const struct cli_request *r
                       cli_format("%" PRIu64, gp_round_up(memory, GP_MIB) / GP_MIB));
 }
 
+bool cli_paddle_disagrees(const struct cli_request *request, const struct gp_flag *flag,
+                          struct gp_paddle_fix *fix)
+{
+    bool has_pool = gp_paddle_has_pool() && !request->given[CLI_OWN_TENSORS];
+    return !request->flags.disable && gp_paddle_disagrees(&request->flags, flag, has_pool, fix);
+}
+
+/* A flag that has to move to its GROWPOOL_ name becomes an option in `flags`. */
+static void mend_for_paddle(struct cli_setter setter, const struct cli_request *request,
+                            struct gp_flags *flags)
+{
+    for (size_t i = 0; i < gp_flag_count; i++) {
+        const struct gp_flag *flag = &gp_flag_table[i];
+        struct gp_paddle_fix fix;
+        char name[GP_VARIABLE_MAX];
+        if (!cli_paddle_disagrees(request, flag, &fix))
+            continue;
+        setter.set(setter.context, gp_flag_variable(name, flag, GP_FROM_FLAGS_VARIABLE), fix.value);
+        if (fix.moves)
+            flags->origin[i] = GP_FROM_OPTION;
+    }
+}
+
 void cli_each_variable(const struct cli_request *request, struct cli_setter setter)
 {
     struct gp_flags flags = request->flags;
@@ -122,6 +145,7 @@ void cli_each_variable(const struct cli_request *request, struct cli_setter sett
 
     if (simgpu)
         set_simulation(setter, request, simgpu);
+    mend_for_paddle(setter, request, &flags);
     if (request->given[CLI_OWN_TENSORS]) {
         cli_own_tensors_flags(&flags);
         cli_own_tensors_variables(setter);

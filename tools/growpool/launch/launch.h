@@ -4,6 +4,7 @@
 #include "cli/cli.h"
 
 #include "base/run_counters.h"
+#include "flags/paddle.h"
 
 #include <limits.h>
 
@@ -25,7 +26,13 @@ void cli_own_tensors_variables(struct cli_setter setter);
 void cli_read_flags(struct cli_request *request);
 /* Why a trace or a dump of that name could not be created now; NULL if it could, or may. */
 const char *cli_why_unwritable(const char *pattern);
-/* Sets each variable that the request needs. Flags go by their GROWPOOL_ names. */
+/* gp_paddle_disagrees(), for the job that the request starts. */
+bool cli_paddle_disagrees(const struct cli_request *request, const struct gp_flag *flag,
+                          struct gp_paddle_fix *fix);
+/*
+ * Sets each variable that the request needs, once it has the environment's flags. Options go by
+ * their GROWPOOL_ names, and a FLAGS_ value that Paddle would misread is mended.
+ */
 void cli_each_variable(const struct cli_request *request, struct cli_setter setter);
 /* Sets them all in this process. */
 void cli_set_environment(const struct cli_request *request);
