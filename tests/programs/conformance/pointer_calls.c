@@ -5,7 +5,7 @@
 
 #define PAGE (2 * MIB)
 
-static const CUmemLocation device = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+static const CUmemLocation device = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0};
 
 static unsigned long long attribute(CUpointer_attribute which, CUdeviceptr addr)
 {
