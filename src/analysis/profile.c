@@ -55,9 +55,9 @@ bool gp_profile_first_pass(void *context, const struct gp_event *event)
     device->refusals += gp_reader_is_refusal(profile->reader, event);
     device->capacity = event->op == GP_OP_DEVICE_OPEN ? event->size : device->capacity;
     profile->has_stacks |= event->stack != 0;
+    profile->last_ns = gp_max(profile->last_ns, event->time_ns);
     if (!event->carried) {
         profile->first_ns = profile->has_events ? profile->first_ns : event->time_ns;
-        profile->last_ns = gp_max(profile->last_ns, event->time_ns);
         profile->has_events = true;
     }
     if (event->op == GP_OP_ALLOC) {

@@ -75,7 +75,8 @@ struct gp_profile {
     struct gp_owners *owners;
     struct gp_device_profile *devices[GP_MAX_DEVICES]; /* NULL for those with no event */
     size_t device_count;
-    uint64_t first_ns, last_ns; /* of the events that were not carried */
+    uint64_t first_ns; /* of the first event that was not carried */
+    uint64_t last_ns;
     bool has_events, has_stacks;
     size_t max_samples; /* per device; set it before the second pass, or leave it 0 */
     struct gp_live_set live_set;
@@ -90,7 +91,7 @@ bool gp_profile_second_pass(void *profile, const struct gp_event *event);
 
 static inline bool gp_profile_has_times(const struct gp_profile *profile)
 {
-    return profile->last_ns > profile->first_ns;
+    return profile->has_events && profile->last_ns > profile->first_ns;
 }
 
 /* The site's growth in bytes after the warm-up, if it is still growing at the end; else 0. */

@@ -225,7 +225,6 @@ static void run_pending(struct gp_replay *replay, struct gp_replayed_device *dev
     mismatch.text[0] = '\0';
     if (!replay->setup.exact)
         evict(replay, device, pool ? &pool->pool : NULL);
-    replay->result.skipped_failures += gp_event_is_failure(event) && !replay->setup.exact;
     if (event->op == GP_OP_ALLOC_FAILED && event->seq && event->seq == replay->setup.retry.seq)
         run_retry(replay, device, pool ? &pool->pool : NULL);
     else if (pool)

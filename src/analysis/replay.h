@@ -26,6 +26,7 @@ struct gp_replay_result {
     struct {
         bool used;
         struct gp_usage recorded, replayed;
+        uint64_t failures; /* its share of those below */
     } devices[GP_MAX_DEVICES];
 
     /* Requests that succeeded when recorded and fail here, and the first of them. */
@@ -38,8 +39,7 @@ struct gp_replay_result {
 
     bool retry_served; /* and every request before it */
 
-    uint64_t skipped_failures; /* recorded refusals, which only an exact replay repeats */
-    uint64_t unmatched;        /* frees of no live block, and allocations over a live one */
+    uint64_t unmatched; /* frees of no live block, and allocations over a live one */
     uint64_t first_unmatched_line;
 
     uint64_t mismatch_line; /* where an exact replay first differed from the trace, or 0 */

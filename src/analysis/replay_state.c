@@ -26,6 +26,7 @@ void gp_replay_note_failure(struct gp_replay *replay, const struct gp_replayed_d
     struct gp_replay_result *result = &replay->result;
 
     gp_replay_note_mismatch(replay, device->pending_line, "the replay refuses this request");
+    result->devices[device->pending.device].failures++;
     if (result->failures++ > 0)
         return;
     result->first_failure.line = device->pending_line;

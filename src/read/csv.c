@@ -8,15 +8,11 @@ enum gp_status gp_csv_next(struct gp_input *input, struct gp_csv_row *row)
 {
     for (enum gp_status status; (status = gp_input_skip(input, "\r\n")) != GP_END;) {
         size_t length = 0;
-        /* A NUL counts as text, so that the error names its cell. */
         while (status == GP_OK) {
             length += strcspn(input->at + length, "\r\n");
-            if (input->at + length == input->end)
-                status = gp_input_more(input);
-            else if (input->at[length] == '\0')
-                length++;
-            else
+            if (input->at + length < input->end)
                 break;
+            status = gp_input_more(input);
         }
         if (status == GP_INVALID)
             return status;

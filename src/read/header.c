@@ -87,6 +87,7 @@ static enum gp_status interpret(struct gp_reader *reader)
 /* NULL if there is none; `*status` then says why. */
 static json_t *load_first(struct gp_input *input, struct gp_record *record, enum gp_status *status)
 {
+    gp_input_expect_text(input);
     input->max_record = GP_DOCUMENT_MAX;
     *status = gp_record_next(input, record);
     input->max_record = GP_RECORD_MAX;

@@ -26,6 +26,7 @@ enum gp_status gp_input_fail(const struct gp_input *input, uint64_t line, const 
 static enum gp_status begin(struct gp_input *input)
 {
     input->at = input->end = input->buffer;
+    input->nuls_end = NULL;
     input->line = 1;
     enum gp_status status = gp_input_more(input);
     if (status != GP_OK)
@@ -122,18 +123,9 @@ static enum gp_status make_room(struct gp_input *input)
     return GP_OK;
 }
 
-enum gp_status gp_input_more(struct gp_input *input)
+/* Why gzread() gave nothing. */
+static enum gp_status end_or_error(const struct gp_input *input)
 {
-    enum gp_status status = make_room(input);
-    if (status != GP_OK)
-        return status;
-
-    int got = gzread(input->file, input->end, input->capacity - (input->end - input->buffer));
-    input->end += got > 0 ? got : 0;
-    *input->end = '\0';
-    if (got > 0)
-        return GP_OK;
-
     int error;
     gzerror(input->file, &error);
     if (error == Z_OK)
@@ -143,6 +135,58 @@ enum gp_status gp_input_more(struct gp_input *input)
                          : error == Z_BUF_ERROR
                              ? "the gzip data is cut short; gunzip -c recovers what is there"
                              : "the gzip data is corrupt");
+}
+
+static void end_at_first_nul(struct gp_input *input, char *from)
+{
+    char *nul = memchr(from, '\0', input->end - from);
+    if (nul) {
+        input->nuls_end = input->end;
+        input->end = nul;
+    }
+}
+
+void gp_input_expect_text(struct gp_input *input)
+{
+    input->is_text = true;
+    end_at_first_nul(input, input->at);
+}
+
+static bool has_text(const char *at, const char *end)
+{
+    while (at < end && (*at == '\0' || *at == '\n' || *at == '\r'))
+        at++;
+    return at < end;
+}
+
+static enum gp_status skip_final_nuls(struct gp_input *input)
+{
+    bool is_damaged = has_text(input->end, input->nuls_end);
+    char rest[4096];
+
+    for (int got; !is_damaged && (got = gzread(input->file, rest, sizeof rest)) > 0;)
+        is_damaged = has_text(rest, rest + got);
+    return is_damaged ? gp_input_fail(input, input->line,
+                                      "NUL bytes interrupt the text: the file is binary, or a "
+                                      "crash lost a part of it")
+                      : end_or_error(input);
+}
+
+enum gp_status gp_input_more(struct gp_input *input)
+{
+    if (input->nuls_end)
+        return skip_final_nuls(input);
+    enum gp_status status = make_room(input);
+    if (status != GP_OK)
+        return status;
+
+    char *start = input->end;
+    int got = gzread(input->file, start, input->capacity - (start - input->buffer));
+    input->end += got > 0 ? got : 0;
+    *input->end = '\0';
+    if (input->is_text)
+        end_at_first_nul(input, start);
+    return got > 0 ? GP_OK : end_or_error(input);
 }
 
 enum gp_status gp_input_skip(struct gp_input *input, const char *characters)

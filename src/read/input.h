@@ -18,6 +18,8 @@ struct gp_input {
     size_t capacity, max_record;
     char *at, *end; /* what is read but not yet consumed; *end is '\0' */
     uint64_t line;  /* of `at`, from 1 */
+    bool is_text;
+    char *nuls_end; /* if a NUL has ended the text: the end of what was read beyond it */
     struct gp_error *error;
 };
 
@@ -34,6 +36,11 @@ enum gp_status gp_input_make_seekable(struct gp_input *input);
 enum gp_status gp_input_rewind(struct gp_input *input);
 void gp_input_close(struct gp_input *input);
 
+/*
+ * From now on the file may end in NUL bytes, which are left out. A crash leaves those, where the
+ * file's length reached the disk and its data did not. Text after them is an error.
+ */
+void gp_input_expect_text(struct gp_input *input);
 /* Lengthens the window, which may move. GP_END at the end of the file. */
 enum gp_status gp_input_more(struct gp_input *input);
 /* Consumes any of `characters`; GP_END if nothing follows them. */

@@ -334,6 +334,7 @@ void gp_pickle_destroy(struct gp_pickle *pickle)
     }
     free(pickle->texts);
     free(pickle->containers);
+    json_decref(pickle->json);
 }
 
 struct gp_pickled gp_pickle_member(struct gp_pickled dict, const char *key)

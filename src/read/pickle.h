@@ -7,6 +7,8 @@
 
 #include "read/input.h"
 
+#include <jansson.h>
+
 /* Of the file once it is decompressed, and of what is made from it. */
 #define GP_PICKLE_MAX        (2 * GP_GIB)
 #define GP_PICKLE_MEMORY_MAX (8 * GP_GIB)
@@ -38,10 +40,12 @@ struct gp_pickle {
     size_t text_count;
     struct gp_items **containers;
     size_t container_count;
+    json_t *json; /* owns the texts instead, if the file was JSON */
 };
 
 /* Destroy it even after a failure. */
 enum gp_status gp_pickle_load(struct gp_pickle *pickle, struct gp_input *input);
+enum gp_status gp_pickle_load_json(struct gp_pickle *pickle, struct gp_input *input);
 void gp_pickle_destroy(struct gp_pickle *pickle);
 
 /* These take any value, and give nothing for one of another type. */

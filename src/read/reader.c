@@ -7,9 +7,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define BLANKS       " \t\r\n"
-#define PICKLE_START '\x80'
-
 static void reset_pass(struct gp_reader *reader)
 {
     json_decref(reader->header);
@@ -21,25 +18,20 @@ static void reset_pass(struct gp_reader *reader)
 static enum gp_status read_header(struct gp_reader *reader)
 {
     struct gp_input *input = &reader->input;
-    enum gp_status status = GP_OK;
+    enum gp_file_type type;
 
     reset_pass(reader);
     gp_flags_init(&reader->flags);
-    if (*input->at == PICKLE_START)
-        status = gp_convert_snapshot(input);
-    else if (strncmp(input->at, "PK\3\4", 4) == 0)
-        return gp_input_fail(input, 1,
-                             "this is a zip file; unpack it, or save a workbook as CSV. A snapshot "
-                             "must come from torch.cuda.memory._dump_snapshot(), not torch.save()");
+    enum gp_status status = gp_file_type_of(input, &type);
     if (status != GP_OK)
         return status;
 
-    const char *first = input->at + strspn(input->at, BLANKS);
-    bool is_json = *first == '{' || *first == '[';
-    if (!is_json || reader->options & GP_REWINDS)
+    if (type == GP_FILE_PICKLE || type == GP_FILE_JSON_SNAPSHOT)
+        status = gp_convert_snapshot(input, type);
+    else if (type == GP_FILE_CSV || reader->options & GP_REWINDS)
         status = gp_input_make_seekable(input);
     if (status == GP_OK)
-        status = is_json ? gp_read_trace_header(reader) : gp_read_rmm_header(reader);
+        status = type == GP_FILE_CSV ? gp_read_rmm_header(reader) : gp_read_trace_header(reader);
     return status == GP_END ? gp_input_fail(input, 1, "the file ends before its header does")
                             : status;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "flags/flags.h"
+#include "read/file_type.h"
 #include "read/record.h"
 #include "read/stacks.h"
 #include "trace/event.h"
@@ -83,6 +84,12 @@ static inline bool gp_reader_is_refusal(const struct gp_reader *reader,
     return event->op == (reader->has_chunks ? GP_OP_REFUSAL : GP_OP_ALLOC_FAILED);
 }
 
+/* Whether it is a snapshot of one moment, with no events. Ask after the last one is read. */
+static inline bool gp_reader_lacks_history(const struct gp_reader *reader)
+{
+    return reader->last_seq == 0 && strcmp(reader->format, GP_SNAPSHOT_FORMAT) == 0;
+}
+
 /* When time 0 was, in microseconds since 1970; 0 if the input does not say. */
 static inline uint64_t gp_reader_origin_us(const struct gp_reader *reader)
 {
@@ -94,7 +101,7 @@ enum gp_status gp_read_trace_header(struct gp_reader *reader);
 enum gp_status gp_read_rmm_header(struct gp_reader *reader);
 void gp_rmm_delete(struct gp_rmm *rmm);
 /* Turns a snapshot into a trace, which the input then reads. */
-enum gp_status gp_convert_snapshot(struct gp_input *input);
+enum gp_status gp_convert_snapshot(struct gp_input *input, enum gp_file_type type);
 
 /* trace.c */
 enum gp_status gp_read_trace_next(struct gp_reader *reader, struct gp_event *event);

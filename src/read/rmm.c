@@ -257,6 +257,7 @@ enum gp_status gp_read_rmm_header(struct gp_reader *reader)
     if (is_first_pass && !(reader->rmm = calloc(1, sizeof *reader->rmm)))
         return gp_input_fail(&reader->input, 1, "out of memory");
 
+    gp_input_expect_text(&reader->input);
     gp_format_opening(&reader->header_text, GP_TRACE_FORMAT);
     gp_emit_word(&reader->header_text, "source", GP_RMM_FORMAT);
     gp_emit_object_end(&reader->header_text);

@@ -16,6 +16,7 @@ enum gp_snapshot_action {
     GP_SNAPSHOT_SEGMENT_ADDED,  /* allocated, or mapped into an expandable one */
     GP_SNAPSHOT_SEGMENT_REMOVED,
     GP_SNAPSHOT_OOM,
+    GP_SNAPSHOT_ACTIONS,
 };
 
 struct gp_snapshot_entry {

@@ -31,6 +31,8 @@ struct conversion {
     uint32_t stacks;
     uint64_t steps_left;
     const char *error;
+    bool has_action[GP_SNAPSHOT_ACTIONS];
+    bool repeats_address[GP_SNAPSHOT_ACTIONS]; /* among one device's events of that action */
 
     int fd;
     uint64_t written;
@@ -161,10 +163,21 @@ static void emit_segment(void *conversion, bool added, const struct gp_span *seg
                                        .addr = segment->addr, .size = segment->size});
 }
 
+/* If `skip_actions` left out one of a free's two events, the other stands for the whole free. */
+static struct gp_snapshot_entry entry_of(const struct conversion *conversion,
+                                         struct gp_pickled event)
+{
+    struct gp_snapshot_entry entry = gp_snapshot_entry(event);
+    if (entry.action == GP_SNAPSHOT_FREE_COMPLETED &&
+        !conversion->has_action[GP_SNAPSHOT_FREE_REQUESTED])
+        entry.action = GP_SNAPSHOT_FREE_REQUESTED;
+    return entry;
+}
+
 static void emit_initial_state(struct conversion *conversion, struct device *device)
 {
     for (size_t i = device->events.count; i-- > 0 && charge_steps(conversion, 1);) {
-        struct gp_snapshot_entry entry = gp_snapshot_entry(device->events.values[i]);
+        struct gp_snapshot_entry entry = entry_of(conversion, device->events.values[i]);
         check(conversion, gp_snapshot_undo(&device->state, &entry));
         if (entry.action == GP_SNAPSHOT_OOM && !device->last_oom)
             device->last_oom = i + 1;
@@ -206,6 +219,12 @@ static void emit_oom(struct conversion *conversion, const struct device *device,
     emit(conversion, event);
 }
 
+static bool records_both_frees(const struct conversion *conversion)
+{
+    return conversion->has_action[GP_SNAPSHOT_FREE_REQUESTED] &&
+           conversion->has_action[GP_SNAPSHOT_FREE_COMPLETED];
+}
+
 static bool is_completed_at_once(const struct device *device, uint64_t addr)
 {
     if (device->next == device->events.count)
@@ -217,14 +236,15 @@ static bool is_completed_at_once(const struct device *device, uint64_t addr)
 static void emit_next(struct conversion *conversion, struct device *device)
 {
     struct gp_pickled event = device->events.values[device->next++];
-    struct gp_snapshot_entry entry = gp_snapshot_entry(event);
+    struct gp_snapshot_entry entry = entry_of(conversion, event);
     struct gp_snapshot_block *block = gp_map_get(&device->state.blocks, entry.addr);
 
     if (entry.action == GP_SNAPSHOT_ALLOC) {
         emit_block(conversion, GP_OP_ALLOC, &entry, false);
         check(conversion, gp_snapshot_put_block(&device->state, &entry));
     } else if (entry.action == GP_SNAPSHOT_FREE_REQUESTED) {
-        bool held = block && !is_completed_at_once(device, entry.addr);
+        bool held =
+            block && records_both_frees(conversion) && !is_completed_at_once(device, entry.addr);
         emit_block(conversion, GP_OP_FREE, block ? &block->alloc : &entry, held);
         if (held)
             gp_snapshot_hold_block(&device->state, block);
@@ -273,8 +293,7 @@ static void load(struct conversion *conversion, struct gp_pickled root)
 
     if (listed.type != GP_PICKLED_LIST ||
         (segments.count && !gp_pickle_number(segments.values[0], "total_size", 0)))
-        conversion->error =
-            "the pickle is not a PyTorch memory snapshot: it has no list of segments";
+        conversion->error = "this is not a PyTorch memory snapshot: it has no list of segments";
     for (size_t i = 0; i < traces.count; i++) {
         if (i < GP_MAX_DEVICES)
             conversion->devices[i].events = gp_pickle_list(traces.values[i]);
@@ -295,13 +314,62 @@ static void load(struct conversion *conversion, struct gp_pickled root)
     }
 }
 
+static void survey_actions(struct conversion *conversion, struct gp_items events)
+{
+    struct gp_map seen[GP_SNAPSHOT_ACTIONS] = {0};
+
+    for (size_t i = 0; i < events.count && charge_steps(conversion, 1); i++) {
+        struct gp_snapshot_entry entry = gp_snapshot_entry(events.values[i]);
+        struct gp_map *addresses = &seen[entry.action];
+
+        conversion->has_action[entry.action] = true;
+        if (conversion->repeats_address[entry.action] || gp_map_get(addresses, entry.addr))
+            conversion->repeats_address[entry.action] = true;
+        else if (gp_map_reserve(addresses))
+            gp_map_add(addresses, entry.addr, conversion);
+        else
+            check(conversion, false);
+    }
+    for (size_t i = 0; i < GP_COUNT(seen); i++)
+        gp_map_destroy(&seen[i]);
+}
+
+/*
+ * A snapshot does not record its `skip_actions`. But an address that is allocated twice was freed
+ * in between, and the reverse. Without those events, any peak of live bytes would be a guess.
+ */
+static void require_allocs_and_frees(struct conversion *conversion)
+{
+    const bool *has = conversion->has_action, *repeats = conversion->repeats_address;
+
+    if (repeats[GP_SNAPSHOT_ALLOC] && !has[GP_SNAPSHOT_FREE_REQUESTED] &&
+        !has[GP_SNAPSHOT_FREE_COMPLETED])
+        conversion->error = "its history leaves out the frees; record it without free_requested "
+                            "or without free_completed in skip_actions";
+    if (!has[GP_SNAPSHOT_ALLOC] &&
+        (repeats[GP_SNAPSHOT_FREE_REQUESTED] || repeats[GP_SNAPSHOT_FREE_COMPLETED]))
+        conversion->error =
+            "its history leaves out the allocations; record it without alloc in skip_actions";
+}
+
+static bool skips_segments(const struct conversion *conversion)
+{
+    const bool *has = conversion->has_action, *repeats = conversion->repeats_address;
+    return (repeats[GP_SNAPSHOT_SEGMENT_ADDED] && !has[GP_SNAPSHOT_SEGMENT_REMOVED]) ||
+           (repeats[GP_SNAPSHOT_SEGMENT_REMOVED] && !has[GP_SNAPSHOT_SEGMENT_ADDED]);
+}
+
 static void convert(struct conversion *conversion)
 {
     uint64_t time_us;
 
+    for (int i = 0; i < GP_MAX_DEVICES; i++)
+        survey_actions(conversion, conversion->devices[i].events);
+    require_allocs_and_frees(conversion);
     earliest(conversion, &conversion->origin_us);
     gp_format_opening(&conversion->out, GP_TRACE_FORMAT);
     gp_emit_word(&conversion->out, "source", GP_SNAPSHOT_FORMAT);
+    gp_emit_if_true(&conversion->out, "skips_segments", skips_segments(conversion));
     gp_emit_object(&conversion->out, "clock_origin");
     gp_emit_number(&conversion->out, "unix_us", conversion->origin_us);
     gp_text_put(&conversion->out, "}}\n");
@@ -320,12 +388,13 @@ static void convert(struct conversion *conversion)
     flush(conversion);
 }
 
-enum gp_status gp_convert_snapshot(struct gp_input *input)
+enum gp_status gp_convert_snapshot(struct gp_input *input, enum gp_file_type type)
 {
     struct conversion conversion = {input, .fd = -1};
     struct gp_pickle pickle;
 
-    enum gp_status status = gp_pickle_load(&pickle, input);
+    enum gp_status status = type == GP_FILE_PICKLE ? gp_pickle_load(&pickle, input)
+                                                   : gp_pickle_load_json(&pickle, input);
     conversion.steps_left = FREE_STEPS + STEPS_PER_OPCODE * pickle.opcodes;
     if (status == GP_OK && (conversion.fd = gp_file_scratch()) < 0)
         status = gp_fail(input->error, "%s: cannot make a temporary file in %s (TMPDIR): %s",

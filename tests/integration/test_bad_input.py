@@ -29,7 +29,7 @@ def capped():
         (HEADER + b'{"op":"', b"x", 1024, "longer than 16.00 MiB"),
         (b'{"format":"growpool-dump","x":"', b"x", 1024, "longer than 256.00 MiB"),
         (b"Thread,Time,Action,Pointer,Size,Stream\n", b"1", 1024, "longer than 16.00 MiB"),
-        (b"", b"\0", 1024, "longer than 16.00 MiB"),
+        (b"", b"\0", 1024, "begins with a NUL byte"),
         (HEADER + b'{"seq":1,"x":' + b"[" * 9999 + b"}\n", b"{}", 1, "maximum parsing depth"),
         (b"\x80\x04", b"\x8b\xfa\xff\0\0" + bytes(0xFFFA) + b"0", 2100, "larger than 2 GiB"),
     ],

@@ -83,6 +83,8 @@ static bool follow_peak(struct checking *checking, const struct gp_event *event)
 
 static void compare_peaks(struct checking *checking)
 {
+    if (checking->max_peak && gp_reader_lacks_history(checking->reader))
+        report_finding(checking, 1, "it has no history, so its peak may be over --max-peak");
     for (int device = 0; device < GP_MAX_DEVICES && checking->max_peak; device++) {
         uint64_t peak = peak_of(checking, device);
         if (peak <= checking->max_peak)

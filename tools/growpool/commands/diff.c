@@ -84,7 +84,8 @@ static void add_notes(struct comparison *comparison, const struct gp_reader *rea
             comparison->notes,
             json_pack("{s:o, s:O}", "trace", cli_json_string(reader->path), "note", note));
     json_decref(result);
-    comparison->lacks_events |= reader->gap_line || reader->events == 0;
+    comparison->lacks_events |=
+        reader->gap_line || reader->events == 0 || gp_reader_lacks_history(reader);
 }
 
 static int add_source(void *context, struct cli_source *source)

@@ -227,6 +227,17 @@ static void report(const struct gp_refusals *refusals, const struct gp_refusal *
         print_refusal(reader, last);
 }
 
+static void report_no_history(const struct gp_reader *reader, json_t *result)
+{
+    if (result)
+        json_object_update_new(result,
+                               json_pack("{s:n, s:n, s:[], s:n, s:n}", "refusals", "recovered",
+                                         "earlier", "last_refusal", "remedies"));
+    else
+        cli_line("%s: it has no history, so it cannot tell whether a request was refused",
+                 reader->path);
+}
+
 static bool take(void *refusals, const struct gp_event *event)
 {
     return gp_refusals_feed(refusals, event);
@@ -300,7 +311,10 @@ static int explain_one(const struct cli_trace *trace)
         gp_say("%s", reader->input.error->text);
     } else if (reader->is_dump || cli_stream(reader, take, refusals)) {
         const struct gp_refusal *last = gp_refusals_last(refusals);
-        report(refusals, last, result);
+        if (gp_reader_lacks_history(reader))
+            report_no_history(reader, result);
+        else
+            report(refusals, last, result);
         if (!last || advise(request, reader, last, result))
             status = last && last->in_a_row ? CLI_FINDINGS : CLI_CLEAN;
     }

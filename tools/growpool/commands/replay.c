@@ -35,7 +35,7 @@ static void fill_column(char cells[ROWS][CELL], const struct gp_usage *usage, bo
     snprintf(cells[4], CELL, "%" PRIu64, usage->chunks_obtained);
     snprintf(cells[5], CELL, "%" PRIu64, usage->chunks_released);
     snprintf(cells[6], CELL, "%" PRIu64, usage->pages_aliased);
-    snprintf(cells[7], CELL, "%" PRIu64, usage->failures);
+    snprintf(cells[7], CELL, "%" PRIu64, usage->refusals);
     for (int row = 1; row <= 6 && !has_chunks; row++)
         snprintf(cells[row], CELL, "-");
 }
@@ -71,6 +71,7 @@ static json_t *usage_json(const struct gp_usage *usage, bool has_chunks)
         {"peak_reserved", usage->reserved.peak, has_chunks},
         {"allocations", usage->allocations, true},
         {"frees", usage->frees, true},
+        {"refusals", usage->refusals, true},
         {"failures", usage->failures, true},
         {"driver_allocs", usage->chunks_obtained, has_chunks},
         {"driver_frees", usage->chunks_released, has_chunks},
@@ -87,22 +88,32 @@ static json_t *usage_json(const struct gp_usage *usage, bool has_chunks)
     return object;
 }
 
+static uint64_t recorded_refusals(const struct gp_reader *reader,
+                                  const struct gp_replay_result *outcome, int device)
+{
+    const struct gp_usage *usage = &outcome->devices[device].recorded;
+    return reader->has_chunks ? usage->refusals : usage->failures; /* see gp_reader_is_refusal() */
+}
+
+/* Only an exact replay repeats the recorded refusals. */
 static void report_devices(const struct gp_reader *reader, const struct gp_replay_result *outcome,
-                           json_t *result)
+                           bool exact, json_t *result)
 {
     json_t *devices = json_array();
 
     for (int i = 0; i < GP_MAX_DEVICES; i++) {
-        const struct gp_usage *recorded = &outcome->devices[i].recorded;
-        const struct gp_usage *replayed = &outcome->devices[i].replayed;
         if (!outcome->devices[i].used)
             continue;
+        struct gp_usage recorded = outcome->devices[i].recorded;
+        struct gp_usage replayed = outcome->devices[i].replayed;
+        recorded.refusals = recorded_refusals(reader, outcome, i);
+        replayed.refusals = exact ? recorded.refusals : outcome->devices[i].failures;
         if (!result)
-            print_device(i, recorded, replayed, reader->has_chunks);
-        json_t *device = json_pack("{s:i}", "device", i), *figures = usage_json(replayed, true);
+            print_device(i, &recorded, &replayed, reader->has_chunks);
+        json_t *device = json_pack("{s:i}", "device", i), *figures = usage_json(&replayed, true);
         json_object_update(device, figures);
         json_decref(figures);
-        json_object_set_new(device, "recorded", usage_json(recorded, reader->has_chunks));
+        json_object_set_new(device, "recorded", usage_json(&recorded, reader->has_chunks));
         json_array_append_new(devices, device);
     }
     json_object_set_new(result, "devices", devices);
@@ -147,19 +158,23 @@ static int report(const struct gp_reader *reader, const struct gp_replay_result 
                   bool exact, json_t *result)
 {
     bool damaged = outcome->mismatch_line || reader->gap_line, matched = exact && !damaged;
+    bool repeats_refusals = exact && !outcome->mismatch_line;
+    uint64_t skipped = 0;
 
     if (!result)
         cli_line("%s: %" PRIu64 " events%s", reader->path, reader->events,
                  matched ? ", replayed exactly under the recorded flags" : "");
     json_object_set_new(result, "exact", json_boolean(matched));
     json_object_set_new(result, "first_failure", json_null());
-    report_devices(reader, outcome, result);
+    report_devices(reader, outcome, repeats_refusals, result);
     if (outcome->failures)
         report_failure(reader, outcome, result);
-    if (outcome->skipped_failures)
+    for (int i = 0; i < GP_MAX_DEVICES && !repeats_refusals; i++)
+        skipped += recorded_refusals(reader, outcome, i);
+    if (skipped)
         cli_note(reader, result,
                  "%" PRIu64 " request(s) were refused when recorded, and are not tried again",
-                 outcome->skipped_failures);
+                 skipped);
     cli_note_fresh_start(reader, result);
     if (outcome->unmatched)
         cli_note(reader, result,

@@ -33,6 +33,19 @@ static double seconds(uint64_t ns)
     return (double)ns / GP_NS_PER_S;
 }
 
+/* Times count from the recording's start, as a peak's does, even if its first events are gone. */
+static void print_heading(const struct gp_profile *profile)
+{
+    const struct gp_reader *reader = profile->reader;
+
+    if (reader->first_seq > 1)
+        cli_line("%s: %" PRIu64 " events from %.3f s to %.3f s", reader->path, reader->events,
+                 seconds(profile->first_ns), seconds(profile->last_ns));
+    else
+        cli_line("%s: %" PRIu64 " events over %.3f s", reader->path, reader->events,
+                 seconds(profile->last_ns));
+}
+
 static void print_figures(const struct gp_profile *profile, int index)
 {
     const struct gp_device_profile *device = profile->devices[index];
@@ -199,7 +212,7 @@ static void add_notes(const struct gp_profile *profile, json_t *result)
     const struct gp_reader *reader = profile->reader;
     const char *cache = gp_json_text(reader->header, "cache");
 
-    if (!profile->has_events && profile->device_count > 0)
+    if (!profile->has_events && profile->device_count > 0 && !gp_reader_lacks_history(reader))
         cli_note(
             reader, result,
             "it has no events, so these figures are of the moment when it was saved, and no peaks");
@@ -232,8 +245,7 @@ static int report_trace(const struct cli_trace *trace)
         cli_profile(&profile, reader, &reporting->owners,
                     reporting->page ? gp_max(CLI_PAGE_SAMPLES / trace->source_count, 1) : 0);
     if (readable && !trace->result)
-        cli_line("%s: %" PRIu64 " events over %.3f s", reader->path, reader->events,
-                 seconds(profile.last_ns - profile.first_ns));
+        print_heading(&profile);
     for (int i = 0; readable && i < GP_MAX_DEVICES; i++) {
         if (!profile.devices[i])
             continue;
@@ -249,8 +261,7 @@ static int report_trace(const struct cli_trace *trace)
         putchar('\n');
     if (readable)
         add_notes(&profile, trace->result);
-    json_object_set_new(trace->result, "duration_ns",
-                        cli_json_size(profile.last_ns - profile.first_ns));
+    json_object_set_new(trace->result, "duration_ns", cli_json_size(profile.last_ns));
     json_object_set_new(trace->result, "devices", devices);
     gp_profile_destroy(&profile);
     return readable ? CLI_CLEAN : CLI_TROUBLE;

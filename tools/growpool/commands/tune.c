@@ -272,11 +272,8 @@ static int report_no_events(const struct tuning *tuning)
                                      "recorded", "best", "helps", "flags", "lines"));
     cli_note(tuning->trace->reader, tuning->trace->result,
              "it has no allocations, only one moment, with %s live in %s of segments. The peak, "
-             "and so what any setting would save, cannot be known from it%s",
-             GP_HUMAN(tuning->floor), GP_HUMAN(held),
-             tuning->is_snapshot
-                 ? "; call torch.cuda.memory._record_memory_history() before the steps"
-                 : "");
+             "and so what any setting would save, cannot be known from it",
+             GP_HUMAN(tuning->floor), GP_HUMAN(held));
     return CLI_CLEAN;
 }
 

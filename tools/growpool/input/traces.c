@@ -104,6 +104,15 @@ struct batch {
 
 void cli_note_damage(const struct gp_reader *reader, json_t *result)
 {
+    if (json_is_true(json_object_get(reader->header, "skips_segments")))
+        cli_note(reader, result,
+                 "its history leaves out segments that came or went (skip_actions), so reserved "
+                 "bytes may be too high");
+    if (gp_reader_lacks_history(reader))
+        cli_note(reader, result,
+                 "it has no history: with no events, its figures are of the moment when it was "
+                 "saved, and no peak or refusal is known; call "
+                 "torch.cuda.memory._record_memory_history() before the steps");
     if (reader->gap_line)
         cli_note(reader, result,
                  "from line %" PRIu64
@@ -125,7 +134,7 @@ void cli_note_extent(const struct gp_reader *reader, json_t *result)
                  "its first %" PRIu64 " events are gone (trace_max_mb); it starts with the %" PRIu64
                  " block(s) that were live then",
                  reader->first_seq - 1, reader->carried_blocks);
-    else if (reader->carried_blocks)
+    else if (reader->carried_blocks && !gp_reader_lacks_history(reader))
         cli_note(reader, result,
                  "%" PRIu64 " block(s) were live before the recording began, and are counted",
                  reader->carried_blocks);
