@@ -85,7 +85,7 @@ static int match_library(struct dl_phdr_info *library, size_t size, void *contex
     info->base = library->dlpi_addr;
     info->is_shim = contains(library, (uintptr_t)&known);
     info->is_interpreter = contains(library, gp_python_address());
-    *stpncpy(info->path, *library->dlpi_name ? library->dlpi_name : "/proc/self/exe",
+    *stpncpy(info->path, *library->dlpi_name ? library->dlpi_name : "/proc/thread-self/exe",
              PATH_MAX - 1) = '\0';
     read_build_id(library, info->build_id);
 

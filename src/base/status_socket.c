@@ -32,10 +32,10 @@ static int make_folder(const char *path)
     if (mkdir(path, 0700) != 0)
         return errno == EEXIST ? 0 : errno;
     int fd = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    char by_descriptor[32];
+    char by_descriptor[48];
     if (fd < 0)
         return errno;
-    snprintf(by_descriptor, sizeof by_descriptor, "/proc/self/fd/%d", fd);
+    snprintf(by_descriptor, sizeof by_descriptor, "/proc/thread-self/fd/%d", fd);
     chmod(by_descriptor, 0700);
     close(fd);
     return 0;
@@ -74,11 +74,14 @@ static size_t host_prefix(char prefix[static PREFIX_MAX])
                     gp_hash_string(0, gp_process_host(host)));
 }
 
-/* sun_path holds only 108 bytes, so reach the folder through /proc/self/fd. */
+/*
+ * sun_path holds only 108 bytes, so reach the folder through its descriptor. /proc/self lists none
+ * once the main thread has exited.
+ */
 static struct sockaddr_un address_of(int folder, const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", folder, name);
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/thread-self/fd/%d/%s", folder, name);
     return address;
 }
 

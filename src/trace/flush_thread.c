@@ -1,9 +1,17 @@
 #include "trace/flush_thread.h"
 
 #include "base/file.h"
+#include "base/kept_fd.h"
 #include "base/thread.h"
 
+#include <errno.h>
 #include <pthread.h>
+
+int gp_trace_write(int fd, uint64_t offset, const struct gp_text *text)
+{
+    return gp_fd_is_kept(fd, GP_FD_TRACE) ? gp_file_write(fd, offset, text->data, text->length)
+                                          : EBADF;
+}
 
 static void wait_for(sem_t *semaphore)
 {
@@ -19,7 +27,7 @@ static void *write_batches(void *argument)
     pthread_setname_np(pthread_self(), "growpool-trace");
     for (;;) {
         wait_for(&thread->submitted);
-        thread->error = gp_file_write(thread->fd, thread->offset, batch->data, batch->length);
+        thread->error = gp_trace_write(thread->fd, thread->offset, batch);
         batch->length = 0;
         sem_post(&thread->written);
     }

@@ -19,6 +19,9 @@ struct gp_flush_thread {
     int fd, error;
 };
 
+/* gp_file_write() for the trace, on any thread. EBADF if the job has closed `fd`. */
+int gp_trace_write(int fd, uint64_t offset, const struct gp_text *text);
+
 /* For batches of up to `capacity` bytes. */
 bool gp_flush_thread_start(struct gp_flush_thread *thread, size_t capacity);
 /* Swaps `text` for an empty buffer, and writes it. Call gp_flush_thread_wait() first. */

@@ -10,7 +10,7 @@
 
 static void put_command(struct gp_text *out)
 {
-    FILE *file = fopen("/proc/self/cmdline", "re");
+    FILE *file = fopen("/proc/thread-self/cmdline", "re");
     char *argument = NULL;
     size_t capacity = 0;
 

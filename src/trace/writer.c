@@ -3,6 +3,7 @@
 #include "base/cancel.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/kept_fd.h"
 #include "base/pattern.h"
 #include "trace/format.h"
 
@@ -20,16 +21,15 @@
 
 void gp_writer_abandon(struct gp_writer *writer)
 {
-    if (writer->fd >= 0)
-        close(writer->fd);
-    writer->fd = -1;
+    gp_fd_close(&writer->fd, GP_FD_TRACE);
 }
 
 static void stop_tracing(struct gp_writer *writer, int error)
 {
     if (writer->fd >= 0)
         gp_say("cannot write the trace %s: %s; the job goes on untraced",
-               gp_text_string(&writer->path), strerror(error));
+               gp_text_string(&writer->path),
+               error == EBADF ? "the job closed its descriptor" : strerror(error));
     gp_writer_abandon(writer);
 }
 
@@ -47,7 +47,7 @@ static void write_pending(struct gp_writer *writer, bool in_background)
     if (!error && in_background)
         gp_flush_thread_send(&writer->flush_thread, writer->fd, offset, pending);
     else if (!error)
-        error = gp_file_write(writer->fd, offset, pending->data, pending->length);
+        error = gp_trace_write(writer->fd, offset, pending);
     pending->length = 0;
     if (error)
         stop_tracing(writer, error);
@@ -205,8 +205,8 @@ static int rotate(struct gp_writer *writer)
     int fd = gp_file_create_temp(path, temp_path);
     if (fd < 0)
         return errno;
-    close(writer->fd);
-    writer->fd = fd;
+    gp_fd_close(&writer->fd, GP_FD_TRACE);
+    writer->fd = gp_fd_keep(fd, GP_FD_TRACE);
     begin_part(writer);
     if (writer->fd >= 0 && link(path, old_path) != 0)
         rename(path, old_path); /* where there are no hard links */
@@ -248,7 +248,7 @@ bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, cons
     };
     gp_live_set_init(&writer->live_set);
     gp_pattern_path(&name, flags->trace_file);
-    writer->fd = gp_file_create(gp_text_string(&name), &writer->path);
+    writer->fd = gp_fd_keep(gp_file_create(gp_text_string(&name), &writer->path), GP_FD_TRACE);
     if (writer->fd < 0)
         gp_say("cannot create the trace %s: %s; the job goes on untraced",
                gp_text_string(&writer->path), gp_file_strerror(errno));

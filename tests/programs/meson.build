@@ -29,6 +29,8 @@ executable(
 late_free = shared_library('late_free', 'late_free.c', dependencies: cuda_headers, kwargs: driver_link)
 executable(
   'scenarios',
+  'jobs/descriptors.c',
+  'jobs/last_thread.c',
   'jobs/processes.c',
   'jobs/simulator.c',
   'jobs/stream_order.c',
