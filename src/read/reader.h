@@ -51,9 +51,10 @@ struct gp_reader {
     uint64_t carried_blocks;
     uint64_t devices_seen; /* a bit for each */
     uint64_t last_seq;
-    uint64_t gap_line;  /* of the first event that does not follow the one before; or 0 */
-    bool clean_end;     /* the last event was the end record */
-    uint64_t torn_line; /* of an unfinished last record, which is left out; or 0 */
+    uint64_t gap_line;     /* of the first event that does not follow the one before; or 0 */
+    bool clean_end;        /* the last event was the end record */
+    uint64_t unknown_line; /* of the shim's first record whose op or route is unknown; or 0 */
+    uint64_t torn_line;    /* of an unfinished last record, which is left out; or 0 */
 };
 
 /*

@@ -217,6 +217,9 @@ static enum gp_status next_in_part(struct gp_reader *reader, struct gp_event *ev
         reader->line = line;
         reader->record = record.json;
         status = gp_read_trace_event(reader, &record, event);
+        if (status == GP_OK && event->op == GP_OP_UNKNOWN && !reader->unknown_line &&
+            reader->has_pool)
+            reader->unknown_line = reader->line;
     }
     if (status == GP_END && record.json.length > 0)
         reader->torn_line = line;

@@ -39,14 +39,14 @@ def test_a_job_ends_with_its_last_thread(sim, when):
 )
 def test_a_descriptor_that_the_job_reuses_is_left_alone(sim, flags):
     (sim.folder / "mine").write_text("the job's")
-    done = sim.run([JOB, "role_reuse_descriptors"], {"trace_file": "t"} | flags, {"MINE": "mine"} | NO_CARD)
+    done = sim.run([JOB, "role_reuse_descriptors"], {"trace_file": "t"} | flags, NO_CARD)
     assert (sim.folder / "mine").read_text() == "the job's"
     assert done.stderr.count("the job closed its descriptor; the job goes on untraced") == 1
     sim.cli("check", "t")
 
 
 def test_the_same_file_opened_by_the_job_is_the_jobs(sim):
-    done = sim.run([JOB, "role_reuse_descriptors"], {"trace_file": "t"}, {"MINE": "t"} | NO_CARD)
+    done = sim.run([JOB, "role_reuse_descriptors"], {"trace_file": "mine"}, NO_CARD)
     assert "the job closed its descriptor" in done.stderr
 
 

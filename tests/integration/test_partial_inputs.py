@@ -94,6 +94,12 @@ def test_text_after_nuls_is_not_dropped_in_silence(sim, nuls):
     assert "t:6: NUL bytes interrupt" in sim.cli("check", "t", status=2).stderr
 
 
+def test_an_unknown_op_is_not_dropped_in_silence(sim):
+    (sim.folder / "t").write_text(TRACE.read_text().replace('"op":"alloc"', '"op":"Alloc"', 1))
+    assert "does not know are left out" in sim.cli("report", "t").stdout
+    assert "does not know" not in sim.cli("report", TRACE).stdout
+
+
 def tar(form):
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w", format=form) as opened:

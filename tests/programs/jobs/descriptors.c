@@ -29,7 +29,7 @@ static void allocate_deep(int depth)
 CASE(role_reuse_descriptors)
 {
     allocate(1000);
-    int mine = open(getenv("MINE"), O_RDWR), status;
+    int mine = open("mine", O_RDWR), status;
     for (int fd = 3; fd < DESCRIPTORS; fd++)
         EQUAL(dup2(mine, fd), fd);
 

@@ -118,6 +118,11 @@ void cli_note_damage(const struct gp_reader *reader, json_t *result)
                  "from line %" PRIu64
                  " on, events are missing or out of order, so any figure may be wrong",
                  reader->gap_line);
+    if (reader->unknown_line)
+        cli_note(reader, result,
+                 "records with an op or route that this growpool does not know are left out, the "
+                 "first on line %" PRIu64,
+                 reader->unknown_line);
     if (reader->torn_line)
         cli_note(reader, result, "the last record, on line %" PRIu64 ", is cut short and left out",
                  reader->torn_line);
