@@ -39,12 +39,21 @@ static enum gp_status begin(struct gp_input *input)
     return GP_OK;
 }
 
+static void close_files(struct gp_input *input)
+{
+    if (input->file)
+        gzclose(input->file);
+    if (input->keeps_copy)
+        close(input->copy);
+    input->file = NULL;
+    input->keeps_copy = false;
+}
+
 enum gp_status gp_input_replace(struct gp_input *input, int fd)
 {
     struct stat about;
 
-    if (input->file)
-        gzclose(input->file);
+    close_files(input);
     input->file_size = fstat(fd, &about) == 0 && S_ISREG(about.st_mode) ? about.st_size : 0;
     input->file = gzdopen(fd, "rb");
     if (!input->file)
@@ -65,29 +74,52 @@ enum gp_status gp_input_open(struct gp_input *input, int fd, const char *path,
     return status;
 }
 
+static enum gp_status fail_to_copy(const struct gp_input *input, int error)
+{
+    return gp_fail(input->error, "%s: cannot keep a temporary copy in %s (TMPDIR): %s", input->path,
+                   gp_file_scratch_folder(), strerror(error));
+}
+
+/* Appends the window's last `count` bytes. */
+static enum gp_status add_to_copy(struct gp_input *input, size_t count)
+{
+    int error = gp_file_write(input->copy, input->copy_length, input->end - count, count);
+    input->copy_length += count;
+    return error ? fail_to_copy(input, error) : GP_OK;
+}
+
+/* Copying it all first would fill the disk with an endless pipe, however bad its first line. */
 enum gp_status gp_input_make_seekable(struct gp_input *input)
 {
-    if (input->file_size > 0)
+    if (input->file_size > 0 || input->keeps_copy)
         return GP_OK;
+    if ((input->copy = gp_file_scratch()) < 0)
+        return fail_to_copy(input, errno);
+    input->keeps_copy = true;
+    input->copy_length = 0;
+    return add_to_copy(input, input->end - input->at);
+}
 
-    int copy = gp_file_scratch(), error = copy < 0 ? errno : 0;
+static enum gp_status switch_to_copy(struct gp_input *input)
+{
     enum gp_status status = GP_OK;
-    for (uint64_t done = 0; !error && status == GP_OK; status = gp_input_more(input)) {
-        error = gp_file_write(copy, done, input->at, input->end - input->at);
-        done += input->end - input->at;
+
+    while (status == GP_OK && !input->is_malformed) {
         input->at = input->end;
+        status = gp_input_more(input);
     }
-    if (!error && status == GP_END && lseek(copy, 0, SEEK_SET) == 0)
-        return gp_input_replace(input, copy);
-    if (copy >= 0)
-        close(copy);
-    return error ? gp_fail(input->error, "%s: cannot keep a temporary copy in %s (TMPDIR): %s",
-                           input->path, gp_file_scratch_folder(), strerror(error))
-                 : GP_INVALID;
+    if (status == GP_INVALID)
+        return status;
+    if (lseek(input->copy, 0, SEEK_SET) != 0)
+        return fail_to_copy(input, errno);
+    input->keeps_copy = false;
+    return gp_input_replace(input, input->copy);
 }
 
 enum gp_status gp_input_rewind(struct gp_input *input)
 {
+    if (input->keeps_copy)
+        return switch_to_copy(input);
     return gzrewind(input->file) == 0
                ? begin(input)
                : gp_fail(input->error, "%s: cannot read it again", input->path);
@@ -95,10 +127,8 @@ enum gp_status gp_input_rewind(struct gp_input *input)
 
 void gp_input_close(struct gp_input *input)
 {
-    if (input->file)
-        gzclose(input->file);
+    close_files(input);
     free(input->buffer);
-    input->file = NULL;
     input->buffer = NULL;
 }
 
@@ -184,6 +214,8 @@ enum gp_status gp_input_more(struct gp_input *input)
     int got = gzread(input->file, start, input->capacity - (start - input->buffer));
     input->end += got > 0 ? got : 0;
     *input->end = '\0';
+    if (got > 0 && input->keeps_copy && (status = add_to_copy(input, got)) != GP_OK)
+        return status;
     if (input->is_text)
         end_at_first_nul(input, start);
     return got > 0 ? GP_OK : end_or_error(input);

@@ -14,6 +14,10 @@ struct gp_input {
     const char *path;
     gzFile file;
     uint64_t file_size; /* 0 unless it is a regular file */
+    bool keeps_copy;    /* of a pipe, as far as it is read, in `copy` */
+    bool is_malformed;  /* as its reader has found, so a rewind need not copy the rest */
+    int copy;
+    uint64_t copy_length;
     char *buffer;
     size_t capacity, max_record;
     char *at, *end; /* what is read but not yet consumed; *end is '\0' */
@@ -31,7 +35,7 @@ enum gp_status gp_input_open(struct gp_input *input, int fd, const char *path,
                              struct gp_error *error);
 /* Goes on from the start of another file, which it takes over. */
 enum gp_status gp_input_replace(struct gp_input *input, int fd);
-/* Before anything is consumed: copies a pipe to a temporary file, so that it can be rewound. */
+/* Before anything is consumed: has a pipe copied as it is read, so that it can be rewound. */
 enum gp_status gp_input_make_seekable(struct gp_input *input);
 enum gp_status gp_input_rewind(struct gp_input *input);
 void gp_input_close(struct gp_input *input);

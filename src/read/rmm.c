@@ -199,10 +199,11 @@ static bool find_unmatched_frees(struct gp_reader *reader)
 {
     struct gp_rmm *rmm = reader->rmm;
     struct gp_map live = {0};
+    enum gp_status status = GP_OK;
     struct gp_event event = {0};
     bool has_memory = true;
 
-    while (has_memory && next_row(reader, &event) == GP_OK) {
+    while (has_memory && (status = next_row(reader, &event)) == GP_OK) {
         if (event.op == GP_OP_FREE && !gp_map_remove(&live, event.addr))
             has_memory = GP_APPEND(rmm->early, rmm->early_count,
                                    (struct early_block){event.addr, event.size, reader->line});
@@ -210,6 +211,7 @@ static bool find_unmatched_frees(struct gp_reader *reader)
                  (has_memory = gp_map_reserve(&live)))
             gp_map_add(&live, event.addr, rmm);
     }
+    reader->input.is_malformed = status == GP_INVALID;
     gp_map_destroy(&live);
     return has_memory;
 }
