@@ -114,7 +114,7 @@ static void read_flags_json(struct reading *reading)
     size_t length = strlen(json);
     while (length > 0 && strchr(wrapping, json[length - 1]))
         length--;
-    if (length == 0)
+    if (length == 0 || (length == strlen("null") && strncmp(json, "null", length) == 0))
         return;
 
     struct gp_error error = {"FLAGS_JSON: out of memory"};

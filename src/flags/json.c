@@ -49,6 +49,8 @@ static enum gp_status visit_members(const struct jansson *calls, json_t *object,
     for (void *at = calls->json_object_iter(object); at && status == GP_OK;
          at = calls->json_object_iter_next(object, at)) {
         json_t *value = calls->json_object_iter_value(at);
+        if (json_is_null(value)) /* which means "not set" */
+            continue;
         const char *text = calls->json_string_value(value);
         char printed[64] = "";
         if (!text) {
