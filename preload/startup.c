@@ -31,11 +31,12 @@ static void after_fork_in_child(void)
 /* No CUDA call may be made here: the driver may be gone already. */
 __attribute__((destructor)) static void at_exit(void)
 {
-    if (!gp_shim_active() || started_in != getpid())
-        return;
-    gp_status_close();
-    gp_oom_report(gp_dump_at_exit());
-    gp_tracer_end();
+    if (gp_shim_active() && started_in == getpid()) {
+        gp_status_close();
+        gp_oom_report(gp_dump_at_exit());
+        gp_tracer_end();
+    }
+    gp_run_summarise_at_exit();
 }
 
 /* Not exit(): we are inside the runtime, whose exit handlers would want locks that it holds. */

@@ -56,6 +56,12 @@ void *gp_shm_attach(struct gp_shm_name name, size_t bytes)
     return NULL;
 }
 
+void gp_shm_let_children_inherit(void *contents, size_t bytes)
+{
+    size_t offset = offsetof(struct shm_region, contents);
+    madvise((char *)contents - offset, offset + bytes, MADV_DOFORK);
+}
+
 void gp_shm_detach(void *contents)
 {
     shmdt((char *)contents - offsetof(struct shm_region, contents));

@@ -18,4 +18,5 @@ struct gp_shm_name {
 void *gp_shm_create(size_t bytes, struct gp_shm_name *name);
 /* NULL unless `name` is live shared memory of `bytes` that this user may open. */
 void *gp_shm_attach(struct gp_shm_name name, size_t bytes);
+void gp_shm_let_children_inherit(void *contents, size_t bytes);
 void gp_shm_detach(void *contents);

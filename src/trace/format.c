@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/process.h"
+#include "base/run_counters.h"
 #include "flags/value.h"
 
 #include <stdio.h>
@@ -43,6 +44,7 @@ static void put_launch(struct gp_text *out)
 {
     int rank = gp_process_rank(), ranks = gp_process_world_size(), attempt = gp_process_attempt();
     const char *job = gp_process_job();
+    uint64_t run = gp_run_id();
 
     gp_emit_bound(out, "rank", rank < 0 ? GP_UNLIMITED : (uint64_t)rank);
     if (ranks > 0)
@@ -51,6 +53,8 @@ static void put_launch(struct gp_text *out)
         gp_emit_number(out, "attempt", attempt);
     if (job)
         gp_emit_string(out, "job", job);
+    if (run)
+        gp_emit_address(out, "run", run);
 }
 
 void gp_format_process(struct gp_text *out, const struct gp_flags *flags, uint64_t origin_ns)

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/kept_fd.h"
 #include "base/pattern.h"
+#include "base/run_counters.h"
 #include "trace/format.h"
 
 #include <errno.h>
@@ -252,6 +253,9 @@ bool gp_writer_open(struct gp_writer *writer, const struct gp_flags *flags, cons
     if (writer->fd < 0)
         gp_say("cannot create the trace %s: %s; the job goes on untraced",
                gp_text_string(&writer->path), gp_file_strerror(errno));
+    else
+        gp_run_counters_add_trace(gp_text_string(&writer->path),
+                                  writer->path.length != name.length);
     gp_text_destroy(&name);
     if (writer->fd < 0)
         return false;

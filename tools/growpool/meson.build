@@ -51,6 +51,7 @@ cli = executable(
   'launch/own_tensors.c',
   'launch/plan.c',
   'launch/status_client.c',
+  'launch/watcher.c',
   'main.c',
   'render/export_chrome.c',
   'render/page.c',

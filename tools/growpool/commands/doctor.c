@@ -170,7 +170,7 @@ static void examine_paddle_problems(struct report *report, const json_t *problem
 
 static const struct gp_run_counters *examine_command(struct report *report, char **command)
 {
-    struct cli_outcome outcome = cli_run_job(command, true);
+    struct cli_outcome outcome = cli_run_job(command);
     const struct gp_run_counters *counters = outcome.counters;
     unsigned seen = counters ? counters->processes : 0;
 
@@ -181,7 +181,7 @@ static const struct gp_run_counters *examine_command(struct report *report, char
         record(report, "command", false, "cannot tell: System V shared memory is not available");
     else if (!seen)
         record(report, "command", false, "saw no allocation from %s: %s", command[0],
-               cli_unseen_causes);
+               gp_run_unseen_causes);
     else
         record(report, "command", true, "allocations were seen, in %u process(es)%s", seen,
                counters->with_cache ? ", under a framework's cache: segments, not tensors" : "");

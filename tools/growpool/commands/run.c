@@ -1,22 +1,6 @@
 #include "launch/launch.h"
 
-#include <signal.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
-
-/* Ends as the job did, so that a shell or a scheduler sees the same thing. */
-static int die_by_signal(int number)
-{
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, number);
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}); /* ours would replace the job's */
-    signal(number, SIG_DFL);
-    raise(number);
-    sigprocmask(SIG_UNBLOCK, &only, NULL);
-    return 128 + number;
-}
 
 static void warn_if_exists(const char *what, const char *path)
 {
@@ -45,12 +29,7 @@ static int run(struct cli_request *request)
     cli_read_flags(request);
     warn_about_flags(&request->flags);
     cli_set_environment(request);
-
-    struct cli_outcome outcome = cli_run_job(request->operands, false);
-    if (outcome.started && outcome.counters && outcome.counters->processes == 0)
-        gp_say("saw no allocation from %s: %s", request->operands[0], cli_unseen_causes);
-    return WIFSIGNALED(outcome.status) ? die_by_signal(WTERMSIG(outcome.status))
-                                       : WEXITSTATUS(outcome.status);
+    return cli_exec_job(request->operands);
 }
 
 const struct cli_verb cli_run = {
@@ -58,8 +37,8 @@ const struct cli_verb cli_run = {
     .summary = "start a job under the shim",
     .operands = CLI_COMMAND,
     .options = CLI_LAUNCH_OPTIONS,
-    .details = "Checks the flags, then runs the command with the shim preloaded. Signals are\n"
-               "passed on to it, and its exit status is passed back.\n",
+    .details = "Checks the flags, then becomes the command, with the shim preloaded. So the job\n"
+               "has this process's id, signals and exit status.\n",
     .examples = "  growpool run --limit 10GB -- python train.py\n"
                 "  growpool run --own-tensors -- python train.py\n"
                 "  growpool run --trace job.%r.jsonl -- torchrun --nproc-per-node 8 train.py\n"

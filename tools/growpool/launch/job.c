@@ -11,24 +11,46 @@
 #define EXIT_NOT_RUNNABLE 126
 #define EXIT_NOT_FOUND    127
 
-const char cli_unseen_causes[] = "it made none, or CUDA did not start (see `growpool doctor`), or "
-                                 "it is static or setuid, or it cleared LD_PRELOAD";
-
-/* `failure` is closed by a successful exec; otherwise it carries errno to the parent. */
-static _Noreturn void exec_job(char **command, pid_t parent, bool quiet, int failure)
+static int try_exec(char **command)
 {
-    /* Even a SIGKILL of `run` reaches the job, so that it does not hold the GPU unseen. */
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent)
-        raise(SIGKILL);
-    if (quiet)
-        dup2(STDERR_FILENO, STDOUT_FILENO);
     execvp(command[0], command);
 
     int error = errno;
     gp_say("cannot run %s: %s", command[0], strerror(error));
-    (void)!write(failure, &error, sizeof error);
-    _exit(error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
+    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE;
+}
+
+/*
+ * A parent could not stand in for the job: it cannot tell a signal to itself from one to the whole
+ * process group, which the job has had already, and it cannot pass on SIGSTOP.
+ */
+int cli_exec_job(char **command)
+{
+    struct gp_run_counters *counters = gp_run_counters_create();
+
+    if (counters) {
+        snprintf(counters->command, sizeof counters->command, "%s", command[0]);
+        counters->wants_summary = fstat(STDERR_FILENO, &counters->standard_error) == 0;
+        cli_start_watcher(counters);
+    }
+    int status = try_exec(command);
+    if (counters)
+        counters->wants_summary = false;
+    return status;
+}
+
+/* `failure` is closed by a successful exec; otherwise it carries the status to the parent. */
+static _Noreturn void exec_child(char **command, pid_t parent, int failure)
+{
+    /* Even a SIGKILL of the parent reaches the job, so that it does not hold the GPU unseen. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent)
+        raise(SIGKILL);
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+
+    int status = try_exec(command);
+    (void)!write(failure, &status, sizeof status);
+    _exit(status);
 }
 
 /* A terminal sends these to the whole foreground group, so the job has had its own. */
@@ -53,13 +75,13 @@ static int await_job(pid_t job, const sigset_t *watched)
     }
 }
 
-struct cli_outcome cli_run_job(char **command, bool quiet)
+struct cli_outcome cli_run_job(char **command)
 {
     struct cli_outcome outcome = {.counters = gp_run_counters_create()};
     struct sigaction child_action;
     sigset_t watched, before;
     pid_t parent = getpid();
-    int failure[2], error;
+    int failure[2], status;
 
     /* Everything is passed on but job control, which has to stop us too. */
     sigfillset(&watched);
@@ -76,10 +98,10 @@ struct cli_outcome cli_run_job(char **command, bool quiet)
     if (job == 0) {
         sigaction(SIGCHLD, &child_action, NULL);
         sigprocmask(SIG_SETMASK, &before, NULL);
-        exec_job(command, parent, quiet, failure[1]);
+        exec_child(command, parent, failure[1]);
     }
     close(failure[1]);
-    outcome.started = read(failure[0], &error, sizeof error) == 0;
+    outcome.started = read(failure[0], &status, sizeof status) == 0;
     close(failure[0]);
     outcome.status = await_job(job, &watched);
     return outcome;

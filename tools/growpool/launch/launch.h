@@ -50,7 +50,10 @@ struct cli_outcome {
     const struct gp_run_counters *counters; /* NULL if none could be set up */
 };
 
-/* Runs the command to its end, passing signals on. With `quiet`, its output goes to stderr. */
-struct cli_outcome cli_run_job(char **command, bool quiet);
-/* Why an allocation might not have been seen. */
-extern const char cli_unseen_causes[];
+/* Runs the command as a child to its end, passing signals on. Its output goes to stderr. */
+struct cli_outcome cli_run_job(char **command);
+/* Becomes the command. Returns only if that fails, with the status that a shell would give. */
+int cli_exec_job(char **command);
+
+/* watcher.c: starts a process that prints the counters' summary once this one has ended. */
+void cli_start_watcher(struct gp_run_counters *counters);
