@@ -1,7 +1,9 @@
 #include "cli/help.h"
 #include "commands/commands.h"
+#include "input/sources.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 static const struct cli_verb *const verbs[] = {
     &cli_run,    &cli_env,     &cli_flags,  &cli_doctor, &cli_probe, &cli_top,
@@ -29,6 +31,16 @@ static void help_with(const char *topic)
         cli_print_help(verb_named(topic));
 }
 
+/* `eval "$(growpool env ...)"` sees only our output, and not our status. */
+static void fail_in_shell(int status, void *words)
+{
+    for (char **word = words; *word; word++)
+        if (strcmp(*word, "--json") == 0)
+            return;
+    if (status != CLI_CLEAN)
+        puts("false");
+}
+
 static int dispatch(char **words)
 {
     const char *first = words[1];
@@ -47,8 +59,11 @@ static int dispatch(char **words)
 
     const struct cli_verb *verb = verb_named(first);
     struct cli_request request;
+    if (verb->is_evaluated)
+        on_exit(fail_in_shell, words);
     cli_parse(verb, words, &request);
-    return verb->run(&request);
+    int status = verb->run(&request);
+    return cli_inputs_were_skipped() ? CLI_TROUBLE : status;
 }
 
 int main(int argc, char **argv)

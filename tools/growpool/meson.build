@@ -19,6 +19,7 @@ page = custom_target(
 cli = executable(
   'growpool',
   page,
+  'cli/content.c',
   'cli/help.c',
   'cli/help_completion.c',
   'cli/help_manual.c',
@@ -42,7 +43,9 @@ cli = executable(
   'commands/top.c',
   'commands/tune.c',
   'input/profiling.c',
+  'input/siblings.c',
   'input/sources.c',
+  'input/split.c',
   'input/traces.c',
   'launch/gpu.c',
   'launch/install.c',

@@ -1,6 +1,8 @@
 /* What the verbs share: options and output. Data goes to stdout, messages to stderr. */
 #pragma once
 
+#include "cli/content.h"
+
 #include "flags/flags.h"
 
 #include <jansson.h>
@@ -60,6 +62,7 @@ struct cli_request {
     const char *given[CLI_OPTIONS]; /* each option's last argument, "" if it takes none, or NULL */
     struct gp_flags flags;          /* the defaults, with what the options set */
     bool takes_merged_whole;        /* rather than a process at a time; for the verb to set */
+    enum cli_content remakes;       /* the kind of recording that --out may replace; likewise */
     char **operands;                /* ends with NULL */
     char **words;                   /* the whole command line */
 };
@@ -76,7 +79,8 @@ struct cli_verb {
         CLI_COMMAND,
         CLI_ANY_COMMAND
     } operands;
-    bool rereads; /* its traces */
+    bool rereads;      /* its traces */
+    bool is_evaluated; /* a shell runs its output */
     unsigned options;
     const char *details;
     const char *examples;
@@ -89,15 +93,18 @@ void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *re
 uint64_t cli_size(const struct cli_request *request, enum cli_option option);
 /* Reads a whole number. `otherwise` if it was not given; exits if it is bad. */
 uint64_t cli_number(const struct cli_request *request, enum cli_option option, uint64_t otherwise);
+/* Whether --rank and --attempt admit that process. */
+bool cli_chooses(const struct cli_request *request, uint64_t rank, uint64_t attempt);
 /* The index of the option's value among its choices; 0 if not given. Exits if it is bad. */
 int cli_choice(const struct cli_request *request, enum cli_option option);
 
 /*
  * out_file.c: opens the option's file, or stdout. An existing file is replaced only on close, so a
- * failure loses nothing. Both exit on any error.
+ * failure loses nothing, and a job's recording never is. Both exit on any error.
  */
 FILE *cli_open_out(const struct cli_request *request, enum cli_option option);
 void cli_close_out(const struct cli_request *request, enum cli_option option, FILE *file);
+bool cli_is_output(const struct cli_request *request, const char *path);
 /* Exits if an output would replace this input. */
 void cli_protect_input(const struct cli_request *request, const char *path);
 /* From now on, a write past RLIMIT_FSIZE is an error, and does not end the process. */

@@ -29,6 +29,12 @@ uint64_t cli_number(const struct cli_request *request, enum cli_option option, u
     return otherwise;
 }
 
+bool cli_chooses(const struct cli_request *request, uint64_t rank, uint64_t attempt)
+{
+    return cli_number(request, CLI_RANK, rank) == rank &&
+           cli_number(request, CLI_ATTEMPT, attempt) == attempt;
+}
+
 int cli_choice(const struct cli_request *request, enum cli_option option)
 {
     const char *text = request->given[option], *choices = cli_options[option].argument;
@@ -96,6 +102,15 @@ static void apply_option(struct cli_request *request, enum cli_option option, co
         cli_die("%s", error.text);
 }
 
+/* getopt_long takes any word as a value, even the next option when the value was left out. */
+static void check_value(enum cli_option option, const char *word)
+{
+    const char *name = cli_options[option].name;
+    if (word[0] == '-' && word[1] && !strchr(".0123456789", word[1]))
+        cli_die("--%s needs a value, but %s follows it; if that is the value, write --%s=%s", name,
+                word, name, word);
+}
+
 static void check_operands(const struct cli_verb *verb, char **operands)
 {
     if (verb->operands == CLI_NOTHING && *operands)
@@ -145,7 +160,10 @@ void cli_parse(const struct cli_verb *verb, char **words, struct cli_request *re
         if (code == '?')
             cli_die("%s has no option %s; see `growpool %s --help`", verb->name, argv[optind - 1],
                     verb->name);
-        apply_option(request, code == 'o' ? CLI_OUT : code - FIRST_CODE, optarg ? optarg : "");
+        enum cli_option option = code == 'o' ? CLI_OUT : code - FIRST_CODE;
+        if (optarg && optarg == argv[optind - 1])
+            check_value(option, optarg);
+        apply_option(request, option, optarg ? optarg : "");
     }
     request->operands = argv + optind;
     check_operands(verb, request->operands);

@@ -44,17 +44,52 @@ void cli_survive_file_limit(void)
     catch_signal(SIGXFSZ, ignore_signal);
 }
 
+static bool is_same_file(const char *path, const struct stat *file)
+{
+    struct stat about;
+    return path && stat(path, &about) == 0 && gp_file_is_same(&about, file);
+}
+
+bool cli_is_output(const struct cli_request *request, const char *path)
+{
+    struct stat file, standard_output;
+
+    if ((strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &file) : stat(path, &file)) != 0 ||
+        !S_ISREG(file.st_mode))
+        return false;
+    return is_same_file(request->given[CLI_OUT], &file) ||
+           is_same_file(request->given[CLI_HTML], &file) ||
+           is_same_file(request->given[CLI_LOG], &file) ||
+           (fstat(STDOUT_FILENO, &standard_output) == 0 &&
+            gp_file_is_same(&file, &standard_output));
+}
+
 void cli_protect_input(const struct cli_request *request, const char *path)
 {
-    const char *outputs[] = {request->given[CLI_OUT], request->given[CLI_HTML]};
-    struct stat input, output;
+    if (cli_is_output(request, path))
+        cli_die("%s is an input too; write to another file", path);
+}
 
-    if ((strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &input) : stat(path, &input)) != 0 ||
-        !S_ISREG(input.st_mode))
-        return;
-    for (size_t i = 0; i < GP_COUNT(outputs); i++)
-        if (outputs[i] && stat(outputs[i], &output) == 0 && gp_file_is_same(&input, &output))
-            cli_die("%s is an input too; write to another file", outputs[i]);
+/* In `--out job.*.jsonl`, the shell makes the first trace the output. */
+static void protect_recording(const struct cli_request *request, enum cli_option option)
+{
+    const char *path = request->given[option];
+    struct gp_error unused;
+    enum cli_content content = cli_content_of(path, &unused);
+
+    if (content >= CLI_JOB_TRACE && content != request->remakes)
+        cli_die("--%s: %s is %s, perhaps an input too, and is not replaced; write to another file",
+                cli_options[option].name, path, cli_content_name(content));
+}
+
+static void check_outputs_differ(const struct cli_request *request)
+{
+    const char *log = request->given[CLI_LOG], *out = request->given[CLI_OUT];
+    struct stat about;
+
+    if (log && out && stat(log, &about) == 0 && S_ISREG(about.st_mode) &&
+        strcmp(log, "/dev/stdout") != 0 && is_same_file(out, &about))
+        cli_die("--log and --out are both %s; give each its own file", log);
 }
 
 /* `replaced` is the file that is there now, or NULL. A link to it stays a link. */
@@ -87,6 +122,9 @@ FILE *cli_open_out(const struct cli_request *request, enum cli_option option)
 
     if (!path || strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0)
         return stdout;
+    protect_recording(request, option);
+    check_outputs_differ(request);
+
     bool exists = stat(path, &about) == 0;
     /* A log is read while it grows, and a device or a pipe is not to be replaced. */
     FILE *file = option == CLI_LOG || (exists && !S_ISREG(about.st_mode))
@@ -103,6 +141,8 @@ void cli_close_out(const struct cli_request *request, enum cli_option option, FI
 
     if (!file || file == stdout)
         return;
+    if (*temp_path) /* a job may have begun its trace there meanwhile */
+        protect_recording(request, option);
     if ((ferror(file) | fclose(file)) ||
         (*temp_path && rename(temp_path, files[option].target) != 0))
         cli_die("%s: %s", request->given[option], strerror(errno));

@@ -187,6 +187,8 @@ static int check_trace(const struct cli_trace *trace)
         if (checking.replay)
             compare_with_replay(&checking);
         compare_peaks(&checking);
+        if (trace->left_out->shares_name && (checking.max_peak || checking.leaks_count))
+            report_finding(&checking, 1, trace->left_out->text);
         gp_audit_each_live(checking.audit, report_live, &checking);
         add_notes(&checking);
         conclude(&checking);

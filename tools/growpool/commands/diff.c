@@ -100,6 +100,7 @@ static int add_source(void *context, struct cli_source *source)
             add_device(comparison, profile.devices[i], source->reader.earlier_peaks[i], rank, i);
     if (readable)
         add_notes(comparison, &source->reader);
+    comparison->lacks_events |= source->left_out.shares_name;
     comparison->lacks_chunks |= !source->reader.has_chunks;
     gp_profile_destroy(&profile);
     cli_source_delete(source);
@@ -259,6 +260,7 @@ static int diff(struct cli_request *request)
     for (; comparison.side < SIDES && status == CLI_CLEAN; comparison.side++)
         status = cli_each_source(request, (char *[]){request->operands[comparison.side], NULL},
                                  add_source, &comparison);
+    comparison.lacks_events |= cli_inputs_were_skipped();
     if (status == CLI_CLEAN)
         status = conclude(&comparison, request);
     cli_say_missing_files(&comparison.owners);

@@ -17,12 +17,13 @@ static int dump(struct cli_request *request)
     size_t count = cli_ask_jobs(&request->flags, (pid_t)pid, GP_ASK_DUMP, TIMEOUT_MS, &replies);
     if (count == 0)
         cli_die("process %ld has not allocated under the shim, or has another user or status_dir; "
-                "`growpool top` lists those that have. The job is a child of `growpool run`",
+                "`growpool top` lists those that have",
                 pid);
     json_t *state = json_loads(gp_text_string(&replies->json), 0, NULL);
     if (!state)
         cli_die("process %ld does not answer; is it stopped?", pid);
 
+    request->remakes = CLI_REQUESTED_DUMP;
     FILE *out = cli_open_out(request, CLI_OUT);
     fputs(gp_text_string(&replies->json), out);
     cli_close_out(request, CLI_OUT, out);

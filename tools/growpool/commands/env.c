@@ -1,23 +1,37 @@
 #include "launch/launch.h"
 
-static void print_export(void *unused, const char *name, const char *value)
+#include <stdlib.h>
+
+static void print_export(void *out, const char *name, const char *value)
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
                                 "_-+./:%@,";
-    (void)unused;
 
     if (*value && !value[strspn(value, plain)]) {
-        printf("export %s=%s\n", name, value);
+        fprintf(out, "export %s=%s\n", name, value);
         return;
     }
-    printf("export %s='", name);
+    fprintf(out, "export %s='", name);
     for (; *value; value++) {
         if (*value == '\'')
-            fputs("'\\''", stdout);
+            fputs("'\\''", out);
         else
-            putchar(*value);
+            fputc(*value, out);
     }
-    puts("'");
+    fputs("'\n", out);
+}
+
+/* All or nothing, so that a failure leaves the shell's environment as it was. */
+static void print_exports(const struct cli_request *request)
+{
+    char *lines;
+    size_t length;
+    FILE *out = cli_check_alloc(open_memstream(&lines, &length));
+
+    cli_each_variable(request, (struct cli_setter){print_export, out});
+    cli_check_memory(fclose(out) == 0);
+    fputs(lines, stdout);
+    free(lines);
 }
 
 static void add_member(void *object, const char *name, const char *value)
@@ -33,7 +47,7 @@ static int env(struct cli_request *request)
         cli_each_variable(request, (struct cli_setter){add_member, variables});
         cli_print_json(stdout, variables);
     } else {
-        cli_each_variable(request, (struct cli_setter){print_export, NULL});
+        print_exports(request);
     }
     return CLI_CLEAN;
 }
@@ -41,9 +55,11 @@ static int env(struct cli_request *request)
 const struct cli_verb cli_env = {
     .name = "env",
     .summary = "print the environment that `run` would set",
+    .is_evaluated = true,
     .options = CLI_LAUNCH_OPTIONS | CLI_TAKES(CLI_JSON),
     .details = "Prints `export` lines, with absolute paths. Prefer this to typing LD_PRELOAD: if\n"
-               "that is mistyped, the loader only warns, and the job runs with no limit.\n",
+               "that is mistyped, the loader only warns, and the job runs with no limit.\n"
+               "On an error it prints `false`, so that `eval` fails too.\n",
     .examples = "  eval \"$(growpool env --limit 10GB)\" && python train.py\n",
     .run = env,
 };

@@ -166,12 +166,25 @@ static bool export_json(struct cli_exporting *exporting, struct cli_source *sour
 static const struct {
     bool (*write)(struct cli_exporting *exporting, struct cli_source *source);
     const char *opening, *closing;
+    enum cli_content content;
 } formats[] = {
-    [CHROME] = {cli_export_chrome, "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[", "\n]}\n"},
-    [FOLDED] = {export_folded, "", ""},
-    [RMM] = {export_rmm, "", ""},
-    [JSON] = {export_json, "[", "\n]\n"},
+    [CHROME] = {cli_export_chrome, "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[", "\n]}\n",
+                CLI_UNRELATED},
+    [FOLDED] = {export_folded, "", "", CLI_UNRELATED},
+    [RMM] = {export_rmm, "", "", CLI_RMM_LOG},
+    [JSON] = {export_json, "[", "\n]\n", CLI_EXPORTED_TRACE},
 };
+
+/* An exported log looks like a job's, so `--out job.*.csv` is known only by its input. */
+static void protect_log(const struct cli_request *request, const struct gp_reader *input)
+{
+    const char *out = request->given[CLI_OUT];
+    struct gp_error unused;
+
+    if (out && strcmp(input->format, GP_RMM_FORMAT) == 0 &&
+        cli_content_of(out, &unused) == CLI_RMM_LOG)
+        cli_die("--out: %s is an RMM log, and is not replaced; write to another file", out);
+}
 
 static int export_source(void *context, struct cli_source *source)
 {
@@ -182,6 +195,8 @@ static int export_source(void *context, struct cli_source *source)
                           (source->source_count > 1 && !cli_chooses_process(exporting->request))))
         cli_die("an RMM log is of one process; name one trace, or choose one with --rank and "
                 "--attempt");
+    if (format == RMM)
+        protect_log(exporting->request, &source->reader);
     if (exporting->sources == 0)
         fputs(formats[format].opening, exporting->out);
     bool readable = formats[format].write(exporting, source);
@@ -200,6 +215,7 @@ static int export(struct cli_request *request)
 
     request->takes_merged_whole =
         format_of(request) == JSON && !cli_chooses_process(request) && !request->given[CLI_DEVICE];
+    request->remakes = formats[format_of(request)].content;
     cli_note_prefix = NULL;
     exporting.out = cli_open_out(request, CLI_OUT);
     int status = cli_each_source(request, request->operands, export_source, &exporting);

@@ -129,7 +129,8 @@ static int conclude(const struct merging *merging, const struct cli_request *req
     if (merging->out == stdout && !is_whole) {
         gp_say("ranks are missing or repeated; `growpool merge` without --out - shows which");
     } else if (merging->out != stdout && request->given[CLI_JSON]) {
-        cli_print_json(stdout, json_pack("{s:b, s:o, s:o, s:O}", "ok", is_whole, "processes",
+        cli_print_json(stdout, json_pack("{s:b, s:o, s:o, s:O}", "ok",
+                                         is_whole && !cli_inputs_were_skipped(), "processes",
                                          cli_json_size(merging->count), "events",
                                          cli_json_size(merging->events), "attempts", attempts));
     } else if (merging->out != stdout) {
@@ -146,6 +147,7 @@ static int merge(struct cli_request *request)
 {
     struct merging merging = {0};
 
+    request->remakes = CLI_MERGED_TRACE;
     cli_note_prefix = NULL;
     int status = cli_each_source(request, request->operands, add_process, &merging);
 

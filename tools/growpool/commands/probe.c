@@ -168,6 +168,7 @@ static int probe(struct cli_request *request)
     struct gp_error error;
     if (cli_plan_read(request->given[CLI_PLAN], &plan, &error) != GP_OK)
         cli_die("--plan: %s", error.text);
+    cli_protect_input(request, request->given[CLI_PLAN]);
     int status = probe_here(request, plan);
     free(plan.steps);
     return status;

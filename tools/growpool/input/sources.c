@@ -1,5 +1,7 @@
 #include "input/sources.h"
 
+#include "input/split.h"
+
 #include "base/array.h"
 #include "base/file.h"
 
@@ -11,8 +13,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define MAX_PROCESSES (1 << 16)
-
 struct walk {
     const struct cli_request *request;
     cli_source_visitor *visit;
@@ -23,7 +23,15 @@ struct walk {
     } * paths;
     size_t path_count, visited;
     int status;
+    struct cli_siblings siblings;
 };
+
+static bool has_skipped;
+
+bool cli_inputs_were_skipped(void)
+{
+    return has_skipped;
+}
 
 static void note_status(struct walk *walk, int status)
 {
@@ -33,12 +41,15 @@ static void note_status(struct walk *walk, int status)
 /* Takes over `name`, and `fd` unless that is -1. Prints any error and returns NULL. */
 static struct cli_source *open_source(char *name, int fd, unsigned options)
 {
-    struct cli_source *source = cli_check_alloc(malloc(sizeof *source));
+    struct cli_source *source = cli_check_alloc(calloc(1, sizeof *source));
 
     fflush(stdout);
     source->name = name;
+    errno = 0;
     if (gp_reader_open(&source->reader, name, fd, options, &source->error) == GP_OK)
         return source;
+    if (errno == EMFILE)
+        cli_die("%s; raise the limit with `ulimit -n`", source->error.text);
     gp_say("%s", source->error.text);
     free(name);
     free(source);
@@ -48,77 +59,26 @@ static struct cli_source *open_source(char *name, int fd, unsigned options)
 void cli_source_delete(struct cli_source *source)
 {
     gp_reader_close(&source->reader);
+    free(source->left_out.text);
     free(source->name);
     free(source);
 }
 
 static void visit_if_selected(struct walk *walk, struct cli_source *source, size_t source_count)
 {
-    uint64_t rank = cli_rank_of(&source->reader);
-    uint64_t attempt = gp_json_size(source->reader.header, "attempt", 0);
-
-    if (cli_number(walk->request, CLI_RANK, rank) != rank ||
-        cli_number(walk->request, CLI_ATTEMPT, attempt) != attempt) {
+    if (!cli_chooses(walk->request, cli_rank_of(&source->reader),
+                     gp_json_size(source->reader.header, "attempt", 0))) {
         cli_source_delete(source);
         return;
     }
+    if (source->left_out.text)
+        gp_say("%s: %s", source->name, source->left_out.text);
     source->source_count = source_count;
     walk->visited++;
     note_status(walk, walk->visit(walk->context, source));
 }
 
-struct part {
-    FILE *file;
-    uint64_t process, rank, attempt;
-};
-
-static void find_process(void *context, const struct gp_member *member)
-{
-    struct part *part = context;
-    if (member->type == GP_JSON_NUMBER && gp_token_is(member->key, "process"))
-        part->process = member->number;
-    else if (member->type == GP_JSON_NUMBER && gp_token_is(member->key, "rank"))
-        part->rank = member->number;
-    else if (member->type == GP_JSON_NUMBER && gp_token_is(member->key, "attempt"))
-        part->attempt = member->number;
-}
-
-static FILE *scratch_file(void)
-{
-    int fd = gp_file_scratch();
-    FILE *file = fd < 0 ? NULL : fdopen(fd, "w+");
-    if (!file)
-        cli_die("cannot make a temporary file in %s (TMPDIR): %s", gp_file_scratch_folder(),
-                strerror(errno));
-    return file;
-}
-
-/* Each process's records go to a temporary file of their own, with the line that they came from. */
-static enum gp_status split_by_process(struct gp_reader *merged, struct part *parts)
-{
-    struct gp_record record;
-    enum gp_status status;
-
-    while ((status = gp_record_next(&merged->input, &record)) == GP_OK) {
-        struct part found = {.process = GP_UNLIMITED, .rank = GP_UNLIMITED};
-        if (gp_record_members(&merged->input, &record, find_process, &found) != GP_OK)
-            return GP_INVALID;
-        if (found.process >= merged->processes)
-            return gp_input_fail(&merged->input, record.line,
-                                 "the record belongs to none of the merged trace's processes");
-
-        struct part *part = &parts[found.process];
-        if (!part->file) {
-            *part = found;
-            part->file = scratch_file();
-        }
-        fwrite(record.json.text, 1, record.json.length - 1, part->file);
-        fprintf(part->file, ",\"line\":%" PRIu64 "}\n", record.line);
-    }
-    return status;
-}
-
-static char *name_of(const struct cli_source *merged, const struct part *part)
+static char *name_of(const struct cli_source *merged, const struct cli_part *part)
 {
     if (part->rank == GP_UNLIMITED)
         return cli_format("%s[process %" PRIu64 "]", merged->name, part->process);
@@ -130,34 +90,25 @@ static char *name_of(const struct cli_source *merged, const struct part *part)
 
 static void visit_each_process(struct walk *walk, struct cli_source *merged, unsigned options)
 {
-    size_t count = merged->reader.processes;
-    struct part *parts =
-        count <= MAX_PROCESSES ? cli_check_alloc(calloc(count, sizeof *parts)) : NULL;
-    enum gp_status status = parts ? split_by_process(&merged->reader, parts)
-                                  : gp_input_fail(&merged->reader.input, 1,
-                                                  "it has more than %d processes", MAX_PROCESSES);
-    if (status != GP_END) {
+    struct cli_split split;
+    bool is_readable = cli_split(&split, &merged->reader, walk->request);
+
+    if (!is_readable) {
         gp_say("%s", merged->error.text);
         note_status(walk, CLI_TROUBLE);
     }
-    for (size_t i = 0; parts && i < count; i++) {
-        if (!parts[i].file)
+    for (size_t i = 0; is_readable && i < split.count; i++) {
+        const struct cli_part *part = &split.parts[i];
+        if (!part->is_chosen)
             continue;
-        if (fflush(parts[i].file) != 0 || ferror(parts[i].file) ||
-            fseek(parts[i].file, 0, SEEK_SET) != 0)
-            cli_die("cannot write a temporary file in %s (TMPDIR): %s", gp_file_scratch_folder(),
-                    strerror(errno));
-        struct cli_source *source =
-            status == GP_END ? open_source(name_of(merged, &parts[i]), dup(fileno(parts[i].file)),
-                                           options | GP_EXTRACT)
-                             : NULL;
-        fclose(parts[i].file);
+        struct cli_source *source = open_source(
+            name_of(merged, part), cli_split_extract(&split, part), options | GP_EXTRACT);
         if (source)
-            visit_if_selected(walk, source, walk->path_count * count);
+            visit_if_selected(walk, source, walk->path_count * split.count);
         else
-            note_status(walk, CLI_TROUBLE);
+            has_skipped = true;
     }
-    free(parts);
+    cli_split_destroy(&split);
 }
 
 /* A glob names a trace's earlier part too, just after the trace, which includes it. */
@@ -196,10 +147,13 @@ static void visit_path(struct walk *walk, struct path path)
 {
     const struct cli_verb *verb = walk->request->verb;
     unsigned options = verb->rereads ? GP_REWINDS : 0;
+    bool is_stdin = strcmp(path.name, "-") == 0;
+    bool is_mistyped = !is_stdin && path.is_named && access(path.name, F_OK) != 0;
     struct cli_source *source = open_source(path.name, -1, options);
 
     if (!source) {
-        note_status(walk, CLI_TROUBLE);
+        has_skipped = true;
+        note_status(walk, is_mistyped ? CLI_TROUBLE : CLI_CLEAN);
         return;
     }
     const struct gp_reader *reader = &source->reader;
@@ -207,7 +161,7 @@ static void visit_path(struct walk *walk, struct path path)
     bool is_useless = reader->is_dump && verb->operands != CLI_TRACES_OR_DUMPS;
     if (is_useless && path.is_named) {
         gp_say("%s is a dump, which has no events; `growpool explain` reads it", path.name);
-        note_status(walk, CLI_TROUBLE);
+        has_skipped = true;
     }
     if (is_useless || (reader->processes && !path.is_named && !is_alone)) {
         cli_source_delete(source);
@@ -219,7 +173,9 @@ static void visit_path(struct walk *walk, struct path path)
         cli_protect_input(walk->request, reader->earlier_path);
         remove_path(walk, reader->earlier_path);
     }
-    if (is_alone && reader->has_pool)
+    if (path.is_named && !is_stdin && reader->has_pool && !reader->is_dump)
+        source->left_out = cli_siblings_left_out(&walk->siblings, reader);
+    if (is_alone && reader->has_pool && !source->left_out.text)
         warn_if_newer_exists(path.name);
     if (reader->processes && !(walk->request->takes_merged_whole && is_alone)) {
         visit_each_process(walk, source, options);
@@ -233,6 +189,22 @@ static int looks_like_trace(const struct dirent *entry)
 {
     return fnmatch("*.@(jsonl|json|csv|pickle|pkl)?(.gz)", entry->d_name,
                    FNM_EXTMATCH | FNM_PERIOD) == 0;
+}
+
+/* Whether a file in a folder is surely no rank's trace. One named .jsonl may be a damaged one. */
+static bool is_stray(const struct cli_request *request, const char *path)
+{
+    bool is_output = cli_is_output(request, path);
+    struct gp_error why;
+
+    if (!is_output && fnmatch("*.jsonl?(.gz)", path, FNM_EXTMATCH) == 0)
+        return false;
+    enum cli_content content = cli_content_of(path, &why);
+    if (is_output)
+        return content < CLI_JOB_TRACE;
+    if (content == CLI_UNRELATED)
+        gp_say("skipping %s", why.text);
+    return content == CLI_UNRELATED;
 }
 
 static void list_folder(struct walk *walk, const char *folder)
@@ -249,7 +221,10 @@ static void list_folder(struct walk *walk, const char *folder)
     for (int i = 0; i < count; i++) {
         char *name = cli_format("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/",
                                 entries[i]->d_name);
-        cli_check_memory(GP_APPEND(walk->paths, walk->path_count, (struct path){name, false}));
+        if (is_stray(walk->request, name))
+            free(name);
+        else
+            cli_check_memory(GP_APPEND(walk->paths, walk->path_count, (struct path){name, false}));
         free(entries[i]);
     }
     free(entries);
@@ -258,7 +233,7 @@ static void list_folder(struct walk *walk, const char *folder)
 int cli_each_source(const struct cli_request *request, char *const *operands,
                     cli_source_visitor *visit, void *context)
 {
-    struct walk walk = {request, visit, .context = context};
+    struct walk walk = {request, visit, .context = context, .siblings.request = request};
     struct rlimit files;
     struct stat about;
 
@@ -266,6 +241,7 @@ int cli_each_source(const struct cli_request *request, char *const *operands,
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     for (; *operands; operands++) {
+        cli_protect_input(request, *operands);
         if (stat(*operands, &about) == 0 && S_ISDIR(about.st_mode))
             list_folder(&walk, *operands);
         else
@@ -279,10 +255,13 @@ int cli_each_source(const struct cli_request *request, char *const *operands,
             visit_path(&walk, path);
     }
     free(walk.paths);
+    cli_siblings_destroy(&walk.siblings);
+    if (walk.visited == 0 && has_skipped)
+        return CLI_TROUBLE;
     if (walk.visited == 0 && walk.status == CLI_CLEAN)
-        cli_die("%s",
-                cli_chooses_process(request)
-                    ? "no trace is of that rank and attempt"
-                    : "there are no traces there, only dumps or merged ones; name one to read it");
+        cli_die("%s", cli_chooses_process(request)
+                          ? "no trace is of that rank and attempt"
+                          : "there are no traces there, only dumps, merged traces or other files; "
+                            "name one to read it");
     return walk.status;
 }

@@ -1,23 +1,27 @@
 /* Turns operands into readers: lists folders, and splits a merged trace into its processes. */
 #pragma once
 
-#include "cli/cli.h"
-
-#include "read/reader.h"
+#include "input/siblings.h"
 
 struct cli_source {
     struct gp_reader reader;
     struct gp_error error;
     char *name;
     size_t source_count; /* about how many sources there are in all */
+    struct cli_left_out left_out;
 };
 
 /* Returns an exit status. It owns the source, and deletes it now or later. */
 typedef int cli_source_visitor(void *context, struct cli_source *source);
 
-/* Returns the worst status. Exits if there is no trace at all. */
+/*
+ * Returns the worst status. Exits if there is no trace at all. A file with no readable header is
+ * named and skipped, so that the others still give a result.
+ */
 int cli_each_source(const struct cli_request *request, char *const *operands,
                     cli_source_visitor *visit, void *context);
+/* If so, the result is not the whole job's, and the command ends with CLI_TROUBLE. */
+bool cli_inputs_were_skipped(void);
 void cli_source_delete(struct cli_source *source);
 
 /* GP_UNLIMITED if it has none. */

@@ -166,9 +166,11 @@ static int handle_source(void *context, struct cli_source *source)
                            "format", reader->format, "rank", cli_json_size(cli_rank_of(reader)),
                            "events", 0, "notes");
 
-    int status = batch->handle(
-        &(struct cli_trace){batch->request, reader, result, source->source_count, batch->context});
+    int status = batch->handle(&(struct cli_trace){
+        batch->request, reader, result, source->source_count, &source->left_out, batch->context});
     if (status != CLI_TROUBLE) {
+        if (result && source->left_out.text)
+            cli_note(reader, result, "%s", source->left_out.text);
         cli_note_extent(reader, result);
         json_object_set_new(result, "events", json_integer((json_int_t)reader->events));
         json_object_set_new(result, "ok", json_boolean(status == CLI_CLEAN));
@@ -210,6 +212,8 @@ int cli_each_trace(const struct cli_request *request, cli_trace_handler *handle,
     int status = cli_each_source(request, request->operands, handle_source, &batch);
     size_t count = json_array_size(batch.results);
 
+    if (cli_inputs_were_skipped())
+        status = CLI_TROUBLE;
     if (count > 1 || (count == 1 && batch.several && status == CLI_TROUBLE))
         cli_print_json(stdout, combine(batch.results, status == CLI_CLEAN));
     else if (count == 1)

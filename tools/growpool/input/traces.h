@@ -8,6 +8,7 @@ struct cli_trace {
     struct gp_reader *reader;
     json_t *result; /* with --json the handler fills this, and prints nothing; else it is NULL */
     size_t source_count;
+    const struct cli_left_out *left_out;
     void *context;
 };
 
