@@ -4,6 +4,7 @@
 #include "alloc/reclaim.h"
 #include "base/cancel.h"
 #include "device/driver_pools.h"
+#include "device/graph_pool.h"
 #include "driver/context.h"
 #include "pool/direct.h"
 #include "process/framework.h"
@@ -20,14 +21,17 @@ struct allocation {
     struct gp_direct_key key;
 };
 
-static void drop(struct gp_gpu *gpu, struct gp_direct *block, struct gp_call call)
+void gp_direct_drop(struct gp_gpu *gpu, struct gp_direct *block, struct gp_call call)
 {
     struct gp_driver_pool *pool = block->route == GP_STREAM_ORDERED ? block->owner : NULL;
     uint64_t size = block->size;
+    bool is_graphs = block->route == GP_GRAPH, was_launched = !block->graph;
 
     gp_direct_remove(&gpu->ledger, block, call);
     if (pool)
         gp_driver_pool_note_free(pool, size, call);
+    if (is_graphs)
+        gp_graph_pool_note_free(gpu, was_launched, call);
     gp_gpu_note_free(gpu);
 }
 
@@ -51,23 +55,29 @@ static void commit(struct allocation *allocation)
     /* The driver has freed the id's former block, on a thread that has yet to tell us. */
     struct gp_direct *former = gp_direct_find(ledger, route, id);
     if (former)
-        drop(request->gpu, former, (struct gp_call){.api = GP_API_NONE});
-    if (route == GP_STREAM_ORDERED) { /* the charge is what the pool now holds, not the size */
+        gp_direct_drop(request->gpu, former, (struct gp_call){.api = GP_API_NONE});
+    if (gp_route_has_driver_pool(route)) /* the charge is what the pool now holds, not the size */
         gp_budget_release(ledger, request->size);
+    if (route == GP_STREAM_ORDERED)
         gp_driver_pool_note_alloc(allocation->direct->owner, request->size);
-    }
+    if (route == GP_GRAPH)
+        gp_graph_pool_note_alloc(request->gpu, request->size);
     struct gp_direct *block = gp_direct_add(ledger, route, id, request->size, request->call);
     block->owner = allocation->direct->owner;
+    block->graph = allocation->direct->graph;
     allocation->key = (struct gp_direct_key){request->gpu, route, id, block->serial};
 }
 
 static bool reserve(const struct allocation *allocation)
 {
     const struct gp_request *request = &allocation->request;
-    uint64_t tolerance = request->direct == GP_STREAM_ORDERED
-                             ? gp_driver_pool_tolerance(allocation->direct->owner, request->size,
-                                                        request->has_waited)
-                             : 0;
+    uint64_t tolerance = 0;
+
+    if (request->direct == GP_STREAM_ORDERED)
+        tolerance =
+            gp_driver_pool_tolerance(allocation->direct->owner, request->size, request->has_waited);
+    if (request->direct == GP_GRAPH)
+        tolerance = gp_direct_idle(&request->gpu->ledger, GP_GRAPH);
     return gp_budget_reserve(&request->gpu->ledger, request->size, tolerance);
 }
 
@@ -185,7 +195,7 @@ CUresult gp_direct_alloc_in_context(struct gp_direct_request request)
 /* The newest block with that id that no other thread is freeing. */
 static struct gp_direct *find_to_free(struct gp_ledger *ledger, uint64_t id, bool is_array)
 {
-    static const enum gp_route routes[][4] = {{GP_STREAM_ORDERED, GP_PITCHED, GP_MANAGED},
+    static const enum gp_route routes[][5] = {{GP_STREAM_ORDERED, GP_GRAPH, GP_PITCHED, GP_MANAGED},
                                               {GP_ARRAY}};
     struct gp_direct *newest = NULL;
 
@@ -223,8 +233,8 @@ CUresult gp_direct_end_free(struct gp_direct_key key, struct gp_call call, CUres
     /* Another thread's allocation may have got the id since the driver freed it. */
     if (block && block->serial == key.serial) {
         block->is_being_freed = false;
-        if (result == CUDA_SUCCESS)
-            drop(key.gpu, block, call);
+        if (result == CUDA_SUCCESS && !gp_graph_pool_frees_at_launch(block, call))
+            gp_direct_drop(key.gpu, block, call);
     }
     gp_gpu_unlock(key.gpu);
     return result;
@@ -239,7 +249,7 @@ void gp_direct_forget(struct gp_gpu *gpu, CUcontext context)
         for (size_t i = 0; i < blocks->capacity; i++)
             for (struct gp_direct *block;
                  (block = blocks->slots[i].value) && block->owner == context;)
-                drop(gpu, block, (struct gp_call){.api = GP_API_NONE});
+                gp_direct_drop(gpu, block, (struct gp_call){.api = GP_API_NONE});
     }
     gp_driver_frees_forget(&gpu->driver_frees, context);
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "device/gpu.h"
+#include "pool/direct.h"
 
 struct gp_direct_request {
     enum gp_route route;
@@ -18,6 +19,7 @@ struct gp_direct_request {
     CUdevice device;   /* with -1 the call is only forwarded */
     CUcontext context; /* that the request is made in; may be NULL */
     void *owner;       /* the context that the block dies with, or its struct gp_driver_pool */
+    CUgraph graph;     /* that the block is a node of, on that route */
 };
 
 /* Names one block for good. Its id alone could come back, as another block's. */
@@ -40,5 +42,7 @@ CUresult gp_direct_alloc_in_context(struct gp_direct_request request);
 struct gp_direct_key gp_direct_begin_free(uint64_t id, bool is_array);
 CUresult gp_direct_end_free(struct gp_direct_key key, struct gp_call call, CUresult result);
 
+/* With the GPU's lock held: removes a block that is gone. */
+void gp_direct_drop(struct gp_gpu *gpu, struct gp_direct *block, struct gp_call call);
 /* With the GPU's lock held: the context is gone, and its direct blocks with it. */
 void gp_direct_forget(struct gp_gpu *gpu, CUcontext context);

@@ -4,6 +4,7 @@
 #include "base/cancel.h"
 #include "base/thread.h"
 #include "device/driver_pools.h"
+#include "device/graph_pool.h"
 #include "process/state.h"
 #include "status/dump.h"
 #include "status/oom.h"
@@ -32,7 +33,8 @@ static bool has_pending_frees(const struct gp_request *request, const struct gp_
 static enum gp_next_step choose_step(struct gp_request *request)
 {
     struct gp_gpu *gpu = request->gpu;
-    bool is_pending = gp_driver_frees_poll(&gpu->driver_frees, UINT64_MAX);
+    bool is_pending =
+        gp_driver_frees_poll(&gpu->driver_frees, UINT64_MAX) || gp_graph_pool_is_launching(gpu);
 
     GP_EACH_POOL (pool, gpu)
         is_pending |= has_pending_frees(request, pool);
@@ -143,6 +145,7 @@ static void wait_for_streams(const struct gp_request *request)
 {
     struct gp_gpu *gpu = request->gpu;
 
+    gp_graph_pool_await_launches(gpu, gp_now_ns() + STREAM_TIMEOUT_NS);
     wait_for_driver_frees(gpu);
     GP_EACH_POOL (pool, gpu) {
         wait_for_deferred_frees(pool);

@@ -1,7 +1,7 @@
 /*
- * cuMemFreeAsync calls on the driver's own pools that their streams have not reached yet. Under a
- * limit, a request may need that memory. It must wait for those frees and for nothing later, since
- * later work could be waiting for the request. Callers hold the GPU's lock.
+ * Frees in the driver's own pools, by cuMemFreeAsync or by a graph, that their streams have not
+ * reached yet. Under a limit, a request may need that memory. It must wait for those frees and for
+ * nothing later, since later work could be waiting for the request. Callers hold the GPU's lock.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 #include "device/driver_pools.h"
 
 #include "base/cancel.h"
+#include "device/graph_pool.h"
 #include "pool/direct.h"
 #include "process/state.h"
 
@@ -27,7 +28,7 @@ static struct gp_driver_pool *record_of(CUmemoryPool handle)
 }
 
 /* Takes the lock. NULL if the host has no memory. */
-static struct gp_driver_pool *add_record(CUmemoryPool handle, CUdevice device)
+static struct gp_driver_pool *add_record(CUmemoryPool handle, CUdevice device, bool is_managed)
 {
     struct gp_gpu *gpu = &gp_gpus[device];
 
@@ -42,8 +43,10 @@ static struct gp_driver_pool *add_record(CUmemoryPool handle, CUdevice device)
         while (!atomic_compare_exchange_weak(&records, &pool->next, pool))
             continue;
     }
-    if (pool)
+    if (pool) {
+        pool->is_managed = is_managed;
         pool->handle = handle;
+    }
     gp_gpu_unlock(gpu);
     return pool;
 }
@@ -71,24 +74,34 @@ static void measure(struct gp_driver_pool *pool)
 
 static void recharge(struct gp_driver_pool *pool)
 {
+    if (pool->is_managed)
+        return;
     measure(pool);
     if (pool->gpu->in_use)
-        gp_direct_set_driver_pools(&pool->gpu->ledger, held_on(pool->gpu));
+        gp_direct_set_driver_pools(&pool->gpu->ledger, GP_STREAM_ORDERED, held_on(pool->gpu));
 }
 
 uint64_t gp_driver_pool_tolerance(const struct gp_driver_pool *pool, uint64_t size, bool has_waited)
 {
     const struct gp_ledger *ledger = &pool->gpu->ledger;
+    uint64_t room = gp_budget_room(ledger), idle = pool->held - pool->live;
 
     /*
-     * We cannot know beforehand whether the pool will use what it keeps, or grow. So only a request
-     * of at most one growth step is trusted to it. Other streams cannot use a free that is still
-     * queued, so those are waited for first; but only once, since threads keep queueing more.
+     * We cannot know beforehand whether the pool will use what it keeps, or grow. A request of at
+     * most one step is trusted to it. A larger one may count on the rest of the pool's last step,
+     * if the steps that it needs beyond that fit. Either way, a wrong guess costs one step.
      */
-    bool is_trusted = size > gp_budget_room(ledger) && size <= GP_DRIVER_POOL_STEP &&
-                      gp_budget_overshoot(ledger) < GP_DRIVER_POOL_STEP &&
+    bool is_small = size <= GP_DRIVER_POOL_STEP;
+    uint64_t usable = is_small ? idle : gp_min(idle, GP_DRIVER_POOL_STEP);
+    bool may_fit = is_small ? gp_budget_overshoot(ledger) < GP_DRIVER_POOL_STEP
+                            : gp_round_up(size - usable, GP_DRIVER_POOL_STEP) <= room;
+    /*
+     * Other streams cannot use a free that is still queued, so those are waited for first; but only
+     * once, since threads keep queueing more.
+     */
+    bool is_trusted = size > room && may_fit &&
                       (has_waited || !gp_driver_frees_poll(&pool->gpu->driver_frees, UINT64_MAX));
-    return is_trusted ? pool->held - pool->live : 0;
+    return is_trusted ? usable : 0;
 }
 
 void gp_driver_pool_note_alloc(struct gp_driver_pool *pool, uint64_t size)
@@ -122,19 +135,20 @@ static void measure_all(struct gp_gpu *gpu, bool trim)
             measure(pool);
     }
     gp_driver_restore_mode(mode);
-    gp_direct_set_driver_pools(&gpu->ledger, held_on(gpu));
+    gp_direct_set_driver_pools(&gpu->ledger, GP_STREAM_ORDERED, held_on(gpu));
 }
 
 void gp_driver_pools_refresh(struct gp_gpu *gpu)
 {
     measure_all(gpu, false);
+    gp_graph_pool_refresh(gpu);
 }
 
 bool gp_driver_pools_trim(struct gp_gpu *gpu)
 {
     uint64_t before = held_on(gpu);
     measure_all(gpu, true);
-    return held_on(gpu) < before;
+    return gp_graph_pool_trim(gpu) || held_on(gpu) < before;
 }
 
 /* Adds a record if `handle` is that device's default pool. */
@@ -142,7 +156,7 @@ static CUresult try_default(CUmemoryPool handle, CUdevice device, struct gp_driv
 {
     CUmemoryPool found;
     CUresult result = gp_driver()->cuDeviceGetDefaultMemPool(&found, device);
-    if (result == CUDA_SUCCESS && found == handle && !(*pool = add_record(handle, device)))
+    if (result == CUDA_SUCCESS && found == handle && !(*pool = add_record(handle, device, false)))
         return CUDA_ERROR_OUT_OF_MEMORY;
     return result;
 }
@@ -154,7 +168,7 @@ CUresult gp_driver_pool_find(CUmemoryPool handle, CUdevice device, struct gp_dri
 
     if ((*pool = record_of(handle)) || result != CUDA_SUCCESS)
         return result;
-    /* The pools that the job creates have records, so this can only be some device's default. */
+    /* Every other call that gives the job a pool adds a record, so this is a device's default. */
     result = try_default(handle, device, pool);
     if (!*pool && !gp_is_transient_error(result))
         result = gp_driver()->cuDeviceGetCount(&count);
@@ -165,16 +179,27 @@ CUresult gp_driver_pool_find(CUmemoryPool handle, CUdevice device, struct gp_dri
     return result;
 }
 
+CUresult gp_driver_pool_note(CUmemoryPool handle, const CUmemLocation *location,
+                             CUmemAllocationType type)
+{
+    bool is_managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED;
+    /* A managed pool is charged to no device, so any device's lock can guard its record. */
+    CUdevice device = is_managed ? 0 : gp_location_device(location);
+
+    if (gp_shim_state == GP_SHIM_OFF || device < 0 || device >= GP_MAX_DEVICES || record_of(handle))
+        return CUDA_SUCCESS;
+    return add_record(handle, device, is_managed) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 CUresult gp_driver_pool_create(CUmemoryPool *handle, const CUmemPoolProps *properties)
 {
     CUresult result = gp_driver()->cuMemPoolCreate(handle, properties);
-    if (result != CUDA_SUCCESS || gp_shim_state == GP_SHIM_OFF ||
-        properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
-        properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
-        properties->location.id >= GP_MAX_DEVICES || add_record(*handle, properties->location.id))
+    if (result != CUDA_SUCCESS)
         return result;
-    gp_driver()->cuMemPoolDestroy(*handle);
-    return CUDA_ERROR_OUT_OF_MEMORY;
+    result = gp_driver_pool_note(*handle, &properties->location, properties->allocType);
+    if (result != CUDA_SUCCESS)
+        gp_driver()->cuMemPoolDestroy(*handle);
+    return result;
 }
 
 CUresult gp_driver_pool_destroy(CUmemoryPool handle)

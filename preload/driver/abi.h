@@ -22,6 +22,36 @@ typedef int CUdriverProcAddressQueryResult;
 CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *symbolStatus);
 CUresult cuCtxGetId(CUcontext ctx, unsigned long long *ctxId);
+
+#define CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD 2
+#define CUDA_GRAPH_INSTANTIATE_ERROR       1
+typedef struct {
+    cuuint64_t flags;
+    CUstream hUploadStream;
+    CUgraphNode hErrNode_out;
+    int result_out;
+} CUDA_GRAPH_INSTANTIATE_PARAMS;
+typedef struct CUgraphExecUpdateResultInfo_st CUgraphExecUpdateResultInfo;
+CUresult cuGraphInstantiateWithParams(CUgraphExec *phGraphExec, CUgraph hGraph,
+                                      CUDA_GRAPH_INSTANTIATE_PARAMS *instantiateParams);
+__typeof__(cuGraphInstantiateWithParams) cuGraphInstantiateWithParams_ptsz;
+CUresult cuGraphExecUpdate_v2(CUgraphExec hGraphExec, CUgraph hGraph,
+                              CUgraphExecUpdateResultInfo *resultInfo);
+#endif
+
+#if CUDA_VERSION < 12020
+typedef struct {
+    CUgraphNodeType type;
+    int reserved0[3];
+    union {
+        CUDA_MEM_ALLOC_NODE_PARAMS alloc;
+        struct {
+            CUdeviceptr dptr;
+        } free;
+    };
+} CUgraphNodeParams;
+CUresult cuGraphAddNode(CUgraphNode *phGraphNode, CUgraph hGraph, const CUgraphNode *dependencies,
+                        size_t numDependencies, CUgraphNodeParams *nodeParams);
 #endif
 
 #if CUDA_VERSION < 12010
@@ -38,6 +68,9 @@ CUresult cuStreamBeginCaptureToGraph(CUstream hStream, CUgraph hGraph,
                                      const CUgraphEdgeData *dependencyData, size_t numDependencies,
                                      CUstreamCaptureMode mode);
 __typeof__(cuStreamBeginCaptureToGraph) cuStreamBeginCaptureToGraph_ptsz;
+CUresult cuGraphAddNode_v2(CUgraphNode *phGraphNode, CUgraph hGraph,
+                           const CUgraphNode *dependencies, const CUgraphEdgeData *dependencyData,
+                           size_t numDependencies, CUgraphNodeParams *nodeParams);
 #endif
 
 #if CUDA_VERSION < 12040
@@ -52,10 +85,26 @@ CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent);
 CUresult cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent);
 #endif
 
+#if CUDA_VERSION < 13000
+CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool_out, CUmemLocation *location,
+                                CUmemAllocationType type);
+__typeof__(cuMemGetDefaultMemPool) cuMemGetMemPool;
+CUresult cuMemSetMemPool(CUmemLocation *location, CUmemAllocationType type, CUmemoryPool pool);
+#define CU_MEM_ALLOCATION_TYPE_MANAGED ((CUmemAllocationType)2)
+#endif
+
 #if CUDA_VERSION < 13010
 CUresult cuMulticastBindAddr_v2(CUmemGenericAllocationHandle mcHandle, CUdevice dev,
                                 size_t mcOffset, CUdeviceptr memptr, size_t size,
                                 unsigned long long flags);
+#endif
+
+#if CUDA_VERSION < 13020
+typedef struct CUstreamCigCaptureParams_st CUstreamCigCaptureParams;
+CUresult cuStreamBeginCaptureToCig(CUstream hStream, CUstreamCigCaptureParams *params);
+CUresult cuStreamEndCaptureToCig(CUstream hStream);
+__typeof__(cuStreamBeginCaptureToCig) cuStreamBeginCaptureToCig_ptsz;
+__typeof__(cuStreamEndCaptureToCig) cuStreamEndCaptureToCig_ptsz;
 #endif
 
 #if CUDA_VERSION < 13030
@@ -66,6 +115,10 @@ typedef void (*CUgraphRecaptureCallback)(void);
 CUresult cuStreamBeginRecaptureToGraph(CUstream hStream, CUstreamCaptureMode mode, CUgraph hGraph,
                                        CUgraphRecaptureCallback callbackFunc, void *userData);
 __typeof__(cuStreamBeginRecaptureToGraph) cuStreamBeginRecaptureToGraph_ptsz;
+#endif
+
+#if CUDA_VERSION < 13040
+__typeof__(cuGraphAddNode_v2) cuGraphAddNode_v3;
 #endif
 
 /* NVML's header comes only with the whole toolkit. Its results are 0 for success. */
@@ -85,4 +138,14 @@ int nvmlDeviceGetMemoryInfo_v2(void *device, struct gp_nvml_memory_v2 *memory);
 static inline CUstream gp_per_thread(CUstream stream)
 {
     return stream ? stream : CU_STREAM_PER_THREAD;
+}
+
+/* The device whose memory a location names, or -1. */
+static inline CUdevice gp_location_device(const CUmemLocation *location)
+{
+    const CUmemLocationType locality_domain = 6; /* its id is two bytes: the device, the domain */
+
+    if (location->type == locality_domain)
+        return *(const unsigned char *)&location->id;
+    return location->type == CU_MEM_LOCATION_TYPE_DEVICE ? location->id : -1;
 }

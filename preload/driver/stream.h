@@ -41,5 +41,7 @@ static inline struct gp_stream gp_stream_guess(CUstream handle, CUcontext contex
     return gp_stream_in(handle, context);
 }
 
+/* The graph that the stream is being captured into; NULL if none, or if that is invalidated. */
+CUresult gp_stream_graph(CUstream handle, CUgraph *graph);
 /* A green context destroys its events without our knowing, so we record none on its streams. */
 bool gp_stream_is_green(CUstream handle);

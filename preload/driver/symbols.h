@@ -45,6 +45,28 @@
     X(cuMemPoolSetAccess,                 "cuMemPoolSetAccess",            11020, false) \
     X(cuMemPoolDestroy,                   "cuMemPoolDestroy",              11020, false) \
     X(cuDeviceSetMemPool,                 "cuDeviceSetMemPool",            11020, false) \
+    X(cuMemSetMemPool,                    "cuMemSetMemPool",               13000, false) \
+    X(cuMemGetMemPool,                    "cuMemGetMemPool",               13000, false) \
+    X(cuMemGetDefaultMemPool,             "cuMemGetDefaultMemPool",        13000, false) \
+    X(cuGraphAddMemAllocNode,             "cuGraphAddMemAllocNode",        11040, false) \
+    X(cuGraphAddMemFreeNode,              "cuGraphAddMemFreeNode",         11040, false) \
+    X(cuGraphAddNode,                     "cuGraphAddNode",                12020, false) \
+    X(cuGraphAddNode_v2,                  "cuGraphAddNode",                12030, false) \
+    X(cuGraphAddNode_v3,                  "cuGraphAddNode",                13040, false) \
+    X(cuGraphDestroy,                     "cuGraphDestroy",                10000, false) \
+    X(cuGraphInstantiate,                 "cuGraphInstantiate",            10000, false) \
+    X(cuGraphInstantiate_v2,              "cuGraphInstantiate",            11000, false) \
+    X(cuGraphInstantiateWithFlags,        "cuGraphInstantiateWithFlags",   11040, false) \
+    X(cuGraphInstantiateWithParams,       "cuGraphInstantiateWithParams",  12000, false) \
+    X(cuGraphInstantiateWithParams_ptsz,  "cuGraphInstantiateWithParams",  12000, true)  \
+    X(cuGraphExecUpdate,                  "cuGraphExecUpdate",             10020, false) \
+    X(cuGraphExecUpdate_v2,               "cuGraphExecUpdate",             12000, false) \
+    X(cuGraphExecDestroy,                 "cuGraphExecDestroy",            10000, false) \
+    X(cuGraphUpload,                      "cuGraphUpload",                 11010, false) \
+    X(cuGraphUpload_ptsz,                 "cuGraphUpload",                 11010, true)  \
+    X(cuGraphLaunch,                      "cuGraphLaunch",                 10000, false) \
+    X(cuGraphLaunch_ptsz,                 "cuGraphLaunch",                 10000, true)  \
+    X(cuDeviceGraphMemTrim,               "cuDeviceGraphMemTrim",          11040, false) \
     X(cuMemGetAddressRange_v2,            "cuMemGetAddressRange",           3020, false) \
     X(cuPointerGetAttribute,              "cuPointerGetAttribute",          4000, false) \
     X(cuPointerGetAttributes,             "cuPointerGetAttributes",         7000, false) \
@@ -78,6 +100,10 @@
     X(cuStreamBeginCaptureToGraph_ptsz,   "cuStreamBeginCaptureToGraph",   12030, true)  \
     X(cuStreamBeginRecaptureToGraph,      "cuStreamBeginRecaptureToGraph", 13030, false) \
     X(cuStreamBeginRecaptureToGraph_ptsz, "cuStreamBeginRecaptureToGraph", 13030, true)  \
+    X(cuStreamBeginCaptureToCig,          "cuStreamBeginCaptureToCig",     13010, false) \
+    X(cuStreamBeginCaptureToCig_ptsz,     "cuStreamBeginCaptureToCig",     13010, true)  \
+    X(cuStreamEndCaptureToCig,            "cuStreamEndCaptureToCig",       13010, false) \
+    X(cuStreamEndCaptureToCig_ptsz,       "cuStreamEndCaptureToCig",       13010, true)  \
     X(cuStreamEndCapture,                 "cuStreamEndCapture",            10000, false) \
     X(cuStreamEndCapture_ptsz,            "cuStreamEndCapture",            10000, true)  \
     X(cuStreamDestroy,                    "cuStreamDestroy",                2000, false) \
@@ -104,6 +130,7 @@
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGetDefaultMemPool)                                                                   \
+    X(cuDeviceGetGraphMemAttribute)                                                                \
     X(cuDeviceGetMemPool)                                                                          \
     X(cuDeviceGetUuid_v2)                                                                          \
     X(cuDevicePrimaryCtxGetState)                                                                  \
@@ -113,11 +140,17 @@
     X(cuEventQuery)                                                                                \
     X(cuEventRecord)                                                                               \
     X(cuEventSynchronize)                                                                          \
+    X(cuGraphChildGraphNodeGetGraph)                                                               \
+    X(cuGraphGetNodes)                                                                             \
+    X(cuGraphMemAllocNodeGetParams)                                                                \
+    X(cuGraphMemFreeNodeGetParams)                                                                 \
+    X(cuGraphNodeGetType)                                                                          \
     X(cuLaunchHostFunc)                                                                            \
     X(cuMemAddressReserve)                                                                         \
     X(cuMemPoolGetAccess)                                                                          \
     X(cuMemsetD8Async)                                                                             \
     X(cuStreamCreate)                                                                              \
+    X(cuStreamGetCaptureInfo_v2)                                                                   \
     X(cuStreamGetCtx)                                                                              \
     X(cuStreamGetGreenCtx)                                                                         \
     X(cuStreamIsCapturing)                                                                         \

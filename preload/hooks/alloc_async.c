@@ -1,6 +1,7 @@
 /* cuMemAllocAsync, cuMemAllocFromPoolAsync and cuMemFreeAsync. */
 #include "alloc/direct.h"
 #include "alloc/free.h"
+#include "alloc/graph.h"
 #include "alloc/stream_ordered.h"
 #include "device/driver_pools.h"
 #include "driver/context.h"
@@ -32,7 +33,8 @@ static CUresult forward(const void *arguments, uint64_t *id)
     return result;
 }
 
-static CUresult allocate_in_driver_pool(const struct arguments *call, CUstream handle)
+/* `graph` is the one that the stream is captured into, or NULL. */
+static CUresult allocate_in_driver(const struct arguments *call, CUstream handle, CUgraph graph)
 {
     struct gp_driver_pool *pool = NULL;
     struct gp_stream stream;
@@ -55,7 +57,24 @@ static CUresult allocate_in_driver_pool(const struct arguments *call, CUstream h
         .context = gp_stream_is_green(handle) ? NULL : stream.context,
         .owner = pool,
     };
-    return gp_direct_alloc(&request, NULL);
+    if (pool && pool->is_managed) {
+        request.route = GP_MANAGED;
+        request.device = device;
+        request.owner = NULL;
+    }
+    if (graph && request.route == GP_STREAM_ORDERED)
+        return gp_graph_alloc(request, graph);
+    return graph ? forward(call, &(uint64_t){0}) : gp_direct_alloc(&request, NULL);
+}
+
+static CUresult allocate_in_capture(const struct arguments *call, CUstream stream)
+{
+    CUgraph graph;
+    CUresult result = gp_stream_graph(stream, &graph);
+
+    if (graph)
+        return allocate_in_driver(call, stream, graph);
+    return gp_is_transient_error(result) ? result : forward(call, &(uint64_t){0});
 }
 
 static CUresult allocate(struct arguments call)
@@ -66,10 +85,9 @@ static CUresult allocate(struct arguments call)
 
     if (GP_UNLIKELY(!call.out || call.size == 0 || !gp_startup()))
         return forward(&call, &id);
-    /* A graph's memory is taken when it is launched, where no hook sees it. */
     CUresult result = gp_capture_query(stream, &is_capturing);
     if (GP_UNLIKELY(is_capturing))
-        return gp_is_transient_error(result) ? result : forward(&call, &id);
+        return gp_is_transient_error(result) ? result : allocate_in_capture(&call, stream);
     if ((result = gp_capture_check()) != CUDA_SUCCESS)
         return result;
 
@@ -77,7 +95,7 @@ static CUresult allocate(struct arguments call)
     if (gp_shim_flags->stream_ordered &&
         gp_stream_ordered_alloc(call.out, call.size, call.pool, stream, &result))
         return result;
-    return allocate_in_driver_pool(&call, stream);
+    return allocate_in_driver(&call, stream, NULL);
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr *out, size_t size, CUstream stream)

@@ -11,7 +11,7 @@ struct gp_memory_view gp_mem_info(CUdevice device, struct gp_memory_view real)
         return real;
     struct gp_gpu *gpu = gp_gpu_in_use(device);
     uint64_t budget = gpu ? gpu->ledger.limit : gp_startup_budget(device, real.total);
-    uint64_t room = budget, idle = 0;
+    uint64_t room = budget, idle = 0, live = 0;
 
     if (gpu) {
         gp_gpu_lock(gpu);
@@ -19,10 +19,16 @@ struct gp_memory_view gp_mem_info(CUdevice device, struct gp_memory_view real)
         gp_driver_pools_refresh(gpu);
         room = gp_budget_room(&gpu->ledger);
         idle = gp_excess(gp_ledger_idle(&gpu->ledger), gp_budget_overshoot(&gpu->ledger));
+        live = gpu->ledger.usage.requested.now - gpu->ledger.direct[GP_MANAGED].live;
         gp_gpu_unlock(gpu);
     }
     uint64_t total = gp_min(budget, real.total);
-    return (struct gp_memory_view){total, gp_min(gp_min(room, real.free) + idle, total)};
+    /*
+     * PyTorch asserts that free and live memory together are within the total. The driver calls a
+     * graph's blocks free until they are launched, and its count was taken before our lock.
+     */
+    uint64_t free_bytes = gp_min(gp_min(room, real.free) + idle, gp_excess(total, live));
+    return (struct gp_memory_view){total, free_bytes};
 }
 
 CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total)

@@ -90,18 +90,18 @@ CUresult cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccessDesc *grants, 
         return result;
 
     gp_gpu_lock(pool->base.gpu);
-    for (const CUmemAccessDesc *grant = grants; grant < grants + count && !result; grant++)
-        if (grant->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-            grant->location.id < GP_MAX_DEVICES)
-            result = gp_vmm_share(&pool->base.backend.vmm, &pool->base.core, grant->location.id,
-                                  grant->flags != 0);
+    for (const CUmemAccessDesc *grant = grants; grant < grants + count && !result; grant++) {
+        CUdevice peer = gp_location_device(&grant->location);
+        if (peer >= 0 && peer < GP_MAX_DEVICES)
+            result =
+                gp_vmm_share(&pool->base.backend.vmm, &pool->base.core, peer, grant->flags != 0);
+    }
     gp_gpu_unlock(pool->base.gpu);
     return result;
 }
 
-CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool handle)
+static CUresult note_current(CUdevice device, CUmemoryPool handle, CUresult result)
 {
-    CUresult result = gp_driver()->cuDeviceSetMemPool(device, handle);
     struct gp_gpu *gpu = result == CUDA_SUCCESS ? gp_gpu_in_use(device) : NULL;
     if (!gpu)
         return result;
@@ -112,6 +112,37 @@ CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool handle)
         pool->current_pool = handle;
     gp_gpu_unlock(gpu);
     return result;
+}
+
+CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool handle)
+{
+    return note_current(device, handle, gp_driver()->cuDeviceSetMemPool(device, handle));
+}
+
+/* The location may be a locality domain that is the whole device, so the driver is asked. */
+CUresult cuMemSetMemPool(CUmemLocation *location, CUmemAllocationType type, CUmemoryPool handle)
+{
+    CUresult result = gp_driver()->cuMemSetMemPool(location, type, handle);
+    if (result != CUDA_SUCCESS || type != CU_MEM_ALLOCATION_TYPE_PINNED)
+        return result;
+
+    CUdevice device = gp_location_device(location);
+    if (device >= 0)
+        gp_driver()->cuDeviceGetMemPool(&handle, device);
+    return note_current(device, handle, result);
+}
+
+CUresult cuMemGetMemPool(CUmemoryPool *handle, CUmemLocation *location, CUmemAllocationType type)
+{
+    CUresult result = gp_driver()->cuMemGetMemPool(handle, location, type);
+    return result ? result : gp_driver_pool_note(*handle, location, type);
+}
+
+CUresult cuMemGetDefaultMemPool(CUmemoryPool *handle, CUmemLocation *location,
+                                CUmemAllocationType type)
+{
+    CUresult result = gp_driver()->cuMemGetDefaultMemPool(handle, location, type);
+    return result ? result : gp_driver_pool_note(*handle, location, type);
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *properties)

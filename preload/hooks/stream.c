@@ -1,12 +1,28 @@
 /* The calls that begin or end a graph capture, and those that destroy a stream. */
+#include "alloc/graph.h"
 #include "alloc/ordered_frees.h"
 #include "alloc/stream_pool.h"
 #include "process/state.h"
 #include "sync/capture.h"
 
+/*
+ * A stream's latest frees get their event only at a poll, and none during a capture. Without it,
+ * their memory could not make way for the graph's blocks.
+ */
+static void poll_pools(void)
+{
+    GP_EACH_GPU (gpu) {
+        gp_gpu_lock(gpu);
+        if (gpu->ledger.limit != GP_UNLIMITED)
+            gp_pools_poll(gpu);
+        gp_gpu_unlock(gpu);
+    }
+}
+
 /* Whatever it returns, pass `*origin` to gp_capture_begun(). */
 static CUresult prepare(CUstream stream, struct gp_stream *origin)
 {
+    poll_pools();
     *origin = gp_capture_prepare(stream);
     return gp_ordered_frees_prepare_capture();
 }
@@ -16,7 +32,20 @@ static CUresult destroy_stream(CUresult (*destroy)(CUstream), CUstream stream)
     if (gp_stream_is_default(stream) || gp_shim_state == GP_SHIM_OFF)
         return destroy(stream);
     gp_stream_pools_detach(stream);
+    gp_graph_drop_blocks(gp_capture_graph(stream));
     return gp_capture_destroy_stream(destroy, stream);
+}
+
+/* `stream` is what the job's handle, `given`, means. */
+static CUresult end_capture(__typeof__(cuStreamEndCapture) *end, CUstream given, CUstream stream,
+                            CUgraph *out)
+{
+    CUgraph graph = gp_capture_graph(stream);
+    CUresult result = gp_capture_ended(stream, end(given, out));
+
+    if ((result != CUDA_SUCCESS || !out) && gp_capture_graph(stream) != graph)
+        gp_graph_drop_blocks(graph);
+    return result;
 }
 
 CUresult cuStreamBeginCapture(CUstream stream)
@@ -95,13 +124,40 @@ CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream stream, CUstreamCaptureMode
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
 {
-    return gp_capture_ended(stream, gp_driver()->cuStreamEndCapture(stream, graph));
+    return end_capture(gp_driver()->cuStreamEndCapture, stream, stream, graph);
 }
 
 CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph)
 {
+    return end_capture(gp_driver()->cuStreamEndCapture_ptsz, stream, gp_per_thread(stream), graph);
+}
+
+/* A capture into a graphics command list has the rules of a relaxed one. */
+CUresult cuStreamBeginCaptureToCig(CUstream stream, CUstreamCigCaptureParams *parameters)
+{
+    struct gp_stream origin;
+    CUresult result = prepare(stream, &origin);
+    return gp_capture_begun(
+        origin, result ? result : gp_driver()->cuStreamBeginCaptureToCig(stream, parameters));
+}
+
+CUresult cuStreamBeginCaptureToCig_ptsz(CUstream stream, CUstreamCigCaptureParams *parameters)
+{
+    struct gp_stream origin;
+    CUresult result = prepare(gp_per_thread(stream), &origin);
+    return gp_capture_begun(
+        origin, result ? result : gp_driver()->cuStreamBeginCaptureToCig_ptsz(stream, parameters));
+}
+
+CUresult cuStreamEndCaptureToCig(CUstream stream)
+{
+    return gp_capture_ended(stream, gp_driver()->cuStreamEndCaptureToCig(stream));
+}
+
+CUresult cuStreamEndCaptureToCig_ptsz(CUstream stream)
+{
     return gp_capture_ended(gp_per_thread(stream),
-                            gp_driver()->cuStreamEndCapture_ptsz(stream, graph));
+                            gp_driver()->cuStreamEndCaptureToCig_ptsz(stream));
 }
 
 CUresult cuStreamDestroy(CUstream stream)

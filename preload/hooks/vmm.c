@@ -66,21 +66,20 @@ static CUresult forward_creation(const void *arguments, uint64_t *id)
 CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
-    bool on_device = out && properties && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
     struct gp_direct_request request = {
         .route = GP_VIRTUAL,
         .call.api = GP_API_MEM_CREATE,
         .size = size,
         .forward = forward_creation,
         .arguments = &(struct creation){out, size, properties, flags},
-        .device = on_device ? properties->location.id : -1,
+        .device = out && properties ? gp_location_device(&properties->location) : -1,
     };
     struct memory *memory = calloc(1, sizeof *memory);
     if (!memory)
         return CUDA_ERROR_OUT_OF_MEMORY;
 
     CUresult result = gp_direct_alloc(&request, &memory->key);
-    if (!on_device || !memory->key.gpu) {
+    if (!out || !memory->key.gpu) {
         free(memory);
         return result;
     }

@@ -27,7 +27,7 @@ void gp_oom_record(struct gp_gpu *gpu, CUcontext context, uint64_t size, struct 
 static void explain(const struct gp_ledger *ledger, const char *dump)
 {
     const struct gp_event *refusal = &ledger->refusal;
-    struct gp_oom_explanation why = gp_oom_explain(refusal);
+    struct gp_oom_explanation why = gp_oom_explain(refusal, gp_shim_flags);
 
     gp_say("process %d ends after device %d refused it %s (%s): %s", getpid(), ledger->device,
            GP_HUMAN(refusal->size), gp_api_names[refusal->api], why.headline);

@@ -16,6 +16,7 @@
 struct capture {
     struct capture *next;
     struct gp_stream origin;
+    CUgraph graph; /* which the driver no longer tells once the capture is invalidated */
 };
 
 atomic_uint gp_captures;
@@ -49,12 +50,28 @@ CUresult gp_capture_begun(struct gp_stream origin, CUresult result)
     /* Without a record it stays counted for ever, which makes frees slower but never wrong. */
     struct capture *capture = malloc(sizeof *capture);
     if (capture) {
+        CUgraph graph;
+        gp_stream_graph(origin.handle, &graph);
         gp_lock(&lock);
-        *capture = (struct capture){captures, origin};
+        *capture = (struct capture){captures, origin, graph};
         captures = capture;
         gp_unlock(&lock);
     }
     return result;
+}
+
+CUgraph gp_capture_graph(CUstream stream)
+{
+    struct gp_stream origin;
+    CUgraph graph = NULL;
+
+    if (gp_captures == 0 || gp_stream_identify(stream, &origin) != CUDA_SUCCESS)
+        return NULL;
+    gp_lock(&lock);
+    for (const struct capture *capture = captures; capture && !graph; capture = capture->next)
+        graph = gp_stream_equal(capture->origin, origin) ? capture->graph : NULL;
+    gp_unlock(&lock);
+    return graph;
 }
 
 /* With the lock held. Removes one capture of that stream, or all those of a whole context. */

@@ -17,7 +17,7 @@ struct device {
     struct gp_ranges blocks, chunks;
     struct gp_ranges va_ranges, aliases; /* a stitched pool's reservations and mappings */
     struct gp_ranges direct[GP_ROUTES];  /* one byte for each, since a handle has no extent */
-    uint64_t capacity, reserved, driver_pools;
+    uint64_t capacity, reserved, driver_pools[GP_ROUTES];
 };
 
 struct gp_audit {
@@ -226,7 +226,7 @@ static bool audit_range_removed(struct gp_audit *audit, struct device *device,
 static void charge(struct gp_audit *audit, struct device *device, const struct gp_event *event)
 {
     uint64_t limit = gp_flags_budget(&audit->reader->flags, event->device, device->capacity);
-    uint64_t rounding = event->op == GP_OP_DRIVER_POOLS ? 2 * GP_DRIVER_POOL_STEP - 1 : 0;
+    uint64_t rounding = gp_op_charged_route(event->op) ? 2 * GP_DRIVER_POOL_STEP - 1 : 0;
 
     device->reserved += event->size;
     /* Carried events are not in their original order, so the limit does not apply to them. */
@@ -241,7 +241,7 @@ static void audit_direct(struct gp_audit *audit, struct device *device,
     struct gp_ranges *blocks = &device->direct[event->direct];
     struct gp_range *block = gp_ranges_starting_at(blocks, event->addr);
     const char *route = gp_route_names[event->direct];
-    bool is_charged = event->direct != GP_STREAM_ORDERED;
+    bool is_charged = !gp_route_has_driver_pool(event->direct);
 
     if (event->op == GP_OP_ALLOC && block) {
         report(audit, "%s block %#" PRIx64 " is live already, from line %" PRIu64, route,
@@ -312,8 +312,9 @@ bool gp_audit_feed(struct gp_audit *audit, const struct gp_event *event)
         device->capacity = event->size;
         break;
     case GP_OP_DRIVER_POOLS:
-        device->reserved -= device->driver_pools;
-        device->driver_pools = event->size;
+    case GP_OP_GRAPH_POOL:
+        device->reserved -= device->driver_pools[gp_op_charged_route(event->op)];
+        device->driver_pools[gp_op_charged_route(event->op)] = event->size;
         charge(audit, device, event);
         break;
     case GP_OP_ALLOC:

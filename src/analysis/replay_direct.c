@@ -54,16 +54,17 @@ static void run_alloc(struct gp_replay *replay, struct gp_replayed_device *devic
 static void run_driver_pools(struct gp_replay *replay, struct gp_replayed_device *device)
 {
     struct gp_ledger *ledger = &device->ledger;
-    uint64_t growth = gp_excess(device->pending.size, ledger->direct[GP_STREAM_ORDERED].charged);
+    enum gp_route route = gp_op_charged_route(device->pending.op);
+    uint64_t growth = gp_excess(device->pending.size, ledger->direct[route].charged);
     enum gp_status status =
-        replay->setup.exact ? GP_OK : gp_replay_find_room(device, GP_STREAM_ORDERED, growth);
+        replay->setup.exact ? GP_OK : gp_replay_find_room(device, route, growth);
 
-    /* The shim lets a pool's last step pass the limit. */
-    if (status == GP_OVER_LIMIT &&
+    /* The shim lets a stream-ordered pool's last step pass the limit. */
+    if (status == GP_OVER_LIMIT && route == GP_STREAM_ORDERED &&
         ledger->usage.reserved.now + growth - ledger->limit < GP_DRIVER_POOL_STEP)
         status = growth <= gp_fake_device_room(&device->fake) ? GP_OK : GP_DEVICE_FULL;
     if (status == GP_OK)
-        gp_direct_set_driver_pools(ledger, device->pending.size);
+        gp_direct_set_driver_pools(ledger, route, device->pending.size);
     else
         gp_replay_note_failure(replay, device, status);
 }
@@ -89,6 +90,7 @@ void gp_replay_run_direct(struct gp_replay *replay, struct gp_replayed_device *d
             gp_direct_fail(ledger, event->direct, event->size, (struct gp_call){0}, event->reason);
         break;
     case GP_OP_DRIVER_POOLS:
+    case GP_OP_GRAPH_POOL:
         run_driver_pools(replay, device);
         break;
     case GP_OP_MAKE_ROOM:

@@ -23,7 +23,7 @@ static void subtract(struct gp_gauge *gauge, uint64_t *share, uint64_t bytes)
 /* A direct route's share is kept as if it were a pool's. */
 static struct share *share_of(struct gp_tally *tally, const struct gp_event *event)
 {
-    enum gp_route route = event->op == GP_OP_DRIVER_POOLS ? GP_STREAM_ORDERED : event->direct;
+    enum gp_route route = event->direct ? event->direct : gp_op_charged_route(event->op);
     uint64_t pool = route ? (uint64_t)route << 32 : event->pool;
     return gp_map_get_or_create(&tally->shares, pool, sizeof(struct share));
 }
@@ -58,6 +58,7 @@ bool gp_tally_feed(struct gp_tally *tally, const struct gp_flags *recorded,
         usage->refusals++;
         break;
     case GP_OP_DRIVER_POOLS:
+    case GP_OP_GRAPH_POOL:
         subtract(&usage->reserved, &share->reserved, share->reserved);
         add(&usage->reserved, &share->reserved, event->size);
         break;

@@ -23,7 +23,7 @@ static void set_live(struct gp_ledger *ledger, enum gp_route route, uint64_t byt
     ledger->direct[route].live = bytes;
     gp_gauge_add(&ledger->usage.requested, bytes);
     gp_gauge_add(&ledger->usage.allocated, bytes);
-    if (route != GP_STREAM_ORDERED)
+    if (!gp_route_has_driver_pool(route))
         set_charge(ledger, route, bytes);
 }
 
@@ -61,7 +61,7 @@ void gp_direct_remove(struct gp_ledger *ledger, struct gp_direct *block, struct 
 
     gp_map_remove(&ledger->direct[route].blocks, block->id);
     set_live(ledger, route, ledger->direct[route].live - block->size);
-    if (route != GP_STREAM_ORDERED)
+    if (!gp_route_has_driver_pool(route))
         gp_budget_release(ledger, block->size);
     ledger->usage.frees++;
     GP_LEDGER_REPORT(ledger, .op = GP_OP_FREE, .direct = route, .addr = block->id,
@@ -81,9 +81,9 @@ void gp_direct_fail(struct gp_ledger *ledger, enum gp_route route, uint64_t size
     keep_reserve(ledger);
 }
 
-void gp_direct_set_driver_pools(struct gp_ledger *ledger, uint64_t bytes)
+void gp_direct_set_driver_pools(struct gp_ledger *ledger, enum gp_route route, uint64_t bytes)
 {
-    uint64_t charged = ledger->direct[GP_STREAM_ORDERED].charged;
+    uint64_t charged = ledger->direct[route].charged;
 
     if (bytes == charged)
         return;
@@ -91,7 +91,8 @@ void gp_direct_set_driver_pools(struct gp_ledger *ledger, uint64_t bytes)
         gp_budget_reserve(ledger, bytes - charged, GP_UNLIMITED);
     else
         gp_budget_release(ledger, charged - bytes);
-    set_charge(ledger, GP_STREAM_ORDERED, bytes);
-    GP_LEDGER_REPORT(ledger, .op = GP_OP_DRIVER_POOLS, .size = bytes);
+    set_charge(ledger, route, bytes);
+    GP_LEDGER_REPORT(ledger, .op = route == GP_GRAPH ? GP_OP_GRAPH_POOL : GP_OP_DRIVER_POOLS,
+                     .size = bytes);
     keep_reserve(ledger);
 }

@@ -1,5 +1,6 @@
 #include "pool/stats.h"
 
+#include "pool/direct.h"
 #include "pool/types.h"
 
 uint64_t gp_ledger_idle(struct gp_ledger *ledger)
@@ -49,6 +50,7 @@ void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_
         .available = available,
         .reserved = ledger->usage.reserved.now,
         .largest_hole = largest_hole(ledger),
+        .driver_idle = gp_direct_idle(ledger, GP_STREAM_ORDERED) + gp_direct_idle(ledger, GP_GRAPH),
         .cache = cache,
     };
     gp_ledger_by_route(ledger, ledger->oom_state.live);

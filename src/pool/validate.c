@@ -167,7 +167,7 @@ const char *gp_ledger_validate(const struct gp_ledger *ledger)
         totals.reserved != usage->reserved.now || totals.reserved != ledger->admitted)
         return "the ledger disagrees with its pools";
     /* The driver's pools are the one thing that may pass it. */
-    return totals.reserved - ledger->direct[GP_STREAM_ORDERED].charged <= ledger->limit
-               ? NULL
-               : "the limit is exceeded";
+    uint64_t in_driver_pools =
+        ledger->direct[GP_STREAM_ORDERED].charged + ledger->direct[GP_GRAPH].charged;
+    return totals.reserved - in_driver_pools <= ledger->limit ? NULL : "the limit is exceeded";
 }

@@ -155,6 +155,7 @@ static void read_oom_state(struct gp_reader *reader, const json_t *object)
         .available = gp_json_size(object, "available", 0),
         .reserved = gp_json_size(object, "reserved", 0),
         .largest_hole = gp_json_size(object, "largest_hole", 0),
+        .driver_idle = gp_json_size(object, "driver_idle", 0),
     };
     for (int route = 0; route < GP_ROUTES; route++)
         oom_state->live[route] =

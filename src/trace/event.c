@@ -22,6 +22,7 @@ const struct gp_op_form gp_op_forms[GP_OPS] = {
     [GP_OP_POOL_CLOSE] = {"pool_close", POOL},
     [GP_OP_DEVICE_OPEN] = {"device_open", GP_KEY_DEVICE | GP_KEY_SIZE},
     [GP_OP_DRIVER_POOLS] = {"driver_pools", GP_KEY_DEVICE | GP_KEY_SIZE},
+    [GP_OP_GRAPH_POOL] = {"graph_pool", GP_KEY_DEVICE | GP_KEY_SIZE},
     [GP_OP_MAKE_ROOM] = {"make_room", GP_KEY_DEVICE | GP_KEY_SIZE},
     [GP_OP_REFUSAL] = {"refusal", GP_KEY_DEVICE | GP_KEY_SIZE | GP_KEY_CALL | GP_KEY_REASON},
     [GP_OP_CHUNK_ALLOC] = {"chunk_alloc", BLOCK},
@@ -53,12 +54,17 @@ const char *const gp_api_names[GP_APIS] = {
     [GP_API_ARRAY_DESTROY] = "cuArrayDestroy",
     [GP_API_MIPMAP_CREATE] = "cuMipmappedArrayCreate",
     [GP_API_MIPMAP_DESTROY] = "cuMipmappedArrayDestroy",
+    [GP_API_GRAPH_ADD_NODE] = "cuGraphAddNode",
+    [GP_API_GRAPH_UPLOAD] = "cuGraphUpload",
+    [GP_API_GRAPH_LAUNCH] = "cuGraphLaunch",
+    [GP_API_GRAPH_DESTROY] = "cuGraphDestroy",
 };
 
 const char *const gp_route_names[GP_ROUTES] = {
     [GP_PLAIN] = "plain",     [GP_STREAM_ORDERED] = "stream_ordered",
-    [GP_PITCHED] = "pitched", [GP_VIRTUAL] = "virtual",
-    [GP_ARRAY] = "array",     [GP_MANAGED] = "managed",
+    [GP_GRAPH] = "graph",     [GP_PITCHED] = "pitched",
+    [GP_VIRTUAL] = "virtual", [GP_ARRAY] = "array",
+    [GP_MANAGED] = "managed",
 };
 
 const char *const gp_cache_names[GP_CACHES] = {

@@ -11,7 +11,7 @@
 #define GP_TRACE_VERSION 1 /* of both */
 
 #define GP_MAX_LANES 1024
-/* One of the driver's stream-ordered pools grows by multiples of this, limit or no limit. */
+/* The driver's stream-ordered pools, and its pool for graphs, grow by multiples of this. */
 #define GP_DRIVER_POOL_STEP (32 * GP_MIB)
 
 enum gp_op {
@@ -37,6 +37,7 @@ enum gp_op {
     /* What concerns a device, and no one pool. */
     GP_OP_DEVICE_OPEN,
     GP_OP_DRIVER_POOLS,
+    GP_OP_GRAPH_POOL,
     GP_OP_MAKE_ROOM,
     GP_OP_REFUSAL,
 
@@ -74,6 +75,10 @@ enum gp_api {
     GP_API_ARRAY_DESTROY,
     GP_API_MIPMAP_CREATE,
     GP_API_MIPMAP_DESTROY,
+    GP_API_GRAPH_ADD_NODE,
+    GP_API_GRAPH_UPLOAD,
+    GP_API_GRAPH_LAUNCH,
+    GP_API_GRAPH_DESTROY,
     GP_APIS,
 };
 
@@ -81,6 +86,7 @@ enum gp_api {
 enum gp_route {
     GP_PLAIN,
     GP_STREAM_ORDERED,
+    GP_GRAPH,
     GP_PITCHED,
     GP_VIRTUAL,
     GP_ARRAY,
@@ -103,6 +109,7 @@ struct gp_oom_state {
     uint64_t capacity, limit; /* GP_UNLIMITED if there is none */
     uint64_t available;       /* by the driver's count */
     uint64_t reserved, largest_hole;
+    uint64_t driver_idle; /* of the reserved bytes, those in the driver's pools that are not live */
     uint64_t live[GP_ROUTES];
     enum gp_cache cache;
 };
@@ -200,7 +207,20 @@ static inline bool gp_event_is_in_pool(const struct gp_event *event, const struc
 /* Of an allocation. */
 static inline enum gp_route gp_event_route(const struct gp_event *event)
 {
-    return event->api == GP_API_MEM_ALLOC_ASYNC ? GP_STREAM_ORDERED : event->direct;
+    bool is_async = event->api == GP_API_MEM_ALLOC_ASYNC;
+    return is_async && !event->direct ? GP_STREAM_ORDERED : event->direct;
+}
+
+/* Whether the route's direct blocks lie in pools of the driver's, and are charged through those. */
+static inline bool gp_route_has_driver_pool(enum gp_route route)
+{
+    return route == GP_STREAM_ORDERED || route == GP_GRAPH;
+}
+
+/* The route whose charge the op sets; 0 if it sets none. */
+static inline enum gp_route gp_op_charged_route(enum gp_op op)
+{
+    return op == GP_OP_DRIVER_POOLS ? GP_STREAM_ORDERED : op == GP_OP_GRAPH_POOL ? GP_GRAPH : 0;
 }
 
 /*
@@ -209,5 +229,5 @@ static inline enum gp_route gp_event_route(const struct gp_event *event)
  */
 static inline uint64_t gp_event_charge(const struct gp_event *event)
 {
-    return event->direct > GP_STREAM_ORDERED ? event->size : 0;
+    return event->direct && !gp_route_has_driver_pool(event->direct) ? event->size : 0;
 }

@@ -96,6 +96,8 @@ __attribute__((noinline)) static void put_oom_state(struct gp_text *out,
     gp_emit_number(out, "available", state->available);
     gp_emit_number(out, "reserved", state->reserved);
     gp_emit_number(out, "largest_hole", state->largest_hole);
+    if (state->driver_idle)
+        gp_emit_number(out, "driver_idle", state->driver_idle);
     gp_format_routes(out, "live", state->live);
     if (state->cache)
         gp_emit_word(out, "cache", gp_cache_names[state->cache]);

@@ -38,7 +38,7 @@ static struct gp_level usage_of(const struct gp_live_event *each)
 
     if (event->op == GP_OP_ALLOC)
         return (struct gp_level){each->freed ? 0 : event->size, gp_event_charge(event)};
-    bool is_pooled = event->op == GP_OP_CHUNK_ALLOC || event->op == GP_OP_DRIVER_POOLS;
+    bool is_pooled = event->op == GP_OP_CHUNK_ALLOC || gp_op_charged_route(event->op);
     return (struct gp_level){0, is_pooled ? event->size : 0};
 }
 
@@ -135,6 +135,7 @@ GP_HOT bool gp_live_set_feed(struct gp_live_set *live_set, const struct gp_event
     case GP_OP_ALIAS:
     case GP_OP_DEVICE_OPEN:
     case GP_OP_DRIVER_POOLS:
+    case GP_OP_GRAPH_POOL:
     case GP_OP_POOL_OPEN:
     case GP_OP_MAX_IDLE:
     case GP_OP_WARMUP_END:

@@ -68,6 +68,12 @@ static enum gp_cause cause_of(const struct gp_event *refusal, const struct sum *
     return sum->by_limit ? GP_CAUSE_LIMIT : GP_CAUSE_FULL;
 }
 
+/* Whether the request would still not fit if the shim's own pools wasted nothing. */
+static bool driver_pools_are_in_the_way(const struct gp_oom_state *oom_state, const struct sum *sum)
+{
+    return sum->live + sum->request + sum->unseen + oom_state->driver_idle > sum->bound;
+}
+
 static void show_arithmetic(struct gp_oom_explanation *explanation,
                             const struct gp_oom_state *oom_state, const struct sum *sum)
 {
@@ -75,6 +81,7 @@ static void show_arithmetic(struct gp_oom_explanation *explanation,
     size_t room = sizeof explanation->arithmetic;
     const char *bound = sum->by_limit ? "the limit of" : "the device's";
     uint64_t total = sum->live + sum->request + sum->unseen;
+    bool is_drivers = driver_pools_are_in_the_way(oom_state, sum);
 
     int length = snprintf(terms, sizeof terms, "%s %s%s + %s requested", GP_HUMAN(sum->live),
                           oom_state->cache ? "live or cached by " : "live",
@@ -91,9 +98,11 @@ static void show_arithmetic(struct gp_oom_explanation *explanation,
                  "%s = %s; the driver had %s free, so the job's own cap must have refused it",
                  terms, GP_HUMAN(total), GP_HUMAN(oom_state->available));
     else if (explanation->cause == GP_CAUSE_FRAGMENTATION)
-        snprintf(text, room, "%s = %s, within %s %s; but %s is held in pieces that cannot serve it",
-                 terms, GP_HUMAN(total), bound, GP_HUMAN(sum->bound),
-                 GP_HUMAN(gp_excess(sum->held, sum->live)));
+        snprintf(text, room,
+                 "%s = %s, within %s %s; but %s is held in pieces that cannot serve it%s", terms,
+                 GP_HUMAN(total), bound, GP_HUMAN(sum->bound),
+                 GP_HUMAN(is_drivers ? oom_state->driver_idle : gp_excess(sum->held, sum->live)),
+                 is_drivers ? ", by the driver's own pools" : "");
     else if (total > sum->bound)
         snprintf(text, room, "%s = %s, which is %s over %s %s", terms, GP_HUMAN(total),
                  GP_HUMAN(total - sum->bound), bound, GP_HUMAN(sum->bound));
@@ -114,20 +123,45 @@ static void list_routes(struct gp_oom_explanation *explanation,
                                gp_route_names[route]);
 }
 
-struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal)
+static const char *advice_on_fragmentation(const struct gp_oom_state *oom_state,
+                                           const struct sum *sum, const struct gp_flags *flags)
+{
+    bool has_small_pages = flags->page <= 2 * GP_MIB;
+
+    if (driver_pools_are_in_the_way(oom_state, sum) || (flags->stitched && has_small_pages))
+        return causes[sum->by_limit ? GP_CAUSE_LIMIT : GP_CAUSE_FULL].advice;
+    if (flags->stitched)
+        return "stitch_page_mb=2 leaves less unused in each page";
+    if (has_small_pages)
+        return "use_virtual_memory_auto_growth=1 joins free pieces to serve any size";
+    return causes[GP_CAUSE_FRAGMENTATION].advice;
+}
+
+/* It never names a setting that the job had already. */
+static const char *advice_on(enum gp_cause cause, const struct gp_oom_state *oom_state,
+                             const struct sum *sum, const struct gp_flags *flags)
+{
+    if (cause == GP_CAUSE_FRAGMENTATION)
+        return advice_on_fragmentation(oom_state, sum, flags);
+    if (cause == GP_CAUSE_OTHER_PROCESS && flags->reserve)
+        return "nvidia-smi and `growpool top` show which";
+    if (cause == GP_CAUSE_CACHE && oom_state->cache == GP_CACHE_CUPY)
+        return "cupy.cuda.set_allocator(None) holds only what the arrays need, and shows how much "
+               "that is";
+    if (cause == GP_CAUSE_LIMIT && sum->bound == GP_UNLIMITED)
+        return "raise the fraction in set_per_process_memory_fraction(), or make the job smaller";
+    return causes[cause].advice;
+}
+
+struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal,
+                                         const struct gp_flags *flags)
 {
     struct sum sum = sum_of(refusal);
     enum gp_cause cause = cause_of(refusal, &sum);
     struct gp_oom_explanation explanation = {cause, causes[cause].name, causes[cause].headline,
-                                             causes[cause].advice, .live = "nothing"};
+                                             advice_on(cause, refusal->oom_state, &sum, flags),
+                                             .live = "nothing"};
 
-    if (cause == GP_CAUSE_CACHE && refusal->oom_state->cache == GP_CACHE_CUPY)
-        explanation.advice =
-            "cupy.cuda.set_allocator(None) holds only what the arrays need, and shows "
-            "how much that is";
-    if (cause == GP_CAUSE_LIMIT && sum.bound == GP_UNLIMITED)
-        explanation.advice =
-            "raise the fraction in set_per_process_memory_fraction(), or make the job smaller";
     list_routes(&explanation, refusal->oom_state);
     show_arithmetic(&explanation, refusal->oom_state, &sum);
     return explanation;

@@ -1,6 +1,7 @@
 /* Why a request was refused. The shim says this at exit, and `growpool explain` afterwards. */
 #pragma once
 
+#include "flags/flags.h"
 #include "trace/event.h"
 
 enum gp_cause {
@@ -20,5 +21,6 @@ struct gp_oom_explanation {
     char arithmetic[320];
 };
 
-/* `refusal->oom_state` must not be NULL. */
-struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal);
+/* `refusal->oom_state` must not be NULL. `flags` are those that the job ran with. */
+struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal,
+                                         const struct gp_flags *flags);

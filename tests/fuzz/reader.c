@@ -87,7 +87,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         second_pass(&reader, &profile);
     }
     const struct gp_refusal *last = gp_refusals_last(&refusals);
-    must(!last || *gp_oom_explain(&last->event).arithmetic);
+    must(!last || *gp_oom_explain(&last->event, &reader.flags).arithmetic);
 
     gp_refusals_destroy(&refusals);
     gp_profile_destroy(&profile);

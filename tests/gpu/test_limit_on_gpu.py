@@ -102,3 +102,27 @@ def test_two_jobs_at_half_fill_their_budgets_side_by_side(gpu, fill):
         record for trace in gpu.traces() for record in records(trace) if record.get("op") == "refusal"
     ]
     assert {refusal["reason"] for refusal in refusals} == {"limit"}
+
+
+CAPTURED_TENSORS = """
+import torch
+graph = torch.cuda.CUDAGraph()
+torch.zeros(1, device="cuda")
+with torch.cuda.graph(graph):
+    try:
+        torch.empty(6 << 30, dtype=torch.uint8, device="cuda")
+    except torch.OutOfMemoryError:
+        print("refused")
+    ones = torch.ones(1 << 30, dtype=torch.uint8, device="cuda")
+graph.replay(), graph.replay()
+free, total = torch.cuda.mem_get_info()
+print(int(ones[-1]), free + torch.cuda.memory_allocated() <= total)
+"""
+
+
+def test_a_tensor_that_is_made_in_a_graph_is_limited(gpu):
+    options = ["--own-tensors", "--limit", "2GB", "--trace", "trace.jsonl"]
+    done = gpu.cli("run", *options, "--", sys.executable, "-c", CAPTURED_TENSORS)
+    assert done.stdout.split() == ["refused", "1", "True"]
+    assert 1 << 30 in [event["size"] for event in gpu.events("alloc") if event.get("route") == "graph"]
+    gpu.cli("check", "trace.jsonl")

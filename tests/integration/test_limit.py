@@ -62,6 +62,29 @@ def test_a_driver_pools_last_step_shows_in_the_figures(sim):
     sim.cli("replay", "--limit", 99, *sim.traces()), sim.cli("replay", "--limit", 95, *sim.traces(), status=1)
 
 
+@pytest.mark.parametrize("strategy", ["default", "stitched"])
+def test_a_driver_pools_rounding_is_not_blamed_on_our_flags(sim, strategy):
+    job = python(
+        "start(); call('cuMemAllocAsync', byref(c_uint64()), c_size_t(MIB), None); try_alloc(80 * MIB)"
+    )
+    said = sim.run_checked(job, STRATEGIES[strategy] | {LIMIT: 100}).stderr
+    for text in said, sim.cli("explain", *sim.traces(), status=1).stdout:
+        assert "31.00 MiB is held in pieces that cannot serve it, by the driver's own pools" in text
+        assert "raise gpu_memory_limit_mb" in text and "joins free pieces" not in text
+
+
+@pytest.mark.parametrize("page, advice", [(2, "raise gpu_memory_limit_mb"), (8, "stitch_page_mb=2")])
+def test_advice_names_no_flag_that_is_set(sim, page, advice):
+    job = python(f"""
+        start()
+        blocks = [alloc({page} * MIB // 2) for _ in range(2 * 32 // {page})]
+        list(map(free, blocks[::2]))
+        try_alloc(8 * MIB)
+    """)
+    said = sim.run(job, {"use_virtual_memory_auto_growth": 1, "stitch_page_mb": page, LIMIT: 32}).stderr
+    assert "fragmentation" in said and advice in said and "use_virtual_memory_auto_growth" not in said
+
+
 def test_managed_memory_can_be_left_out(sim):
     job = python("start(); tell(driver.cuMemAllocManaged(byref(c_uint64()), c_size_t(20 * MIB), 1))")
     assert [told(sim.run(job, {LIMIT: 10, "count_managed": on})) for on in (1, 0)] == [[[2]], [[0]]]

@@ -90,6 +90,25 @@ CASE(a_driver_pool_is_charged_what_it_keeps)
     EQUAL(free_bytes(), LIMIT);
 }
 
+/* The pool holds 64, 128, 160, 224 and 256 MiB. */
+CASE(a_driver_pool_fills_the_limit_as_it_would_a_card)
+{
+    cudaMemPool_t pool;
+    void *blocks[6];
+
+    struct cudaMemPoolProps properties = {cudaMemAllocationTypePinned,
+                                          .location.type = cudaMemLocationTypeDevice};
+    OK(cudaMemPoolCreate(&pool, &properties));
+    for (size_t i = 0; i < 5; i++)
+        OK(cudaMallocFromPoolAsync(&blocks[i], 50 * MIB, pool, NULL));
+    EQUAL(cuMemAllocFromPoolAsync((CUdeviceptr *)&blocks[5], 33 * MIB, pool, NULL),
+          CUDA_ERROR_OUT_OF_MEMORY);
+    for (size_t i = 0; i < 5; i++)
+        OK(cudaFree(blocks[i]));
+    OK(cudaMemPoolDestroy(pool));
+    expect_driver_within(LIMIT);
+}
+
 CASE(a_free_that_is_still_queued_is_waited_for)
 {
     cudaStream_t stream = new_stream();

@@ -17,6 +17,7 @@ executable(
   'conformance/calls.c',
   'conformance/waits.c',
   'conformance/capture.c',
+  'conformance/graphs.c',
   'conformance/pointers.c',
   'conformance/pointer_calls.c',
   'conformance/stream_ordered.c',
@@ -49,11 +50,13 @@ executable(
   dependencies: [harness, api_headers, dl],
   kwargs: driver_link,
 )
+executable('graph_limit', 'graph_limit.c', link_with: shim, dependencies: [harness, api_headers, dl], kwargs: driver_link)
 executable(
   'races_test',
   'races/cancel.c',
   'races/first_use.c',
   'races/frees.c',
+  'races/graphs.c',
   'races/imports.c',
   'races/racer.c',
   'races/tables.c',

@@ -158,6 +158,55 @@ static void capture(struct worker *worker)
     MUST(cuGraphDestroy(graph));
 }
 
+/* The graph has a temporary block and an output, unless either was refused. */
+static CUgraph capture_blocks(struct worker *worker, struct block *output)
+{
+    CUstream stream = worker->streams[0];
+    CUdeviceptr temporary;
+    CUgraph graph;
+
+    MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    arm_fault(worker);
+    if (disarm_fault(cuMemAllocAsync(&temporary, 1 + random_below(worker, 6 << 20), stream),
+                     "a node"))
+        MUST(cuMemFreeAsync(temporary, stream));
+    arm_fault(worker);
+    if (!disarm_fault(cuMemAllocAsync(&output->addr, output->size, stream), "a node"))
+        output->addr = 0;
+    MUST(cuStreamEndCapture(stream, &graph));
+    return graph;
+}
+
+/* Its output outlives it, and is then used and freed as any other block is. */
+static void launch_a_graph(struct worker *worker)
+{
+    CUstream stream = worker->streams[random_below(worker, STREAMS)];
+    struct block *output = malloc(sizeof *output);
+    CUgraphExec exec;
+    if (!output)
+        fail("malloc", 0);
+    *output = (struct block){
+        0, 1 + random_below(worker, 64 << 10), worker->device, worker->context, STREAM_ORDERED, 1};
+
+    CUgraph graph = capture_blocks(worker, output);
+    arm_fault(worker);
+    bool has_run = disarm_fault(cuGraphInstantiateWithFlags(&exec, graph, 0), "an instantiation");
+    MUST(cuGraphDestroy(graph));
+    if (has_run) {
+        arm_fault(worker);
+        has_run = disarm_fault(cuGraphLaunch(exec, stream), "a launch");
+        MUST(cuGraphExecDestroy(exec));
+    }
+    if (!has_run || !output->addr) {
+        free(output);
+        return;
+    }
+    model_add(output);
+    MUST(mark_block(output, stream));
+    MUST(cuStreamSynchronize(stream));
+    give(worker, output);
+}
+
 static void fork_a_child(void)
 {
     CUdeviceptr addr;
@@ -235,6 +284,8 @@ static void *work(void *argument)
             MUST(cuMemGetInfo(&free_bytes, NULL));
         if (choice >= 2 && choice < 12)
             retain_and_release(worker->device);
+        if (choice >= 12 && choice < 22)
+            launch_a_graph(worker);
         (choice >= 1990 ? capture : trade)(worker);
     }
     for (int i = 0; i < STREAMS; i++)
@@ -319,6 +370,7 @@ static void expect_all_back(int device)
     renew_context(device + devices, true);
     MUST(cuDeviceGetDefaultMemPool(&pool, device));
     MUST(cuMemPoolTrimTo(pool, 0));
+    MUST(cuDeviceGraphMemTrim(device));
     MUST(growpool_release_idle(device, NULL));
     if (ask_simgpu && !leaks)
         ask_simgpu(device, &total, &free_bytes);

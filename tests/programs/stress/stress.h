@@ -1,8 +1,8 @@
 /*
  * usage: stress SEED OPERATIONS SOLO_EPOCHS [faults|leaks]
- * Sixteen threads pass blocks between their streams, amid forks, captures and resets. For the first
- * SOLO_EPOCHS of ten they share one context. Then they spread over two contexts on each of two
- * devices, and some also create and destroy contexts while the others work.
+ * Sixteen threads pass blocks between their streams, amid forks, captures, graphs and resets. For
+ * the first SOLO_EPOCHS of ten they share one context. Then they spread over two contexts on each
+ * of two devices, and some also create and destroy contexts while the others work.
  *
  * Each address, each block's contents and the shim's figures are checked against a model. With
  * "faults", simgpu also fails the first, second, third... driver call behind each of the job's.

@@ -127,7 +127,7 @@ static json_t *request_json(const struct gp_refusal *refusal)
                      (json_int_t)event->time_ns);
 }
 
-static json_t *refusal_json(const struct gp_refusal *refusal)
+static json_t *refusal_json(const struct gp_reader *reader, const struct gp_refusal *refusal)
 {
     const struct gp_oom_state *oom_state = &refusal->oom_state;
     json_t *object = request_json(refusal), *live = json_object();
@@ -140,7 +140,7 @@ static json_t *refusal_json(const struct gp_refusal *refusal)
     if (!refusal->event.oom_state)
         return object;
 
-    struct gp_oom_explanation explanation = gp_oom_explain(&refusal->event);
+    struct gp_oom_explanation explanation = gp_oom_explain(&refusal->event, &reader->flags);
     json_object_update_new(object,
                            json_pack("{s:o, s:o, s:o, s:o, s:o, s:s?, s:s, s:s, s:s}", "capacity",
                                      cli_json_size(oom_state->capacity), "limit",
@@ -186,7 +186,7 @@ static void print_refusal(const struct gp_reader *reader, const struct gp_refusa
         printf("  live          %s\n", GP_HUMAN(oom_state->live[GP_PLAIN]));
         return;
     }
-    struct gp_oom_explanation explanation = gp_oom_explain(&refusal->event);
+    struct gp_oom_explanation explanation = gp_oom_explain(&refusal->event, &reader->flags);
     printf("  live          %s\n", explanation.live);
     if (reader->has_chunks)
         printf("  reserved      %s, and the driver had %s free\n  largest hole  %s\n",
@@ -222,7 +222,7 @@ static void report(const struct gp_refusals *refusals, const struct gp_refusal *
     json_object_update_new(
         result, json_pack("{s:I, s:I, s:o, s:o, s:n}", "refusals", (json_int_t)refusals->count,
                           "recovered", (json_int_t)recovered, "earlier", earlier, "last_refusal",
-                          last ? refusal_json(last) : json_null(), "remedies"));
+                          last ? refusal_json(reader, last) : json_null(), "remedies"));
     if (!result && last)
         print_refusal(reader, last);
 }

@@ -1,14 +1,7 @@
-/* Beginning and ending captures, and graphs as lists of work that can be launched again. */
+/* Beginning and ending captures. */
 #include "sim.h"
 
-static CUgraph copy_of(const struct CUgraph_st *graph)
-{
-    CUgraph copy = sim_new(sizeof *copy);
-    copy->work = sim_new((graph->count + 1) * sizeof *copy->work);
-    for (; copy->count < graph->count; copy->count++)
-        copy->work[copy->count] = graph->work[copy->count];
-    return copy;
-}
+static cuuint64_t last_id;
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 {
@@ -31,6 +24,8 @@ CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode)
     if (stream->capture)
         return CUDA_ERROR_ILLEGAL_STATE;
     stream->capture = sim_new(sizeof *stream->capture);
+    stream->capture->graph = sim_new(sizeof *stream->capture->graph);
+    stream->capture->id = ++last_id;
     stream->capture->mode = mode;
     stream->capture->thread = pthread_self();
     return CUDA_SUCCESS;
@@ -43,7 +38,7 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph)
     CUresult result = sim_stream_find(handle, &stream);
     if (result != CUDA_SUCCESS)
         return result;
-    const struct sim_capture *capture = stream->capture;
+    struct sim_capture *capture = stream->capture;
     if (!capture)
         return CUDA_ERROR_ILLEGAL_STATE;
 
@@ -53,9 +48,19 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph)
     else if (capture->invalidated)
         result = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     if (graph)
-        *graph = result == CUDA_SUCCESS ? copy_of(&capture->graph) : NULL;
+        *graph = result == CUDA_SUCCESS ? capture->graph : NULL;
+    if (graph && *graph)
+        capture->graph = NULL;
     sim_capture_drop(stream);
     return result;
+}
+
+static CUstreamCaptureStatus status_of(CUstream stream)
+{
+    if (!stream->capture)
+        return CU_STREAM_CAPTURE_STATUS_NONE;
+    return stream->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                        : CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status)
@@ -63,47 +68,27 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status)
     SIM_ENTER(SIM_DRIVER);
     CUstream stream;
     CUresult result = sim_stream_find(handle, &stream);
-    if (result != CUDA_SUCCESS)
-        return result;
-    if (!stream->capture)
-        *status = CU_STREAM_CAPTURE_STATUS_NONE;
-    else
-        *status = stream->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                               : CU_STREAM_CAPTURE_STATUS_ACTIVE;
-    return CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        *status = status_of(stream);
+    return result;
 }
 
-CUresult cuGraphDestroy(CUgraph graph)
-{
-    if (!graph)
-        return CUDA_ERROR_INVALID_VALUE;
-    free(graph->work);
-    free(graph);
-    return CUDA_SUCCESS;
-}
-
-/* An executable graph is just another copy. */
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned long long flags)
-{
-    (void)flags;
-    if (!exec || !graph)
-        return CUDA_ERROR_INVALID_VALUE;
-    *exec = (CUgraphExec)copy_of(graph);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphExecDestroy(CUgraphExec exec)
-{
-    return cuGraphDestroy((CUgraph)exec);
-}
-
-CUresult cuGraphLaunch(CUgraphExec exec, CUstream handle)
+/* A captured graph shows no dependencies. */
+CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                   CUgraph *graph, const CUgraphNode **nodes, size_t *count)
 {
     SIM_ENTER(SIM_DRIVER);
-    const struct CUgraph_st *graph = (CUgraph)exec;
     CUstream stream;
-    CUresult result = graph ? sim_stream_find(handle, &stream) : CUDA_ERROR_INVALID_VALUE;
-    for (size_t i = 0; result == CUDA_SUCCESS && i < graph->count; i++)
-        result = sim_submit(stream, graph->work[i]);
-    return result;
+    CUresult result = status ? sim_stream_find(handle, &stream) : CUDA_ERROR_INVALID_VALUE;
+    if (result != CUDA_SUCCESS || (*status = status_of(stream)) != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return result;
+    if (id)
+        *id = stream->capture->id;
+    if (graph)
+        *graph = stream->capture->graph;
+    if (nodes)
+        *nodes = NULL;
+    if (count)
+        *count = 0;
+    return CUDA_SUCCESS;
 }

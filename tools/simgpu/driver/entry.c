@@ -50,7 +50,7 @@ static long setting(const char *name, long fallback, long least, long most)
 
 int sim_driver_version(void)
 {
-    return (int)setting("SIMGPU_DRIVER_VERSION", 13000, 11030, 99990);
+    return (int)setting("SIMGPU_DRIVER_VERSION", 13000, 11040, 99990);
 }
 
 /* As with the real driver, a child forked after cuInit cannot use CUDA. */

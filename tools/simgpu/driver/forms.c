@@ -44,6 +44,7 @@ FORM(cuStreamDestroy, (CUstream s), cuStreamDestroy_v2(s))
 
 FORM(cuEventRecord_ptsz, (CUevent e, CUstream s), cuEventRecord(e, own(s)))
 FORM(cuGraphLaunch_ptsz, (CUgraphExec g, CUstream s), cuGraphLaunch(g, own(s)))
+FORM(cuGraphUpload_ptsz, (CUgraphExec g, CUstream s), cuGraphUpload(g, own(s)))
 FORM(cuLaunchHostFunc_ptsz, (CUstream s, CUhostFn f, void *d), cuLaunchHostFunc(own(s), f, d))
 FORM(cuMemAllocAsync_ptsz, (CUdeviceptr *p, size_t n, CUstream s), cuMemAllocAsync(p, n, own(s)))
 FORM(cuMemAllocFromPoolAsync_ptsz, (CUdeviceptr *p, size_t n, CUmemoryPool m, CUstream s),
@@ -70,3 +71,14 @@ CUresult cuMemAlloc(CUdeviceptr_v1 *out, unsigned size)
     SIM_ENTER(SIM_DRIVER);
     return CUDA_ERROR_INVALID_CONTEXT;
 }
+
+/* With no graphics API to take the work, a capture to CIG is a relaxed one whose graph is dropped.
+ */
+#if CUDA_VERSION < 13020
+typedef void CUstreamCigCaptureParams;
+#endif
+// clang-format off
+FORM(cuStreamBeginCaptureToCig, (CUstream s, CUstreamCigCaptureParams *p),
+     cuStreamBeginCapture_v2(s, CU_STREAM_CAPTURE_MODE_RELAXED))
+FORM(cuStreamEndCaptureToCig, (CUstream s), cuStreamEndCapture(s, NULL))
+// clang-format on

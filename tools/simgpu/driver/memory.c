@@ -64,6 +64,8 @@ CUresult cuMemFree_v2(CUdeviceptr addr)
         return CUDA_SUCCESS;
 
     struct sim_range *range = sim_heap_around(addr);
+    if (range && range->kind == SIM_GRAPH)
+        return sim_graph_free(addr, NULL);
     if (!range || range->addr != addr || range->kind > SIM_ASYNC || range->free_pending)
         return CUDA_ERROR_INVALID_VALUE;
     if (range->kind != SIM_ASYNC)

@@ -5,7 +5,6 @@
  */
 #include "sim.h"
 
-#define STEP         (32 * SIM_MIB)
 #define CHARGED_UNIT 512
 
 struct CUmemPoolHandle_st {
@@ -42,14 +41,16 @@ static void shrink(CUmemoryPool pool, uint64_t keep)
     keep = keep > pool->used ? keep : pool->used;
     if (keep >= pool->reserved)
         return;
-    sim_card_give(pool->device, pool->reserved - sim_round_up(keep, STEP));
-    pool->reserved = sim_round_up(keep, STEP);
+    sim_card_give(pool->device, pool->reserved - sim_round_up(keep, SIM_POOL_STEP));
+    pool->reserved = sim_round_up(keep, SIM_POOL_STEP);
 }
 
 void sim_pools_release(bool all)
 {
     for (CUmemoryPool pool = pools; pool; pool = pool->next)
         shrink(pool, all ? 0 : pool->release_threshold);
+    for (CUdevice device = 0; all && device < sim_config.devices; device++)
+        sim_graph_memory_trim(device);
 }
 
 /* Takes from the card, if need be what the pools keep. */
@@ -94,7 +95,7 @@ static struct sim_range *take_from(CUmemoryPool pool, size_t size)
     pool->used += size;
 
     uint64_t growth =
-        pool->used > pool->reserved ? sim_round_up(pool->used, STEP) - pool->reserved : 0;
+        pool->used > pool->reserved ? sim_round_up(pool->used, SIM_POOL_STEP) - pool->reserved : 0;
     if (growth && !take_from_card(pool->device, growth)) {
         sim_pool_give(range);
         return NULL;
@@ -104,6 +105,18 @@ static struct sim_range *take_from(CUmemoryPool pool, size_t size)
     pool->reserved_high =
         pool->reserved > pool->reserved_high ? pool->reserved : pool->reserved_high;
     return range;
+}
+
+static CUresult capture_alloc(const struct sim_capture *capture, CUdevice device, size_t size,
+                              CUdeviceptr *out)
+{
+    CUgraphNode node;
+    CUresult result = capture->invalidated
+                          ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+                          : sim_graph_add_alloc(capture->graph, device, size, &node);
+    if (result == CUDA_SUCCESS)
+        *out = node->addr;
+    return result;
 }
 
 static CUresult allocate(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream handle)
@@ -120,9 +133,9 @@ static CUresult allocate(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstr
     }
 
     pool = pool ? pool : current_pool(stream->context->device);
-    /* A graph's memory belongs to no pool. */
-    struct sim_range *range =
-        stream->capture ? sim_heap_take(SIM_ASYNC, pool->device, size) : take_from(pool, size);
+    if (stream->capture) /* a graph's memory belongs to no pool */
+        return capture_alloc(stream->capture, pool->device, size, out);
+    struct sim_range *range = take_from(pool, size);
     if (!range)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *out = range->addr;
@@ -160,12 +173,14 @@ CUresult cuMemFreeAsync(CUdeviceptr addr, CUstream handle)
     if (result != CUDA_SUCCESS || !addr)
         return result;
 
+    if (stream->capture)
+        return sim_graph_add_free(stream->capture->graph, addr, &(CUgraphNode){NULL});
     struct sim_range *range = sim_heap_around(addr);
+    if (range && range->kind == SIM_GRAPH)
+        return sim_graph_free(addr, stream);
     if (!range || range->addr != addr || range->free_pending ||
         (range->kind != SIM_PLAIN && range->kind != SIM_ASYNC))
         return CUDA_ERROR_INVALID_VALUE;
-    if (stream->capture) /* a graph's memory stays, for each launch */
-        return range->kind == SIM_ASYNC && !range->pool ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     range->free_pending = true;
     return sim_submit(stream, (struct sim_work){.run = give_back, .to = (void *)addr});
 }
@@ -197,12 +212,58 @@ CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool pool)
     return CUDA_SUCCESS;
 }
 
+/* Only a device has a current pool of its own, and only pinned memory has default pools. */
+static CUresult pool_at(CUmemoryPool *pool, const CUmemLocation *location, CUmemAllocationType type,
+                        CUmemoryPool (*of_device)(CUdevice))
+{
+    static CUmemoryPool of_domains[SIM_MAX_DEVICES][SIM_DOMAINS];
+
+    if (!pool || !location || !sim_is_device(sim_device_at(location)))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUdevice device = sim_device_at(location);
+    int domain = location->id >> 8;
+    if (type != CU_MEM_ALLOCATION_TYPE_PINNED)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    if (location->type == CU_MEM_LOCATION_TYPE_DEVICE) {
+        *pool = of_device(device);
+        return CUDA_SUCCESS;
+    }
+    if (location->type != SIM_LOCALITY_DOMAIN || domain < 0 || domain >= SIM_DOMAINS)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!of_domains[device][domain])
+        of_domains[device][domain] = new_pool(device);
+    *pool = of_domains[device][domain];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool, CUmemLocation *location,
+                                CUmemAllocationType type)
+{
+    SIM_ENTER(SIM_DRIVER);
+    return pool_at(pool, location, type, default_pool);
+}
+
+CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
+{
+    SIM_ENTER(SIM_DRIVER);
+    return pool_at(pool, location, type, current_pool);
+}
+
+CUresult cuMemSetMemPool(CUmemLocation *location, CUmemAllocationType type, CUmemoryPool pool)
+{
+    if (!location)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (location->type != CU_MEM_LOCATION_TYPE_DEVICE || type != CU_MEM_ALLOCATION_TYPE_PINNED)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    return cuDeviceSetMemPool(location->id, pool);
+}
+
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
 {
     SIM_ENTER(SIM_DRIVER);
-    if (!pool || !properties || !sim_is_device(properties->location.id))
+    if (!pool || !properties || !sim_is_device(sim_device_at(&properties->location)))
         return CUDA_ERROR_INVALID_VALUE;
-    *pool = new_pool(properties->location.id);
+    *pool = new_pool(sim_device_at(&properties->location));
     return CUDA_SUCCESS;
 }
 

@@ -12,7 +12,7 @@ static CUstream retired;
 
 static CUresult add_to_graph(CUstream stream, const struct sim_work *work)
 {
-    struct CUgraph_st *graph = &stream->capture->graph;
+    CUgraph graph = stream->capture->graph;
     if (stream->capture->invalidated)
         return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 
@@ -24,10 +24,17 @@ static CUresult add_to_graph(CUstream stream, const struct sim_work *work)
     return CUDA_SUCCESS;
 }
 
+void sim_graph_delete(CUgraph graph)
+{
+    sim_graph_memory_release(graph->memory);
+    free(graph->work);
+    free(graph);
+}
+
 void sim_capture_drop(CUstream stream)
 {
-    if (stream->capture)
-        free(stream->capture->graph.work);
+    if (stream->capture && stream->capture->graph)
+        sim_graph_delete(stream->capture->graph);
     free(stream->capture);
     stream->capture = NULL;
 }

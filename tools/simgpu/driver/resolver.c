@@ -24,6 +24,7 @@ static const struct abi {
     {"cuDevicePrimaryCtxReset", 11000, "_v2"},
     {"cuEventElapsedTime", 12080, "_v2"},
     {"cuGetProcAddress", 12000, "_v2"},
+    {"cuGraphAddNode", 12030, "_v2"},
     {"cuIpcOpenMemHandle", 11000, "_v2"},
     {"cuMemAlloc", 3020, "_v2"},
     {"cuStreamBeginCapture", 10010, "_v2"},
@@ -35,6 +36,11 @@ static const struct abi {
     {"cuMemAllocAsync", 11020, ""},
     {"cuMemFreeAsync", 11020, ""},
     {"cuMemGetHandleForAddressRange", 11070, ""},
+    {"cuMemGetDefaultMemPool", 13000, ""},
+    {"cuMemGetMemPool", 13000, ""},
+    {"cuMemSetMemPool", 13000, ""},
+    {"cuStreamBeginCaptureToCig", 13010, ""},
+    {"cuStreamEndCaptureToCig", 13010, ""},
 };
 
 /* dlvsym, unlike dlsym, is not one that a preloaded library answers. */

@@ -35,6 +35,12 @@ CUresult cuCtxCreate_v4(CUcontext *pctx, CUctxCreateParams *params, unsigned fla
 CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent);
 CUresult cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent);
 #endif
+#if CUDA_VERSION < 13000
+CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool_out, CUmemLocation *location,
+                                CUmemAllocationType type);
+__typeof__(cuMemGetDefaultMemPool) cuMemGetMemPool;
+CUresult cuMemSetMemPool(CUmemLocation *location, CUmemAllocationType type, CUmemoryPool pool);
+#endif
 
 #include "../simgpu.h"
 
@@ -48,6 +54,7 @@ CUresult cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent);
 #define SIM_MAX_DEVICES 16
 #define SIM_MIB         (UINT64_C(1) << 20)
 #define SIM_GRANULARITY (2 * SIM_MIB)
+#define SIM_POOL_STEP   (32 * SIM_MIB)
 
 static inline uint64_t sim_round_up(uint64_t size, uint64_t unit)
 {
@@ -110,6 +117,15 @@ static inline bool sim_is_device(CUdevice device)
     return device >= 0 && device < sim_config.devices;
 }
 
+/* Each device has two locality domains. A location in one has the device in its first byte. */
+#define SIM_LOCALITY_DOMAIN ((CUmemLocationType)6)
+#define SIM_DOMAINS         2
+
+static inline CUdevice sim_device_at(const CUmemLocation *location)
+{
+    return location->type == SIM_LOCALITY_DOMAIN ? location->id & 0xff : location->id;
+}
+
 /* card.c: each device's capacity, which processes can share. */
 bool sim_card_open(const char *path);
 uint64_t sim_card_free(CUdevice device);
@@ -139,6 +155,7 @@ enum sim_kind {
     SIM_MAPPING,
     SIM_IMPORT,
     SIM_HOST,
+    SIM_GRAPH, /* all the addresses of one graph's nodes */
 };
 
 struct sim_range {
@@ -216,10 +233,12 @@ struct sim_work {
 struct CUgraph_st {
     struct sim_work *work;
     size_t count;
+    struct sim_graph_memory *memory; /* NULL if it has no memory nodes */
 };
 
 struct sim_capture {
-    struct CUgraph_st graph;
+    CUgraph graph;
+    cuuint64_t id;
     CUstreamCaptureMode mode;
     pthread_t thread;
     bool invalidated;
@@ -239,6 +258,7 @@ CUstream sim_stream_new(CUcontext context, bool blocking);
 CUresult sim_stream_find(CUstream handle, CUstream *stream);
 CUstream sim_streams(void);
 void sim_stream_retire(CUstream stream);
+void sim_graph_delete(CUgraph graph);
 void sim_capture_drop(CUstream stream);
 /* Queues a copy of `work`, or captures it. */
 CUresult sim_submit(CUstream stream, struct sim_work work);
@@ -255,6 +275,28 @@ static inline bool sim_reached(struct sim_mark mark)
 {
     return !mark.stream || mark.stream->done >= mark.position;
 }
+
+/* graph_memory.c */
+struct CUgraphNode_st {
+    struct CUgraphNode_st *next;
+    uint64_t addr, size; /* a free node has no size */
+    CUdevice device;
+    bool is_temporary; /* its own graph frees it */
+    bool is_allocated; /* launched, and not freed since */
+};
+
+CUgraphNode sim_graph_nodes(CUgraph graph);
+CUresult sim_graph_add_alloc(CUgraph graph, CUdevice device, uint64_t size, CUgraphNode *node);
+CUresult sim_graph_add_free(CUgraph graph, uint64_t addr, CUgraphNode *node);
+/* Frees a block that a launch has left, behind the work on `stream` unless that is NULL. */
+CUresult sim_graph_free(uint64_t addr, CUstream stream);
+/* `memory` may be NULL in these four. The third is false if the card has no room. */
+struct sim_graph_memory *sim_graph_memory_share(struct sim_graph_memory *memory);
+void sim_graph_memory_release(struct sim_graph_memory *memory);
+bool sim_graph_memory_map(const struct sim_graph_memory *memory, CUstream stream);
+void sim_graph_memory_launched(struct sim_graph_memory *memory, CUstream stream);
+void sim_graph_memory_trim(CUdevice device);
+uint64_t sim_graph_memory_reserved(CUdevice device, bool at_peak);
 
 /* capture_rules.c */
 extern _Thread_local CUstreamCaptureMode sim_capture_mode;

@@ -54,8 +54,8 @@ static bool may_fail(const char *symbol)
     /* These restore the thread's state, and no caller could recover if they failed. */
     static const char restoring[] =
         "cuCtxPopCurrent_v2 cuDevicePrimaryCtxRelease_v2 cuThreadExchangeStreamCaptureMode";
-    static const char releasing[] =
-        "cuEventDestroy_v2 cuMemAddressFree cuMemFree_v2 cuMemPoolTrimTo cuMemRelease cuMemUnmap";
+    static const char releasing[] = "cuDeviceGraphMemTrim cuEventDestroy_v2 cuMemAddressFree "
+                                    "cuMemFree_v2 cuMemPoolTrimTo cuMemRelease cuMemUnmap";
 
     return !strstr(restoring, symbol) && (failure.of_releases || !strstr(releasing, symbol));
 }

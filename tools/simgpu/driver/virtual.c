@@ -24,12 +24,13 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
     SIM_ENTER(SIM_DRIVER);
-    bool on_host = properties && properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE;
+    bool on_host = properties && properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE &&
+                   properties->location.type != SIM_LOCALITY_DOMAIN;
     if (!handle || !is_granular(size) || !properties || flags ||
-        !sim_is_device(properties->location.id))
+        !sim_is_device(sim_device_at(&properties->location)))
         return CUDA_ERROR_INVALID_VALUE;
-    struct sim_range *physical =
-        (on_host ? sim_heap_place : sim_heap_take)(SIM_PHYSICAL, properties->location.id, size);
+    struct sim_range *physical = (on_host ? sim_heap_place : sim_heap_take)(
+        SIM_PHYSICAL, sim_device_at(&properties->location), size);
     if (!physical)
         return CUDA_ERROR_OUT_OF_MEMORY;
     physical->references = physical->handles = 1;

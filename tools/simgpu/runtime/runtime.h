@@ -78,7 +78,13 @@
     X(cuEventQuery, 2000)                                                                          \
     X(cuEventSynchronize, 2000)                                                                    \
     X(cuEventElapsedTime, 2000)                                                                    \
-    X(cuGraphInstantiateWithFlags, 11030)                                                          \
+    X(cuDeviceGetGraphMemAttribute, 11040)                                                         \
+    X(cuDeviceGraphMemTrim, 11040)                                                                 \
+    X(cuGraphCreate, 10000)                                                                        \
+    X(cuGraphAddMemAllocNode, 11040)                                                               \
+    X(cuGraphAddMemFreeNode, 11040)                                                                \
+    X(cuGraphUpload, 11010)                                                                        \
+    X(cuGraphInstantiateWithFlags, 11040)                                                          \
     X(cuGraphLaunch, 10000)                                                                        \
     X(cuGraphDestroy, 10000)                                                                       \
     X(cuGraphExecDestroy, 10000)

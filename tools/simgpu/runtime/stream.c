@@ -1,4 +1,4 @@
-/* Streams, events, graphs, and all work that is queued on a stream. */
+/* Streams, events, and all work that is queued on a stream. */
 #include "runtime.h"
 
 #include <stdlib.h>
@@ -39,6 +39,7 @@ BOTH_FORMS(cudaStreamIsCapturing, (cudaStream_t s, enum cudaStreamCaptureStatus 
            cuStreamIsCapturing(s, (CUstreamCaptureStatus *)c))
 BOTH_FORMS(cudaEventRecord, (cudaEvent_t e, cudaStream_t s), cuEventRecord(e, s))
 BOTH_FORMS(cudaGraphLaunch, (cudaGraphExec_t g, cudaStream_t s), cuGraphLaunch(g, s))
+BOTH_FORMS(cudaGraphUpload, (cudaGraphExec_t g, cudaStream_t s), cuGraphUpload(g, s))
 
 cudaError_t cudaMemcpy(void *to, const void *from, size_t size, enum cudaMemcpyKind kind)
 // clang-format on
@@ -171,30 +172,4 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event)
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
 {
     return SIM_RUN(sim_legacy.cuEventElapsedTime(ms, start, end));
-}
-
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *exec, cudaGraph_t graph,
-                                          unsigned long long flags)
-{
-    return SIM_RUN(sim_legacy.cuGraphInstantiateWithFlags(exec, graph, flags));
-}
-
-#if CUDART_VERSION >= 12000
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t *exec, cudaGraph_t graph, unsigned long long flags)
-#else
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t *exec, cudaGraph_t graph, cudaGraphNode_t *failed,
-                                 char *log, size_t log_size)
-#endif
-{
-    return cudaGraphInstantiateWithFlags(exec, graph, 0);
-}
-
-cudaError_t cudaGraphDestroy(cudaGraph_t graph)
-{
-    return SIM_RUN(sim_legacy.cuGraphDestroy(graph));
-}
-
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t exec)
-{
-    return SIM_RUN(sim_legacy.cuGraphExecDestroy(exec));
 }

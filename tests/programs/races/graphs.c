@@ -1,0 +1,80 @@
+/* A launch is made with no lock held, while other threads allocate, trim and make graphs. */
+#include "racer.h"
+
+#define LIMITED "FLAGS_gpu_memory_limit_mb=256"
+
+static CUgraphExec exec;
+
+static CUgraphExec graph_that_uses(size_t size, CUstream stream)
+{
+    CUgraphExec made;
+    CUdeviceptr block;
+    CUgraph graph;
+
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    OK(cuMemAllocAsync(&block, size, stream));
+    OK(cuMemFreeAsync(block, stream));
+    OK(cuStreamEndCapture(stream, &graph));
+    OK(cuGraphInstantiateWithFlags(&made, graph, 0));
+    return made;
+}
+
+static CUresult call_launch(struct racer *racer)
+{
+    return cuGraphLaunch(exec, racer->stream);
+}
+
+/* The request waits for the launch, and then gets the memory that the graph is done with. */
+static void allocate_during_a_launch(CUstream stream, bool trims)
+{
+    struct racer launcher = {call_launch, .stream = stream},
+                 other = {call_alloc, .size = 192 * MIB};
+
+    pause_before(&launcher, "cuGraphLaunch");
+    if (trims)
+        OK(cuDeviceGraphMemTrim(0));
+    expect_blocked(&other);
+    OK(finish(&launcher));
+    OK(finish(&other));
+    CHECK(simgpu_peak(0) <= 256 * MIB);
+}
+
+CASE(a_launch_keeps_the_room_that_it_found)
+{
+    begin(LIMITED);
+    CUstream stream = create_stream();
+
+    exec = graph_that_uses(192 * MIB, stream);
+    allocate_during_a_launch(stream, false);
+}
+
+CASE(a_trim_frees_no_room_that_a_launch_counts_on)
+{
+    begin(LIMITED);
+    CUstream stream = create_stream();
+
+    exec = graph_that_uses(192 * MIB, stream);
+    OK(cuGraphLaunch(exec, stream));
+    allocate_during_a_launch(stream, true);
+}
+
+static CUresult call_make_graph(struct racer *racer)
+{
+    exec = graph_that_uses(MIB, racer->stream);
+    return CUDA_SUCCESS;
+}
+
+CASE(two_threads_instantiate_graphs)
+{
+    begin("");
+    struct racer maker = {call_make_graph, .stream = create_stream(), .skip = 1};
+    CUstream stream = create_stream();
+
+    pause_after(&maker, "cuGraphGetNodes");
+    CUgraphExec mine = graph_that_uses(64 * MIB, stream);
+    OK(finish(&maker));
+    OK(cuGraphLaunch(exec, stream));
+    EQUAL(stats(0).reserved, 32 * MIB);
+    OK(cuGraphLaunch(mine, stream));
+    EQUAL(stats(0).reserved, 64 * MIB);
+}
