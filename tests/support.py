@@ -84,6 +84,7 @@ class Machine:
         result = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         result["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS), result.get("PYTHONPATH")]))
         if self.simulated:
+            result.pop("CUDA_VISIBLE_DEVICES", None)
             result |= {"LD_LIBRARY_PATH": str(SIMGPU), "SIMGPU_CARD": str(self.folder / "card")}
         result |= {f"FLAGS_{name}": str(value) for name, value in (self.flags | (flags or {})).items()}
         result = {name: str(value) for name, value in (result | (env or {})).items() if value is not None}

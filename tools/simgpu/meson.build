@@ -28,6 +28,7 @@ simgpu_driver = shared_library(
   'driver/stream.c',
   'driver/testing.c',
   'driver/virtual.c',
+  'driver/visible.c',
   c_args: '-DCUDA_ENABLE_DEPRECATED',
   soversion: '1',
   # Like the real driver's, its calls to itself never reach a preloaded library.
@@ -68,6 +69,7 @@ foreach major, version : {'11.0': 11080, '12': 12090, '13': 13000}
     'runtime/load.c',
     'runtime/memory.c',
     'runtime/stream.c',
+    'runtime/unsupported.c',
     c_args: [
       '-DSIM_RUNTIME_VERSION=@0@'.format(version),
       '-Wno-missing-prototypes', # the headers declare only one form of each call

@@ -1,4 +1,4 @@
-/* simgpu's libnvidia-ml.so.1: enough to find a device and ask for its memory. */
+/* simgpu's libnvidia-ml.so.1: enough to find a card, and ask who holds its memory. */
 #include "driver/sim.h"
 
 #include <stdio.h>
@@ -12,6 +12,9 @@
 enum {
     SUCCESS,
     INVALID_ARGUMENT = 2,
+    NOT_SUPPORTED = 3,
+    NOT_FOUND = 6,
+    INSUFFICIENT_SIZE = 7,
     VERSION_MISMATCH = 25,
 };
 
@@ -42,6 +45,11 @@ int nvmlShutdown(void)
     return SUCCESS;
 }
 
+int nvmlSystemGetCudaDriverVersion_v2(int *version)
+{
+    return cuDriverGetVersion(version) == CUDA_SUCCESS ? SUCCESS : INVALID_ARGUMENT;
+}
+
 int nvmlDeviceGetCount_v2(unsigned *count)
 {
     uint64_t total, free_bytes;
@@ -60,6 +68,16 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, const char **device)
     return SUCCESS;
 }
 
+/* The id is domain:bus:device.function, in hexadecimal. */
+int nvmlDeviceGetHandleByPciBusId_v2(const char *id, const char **device)
+{
+    const char *colon = id ? strchr(id, ':') : NULL;
+    if (!colon || !device)
+        return INVALID_ARGUMENT;
+    unsigned index = strtoul(colon + 1, NULL, 16) - SIM_FIRST_BUS;
+    return nvmlDeviceGetHandleByIndex_v2(index, device) == SUCCESS ? SUCCESS : NOT_FOUND;
+}
+
 int nvmlDeviceGetIndex(const char *device, unsigned *index)
 {
     *index = device - devices;
@@ -68,7 +86,7 @@ int nvmlDeviceGetIndex(const char *device, unsigned *index)
 
 int nvmlDeviceGetUUID(const char *device, char *uuid, unsigned length)
 {
-    snprintf(uuid, length, "GPU-51000000-0000-0000-0000-%012tx", device - devices);
+    snprintf(uuid, length, SIM_UUID_FORMAT, (int)(device - devices));
     return SUCCESS;
 }
 
@@ -91,4 +109,34 @@ int nvmlDeviceGetMemoryInfo_v2(const char *device, struct memory_v2 *memory)
     *memory = (struct memory_v2){memory->version, plain.total, RESERVED, plain.free,
                                  plain.used - RESERVED};
     return SUCCESS;
+}
+
+/* In this first version of the call, NVML's record is laid out as ours is. */
+int nvmlDeviceGetComputeRunningProcesses(const char *device, unsigned *count,
+                                         struct simgpu_process *out)
+{
+    struct simgpu_process list[SIMGPU_MAX_PROCESSES];
+    if (!device || !count || (*count > 0 && !out))
+        return INVALID_ARGUMENT;
+
+    unsigned room = *count;
+    *count = simgpu_processes((int)(device - devices), list);
+    if (*count > room)
+        return INSUFFICIENT_SIZE;
+    for (unsigned i = 0; i < *count; i++)
+        out[i] = list[i];
+    return SUCCESS;
+}
+
+/* These answer as for a card with no NVLink. */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+int nvmlDeviceGetNvLinkRemoteDeviceType(const char *device, unsigned link, int *type)
+{
+    return NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(const char *device, unsigned link, void *info)
+{
+    return NOT_SUPPORTED;
 }

@@ -5,10 +5,22 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* This does not initialise CUDA. False if there is no such device. */
-bool simgpu_memory(CUdevice device, uint64_t *total, uint64_t *free_bytes);
-/* The most memory that this process has held on the device. */
-uint64_t simgpu_peak(CUdevice device);
+#define SIMGPU_MAX_PROCESSES 256
+
+struct simgpu_process {
+    unsigned pid;
+    unsigned long long bytes;
+};
+
+/* An `index` is a card's in the machine, as in NVML, whatever CUDA_VISIBLE_DEVICES says. */
+
+/* This does not initialise CUDA. False if there is no such card. */
+bool simgpu_memory(int index, uint64_t *total, uint64_t *free_bytes);
+/* The most memory that this process has held on the card. */
+uint64_t simgpu_peak(int index);
+/* Lists the processes that hold memory on the card, and returns their number. */
+unsigned simgpu_processes(int index, struct simgpu_process list[static SIMGPU_MAX_PROCESSES]);
+
 /* How often the job, or the shim, has called this symbol. */
 unsigned long simgpu_calls(const char *symbol);
 

@@ -143,3 +143,9 @@ CUresult cuMemsetD32_v2(CUdeviceptr to, unsigned word, size_t count)
 {
     return cuMemsetD32Async(to, word, count, NULL);
 }
+
+CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr to, cuuint32_t word, unsigned flags)
+{
+    (void)flags; /* they only relax the order */
+    return cuMemsetD32Async(to, word, 1, stream);
+}

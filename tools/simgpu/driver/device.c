@@ -51,7 +51,7 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
     SIM_ENTER(SIM_DRIVER);
     CUresult result = check(uuid, device);
     if (result == CUDA_SUCCESS)
-        *uuid = (CUuuid){{0x51, [15] = (char)device}};
+        *uuid = (CUuuid){{0x51, [15] = (char)sim_config.card_of[device]}};
     return result;
 }
 
@@ -73,9 +73,11 @@ CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer)
     return result;
 }
 
-static int attribute_value(int attribute)
+static int attribute_value(int attribute, CUdevice device)
 {
     switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+        return SIM_FIRST_BUS + sim_config.card_of[device];
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
         return 9;
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
@@ -103,7 +105,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     SIM_ENTER(SIM_DRIVER);
     CUresult result = check(value, device);
     if (result == CUDA_SUCCESS)
-        *value = attribute_value(attribute);
+        *value = attribute_value(attribute, device);
     return result;
 }
 
@@ -121,6 +123,7 @@ CUresult cuGetErrorName(CUresult error, const char **name)
         NAME(CUDA_ERROR_INVALID_VALUE),
         NAME(CUDA_ERROR_OUT_OF_MEMORY),
         NAME(CUDA_ERROR_NOT_INITIALIZED),
+        NAME(CUDA_ERROR_NO_DEVICE),
         NAME(CUDA_ERROR_INVALID_DEVICE),
         NAME(CUDA_ERROR_INVALID_CONTEXT),
         NAME(CUDA_ERROR_INVALID_HANDLE),
@@ -168,6 +171,24 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned grid_x, unsigned grid_y, uns
                         CUstream stream, void **parameters, void **extra)
 {
     return refuse_kernels();
+}
+
+static CUresult refuse_sharing(void)
+{
+    sim_say("virtual memory cannot be shared between processes on the simulated GPU");
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuMemExportToShareableHandle(void *out, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags)
+{
+    return refuse_sharing();
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shared,
+                                        CUmemAllocationHandleType type)
+{
+    return refuse_sharing();
 }
 
 CUresult cuGetExportTable(const void **table, const CUuuid *id)

@@ -67,19 +67,19 @@ static bool configure(void)
 
     if (configured)
         return true;
-    sim_config.devices = (int)setting("SIMGPU_DEVICES", 1, 1, SIM_MAX_DEVICES);
+    sim_config.cards = (int)setting("SIMGPU_DEVICES", 1, 1, SIM_MAX_DEVICES);
     sim_config.capacity = setting("SIMGPU_MEMORY_MB", 80L << 10, 1, 1L << 20) * SIM_MIB;
     sim_config.context = setting("SIMGPU_CONTEXT_MB", 0, 0, 1L << 20) * SIM_MIB;
     return configured = sim_card_open(getenv("SIMGPU_CARD"));
 }
 
-bool simgpu_memory(CUdevice device, uint64_t *total, uint64_t *free_bytes)
+bool simgpu_memory(int index, uint64_t *total, uint64_t *free_bytes)
 {
     sim_lock();
-    bool exists = configure() && sim_is_device(device);
+    bool exists = configure() && index >= 0 && index < sim_config.cards;
     if (exists) {
         *total = sim_config.capacity;
-        *free_bytes = sim_card_free(device);
+        *free_bytes = sim_card_free_by_index(index);
     }
     sim_unlock();
     return exists;
@@ -87,15 +87,18 @@ bool simgpu_memory(CUdevice device, uint64_t *total, uint64_t *free_bytes)
 
 CUresult cuInit(unsigned flags)
 {
+    static CUresult chosen; /* a failure is final, as the real driver's is */
+
     if (flags)
         return CUDA_ERROR_INVALID_VALUE;
     sim_lock();
-    if (!initialized) {
-        initialized = configure() && sim_heap_open();
+    if (!initialized && chosen == CUDA_SUCCESS && configure()) {
+        chosen = sim_choose_devices();
+        initialized = chosen == CUDA_SUCCESS && sim_heap_open();
         if (initialized)
             pthread_atfork(sim_lock, sim_unlock, after_fork_in_child);
     }
-    bool usable = initialized && !forked;
+    CUresult result = chosen == CUDA_SUCCESS ? check(SIM_DRIVER) : chosen;
     sim_unlock();
-    return usable ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+    return result;
 }

@@ -1,7 +1,7 @@
 /*
  * Stream-ordered allocation. A pool grows in steps, and keeps a freed block's memory until a
- * synchronise, a trim, or another request's need. Unlike the real one, it reuses a block only once
- * its stream has come to the free, and it never fragments.
+ * synchronise, a trim, or another request's need. That memory serves the stream that freed it at
+ * once, and others when the stream has come to the free. Unlike the real one, it never fragments.
  */
 #include "sim.h"
 
@@ -14,6 +14,7 @@ struct CUmemPoolHandle_st {
     cuuint64_t used, used_high, reserved, reserved_high, release_threshold;
     int reuse_policies[CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES + 1];
     uint32_t access;
+    LIST_HEAD(, sim_range) queued_frees; /* that still count as used */
 };
 
 static CUmemoryPool pools, defaults[SIM_MAX_DEVICES], currents[SIM_MAX_DEVICES];
@@ -76,9 +77,25 @@ struct sim_range *sim_heap_take(enum sim_kind kind, CUdevice device, uint64_t si
     return range;
 }
 
+/* The blocks keep their addresses until the stream has come to their frees, but not their charge.
+ */
+static void reuse_queued_frees(CUmemoryPool pool, CUstream stream)
+{
+    for (struct sim_range *next, *range = LIST_FIRST(&pool->queued_frees); range; range = next) {
+        next = LIST_NEXT(range, queued_free);
+        if (range->freed_on != stream)
+            continue;
+        LIST_REMOVE(range, queued_free);
+        range->reused = true;
+        pool->used -= range->size;
+    }
+}
+
 void sim_pool_give(struct sim_range *range)
 {
-    CUmemoryPool pool = range->pool;
+    CUmemoryPool pool = range->reused ? NULL : range->pool;
+    if (pool && range->freed_on)
+        LIST_REMOVE(range, queued_free);
     if (pool)
         pool->used -= range->size;
     if (pool && pool->destroyed)
@@ -86,9 +103,15 @@ void sim_pool_give(struct sim_range *range)
     sim_heap_give(range);
 }
 
-static struct sim_range *take_from(CUmemoryPool pool, size_t size)
+static struct sim_range *take_from(CUmemoryPool pool, size_t size, CUstream stream)
 {
+    reuse_queued_frees(pool, stream);
     struct sim_range *range = sim_heap_place(SIM_ASYNC, pool->device, size);
+    /* A job that runs far ahead of its stream can leave all the addresses to queued frees. */
+    if (!range && size <= sim_config.capacity) {
+        sim_wait(sim_tail(stream));
+        range = sim_heap_place(SIM_ASYNC, pool->device, size);
+    }
     if (!range)
         return NULL;
     range->pool = pool;
@@ -135,7 +158,7 @@ static CUresult allocate(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstr
     pool = pool ? pool : current_pool(stream->context->device);
     if (stream->capture) /* a graph's memory belongs to no pool */
         return capture_alloc(stream->capture, pool->device, size, out);
-    struct sim_range *range = take_from(pool, size);
+    struct sim_range *range = take_from(pool, size, stream);
     if (!range)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *out = range->addr;
@@ -182,6 +205,9 @@ CUresult cuMemFreeAsync(CUdeviceptr addr, CUstream handle)
         (range->kind != SIM_PLAIN && range->kind != SIM_ASYNC))
         return CUDA_ERROR_INVALID_VALUE;
     range->free_pending = true;
+    range->freed_on = stream;
+    if (range->pool)
+        LIST_INSERT_HEAD(&range->pool->queued_frees, range, queued_free);
     return sim_submit(stream, (struct sim_work){.run = give_back, .to = (void *)addr});
 }
 

@@ -50,11 +50,14 @@ CUresult cuMemSetMemPool(CUmemLocation *location, CUmemAllocationType type, CUme
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 
 #define SIM_MAX_DEVICES 16
 #define SIM_MIB         (UINT64_C(1) << 20)
 #define SIM_GRANULARITY (2 * SIM_MIB)
 #define SIM_POOL_STEP   (32 * SIM_MIB)
+#define SIM_UUID_FORMAT "GPU-51000000-0000-0000-0000-%012x" /* of a card's index */
+#define SIM_FIRST_BUS   1                                   /* each card has a PCI bus of its own */
 
 static inline uint64_t sim_round_up(uint64_t size, uint64_t unit)
 {
@@ -63,9 +66,11 @@ static inline uint64_t sim_round_up(uint64_t size, uint64_t unit)
 
 /* core.c */
 extern struct sim_config {
-    int devices;
-    uint64_t capacity; /* of each */
-    uint64_t context;  /* what a context takes of it */
+    int cards;                    /* in the machine, as NVML numbers them */
+    int devices;                  /* that CUDA sees; 0 before cuInit */
+    int card_of[SIM_MAX_DEVICES]; /* by device */
+    uint64_t capacity;            /* of each */
+    uint64_t context;             /* what a context takes of it */
 } sim_config;
 
 void sim_lock(void);
@@ -126,8 +131,12 @@ static inline CUdevice sim_device_at(const CUmemLocation *location)
     return location->type == SIM_LOCALITY_DOMAIN ? location->id & 0xff : location->id;
 }
 
-/* card.c: each device's capacity, which processes can share. */
+/* visible.c: sets sim_config's devices, and returns cuInit's result. */
+CUresult sim_choose_devices(void);
+
+/* card.c: each card's capacity, which processes can share. */
 bool sim_card_open(const char *path);
+uint64_t sim_card_free_by_index(int index);
 uint64_t sim_card_free(CUdevice device);
 bool sim_card_take(CUdevice device, uint64_t bytes);
 void sim_card_give(CUdevice device, uint64_t bytes);
@@ -175,6 +184,13 @@ struct sim_range {
     struct sim_range *physical; /* mapping */
     CUmemoryPool pool;          /* async */
     CUipcMemHandle handle;      /* import */
+
+    CUmemAllocationProp properties; /* physical */
+
+    /* Of an async block whose free is queued. */
+    CUstream freed_on;
+    LIST_ENTRY(sim_range) queued_free;
+    bool reused;
 };
 
 extern struct sim_window {

@@ -35,6 +35,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
         return CUDA_ERROR_OUT_OF_MEMORY;
     physical->references = physical->handles = 1;
     physical->rdma_capable = properties->allocFlags.gpuDirectRDMACapable;
+    physical->properties = *properties;
     *handle = physical->addr;
     return CUDA_SUCCESS;
 }
@@ -72,6 +73,17 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void 
     mapping->physical->handles++;
     mapping->physical->references++;
     *handle = mapping->physical->addr;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
+                                                CUmemGenericAllocationHandle handle)
+{
+    SIM_ENTER(SIM_DRIVER);
+    const struct sim_range *physical = physical_of(handle);
+    if (!properties || !physical)
+        return CUDA_ERROR_INVALID_VALUE;
+    *properties = physical->properties;
     return CUDA_SUCCESS;
 }
 

@@ -103,27 +103,37 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, in
         sim_legacy.cuDeviceGetAttribute(value, (CUdevice_attribute)attribute, device));
 }
 
+/*
+ * Where cudaDeviceProp keeps the attributes that we fill. One set of headers builds every runtime,
+ * but CUDA 13 removed members from the middle of the structure, and CUDA 12 added some at its end.
+ */
+#define OFFSET(before_13, since_13) (SIM_RUNTIME_VERSION < 13000 ? (before_13) : (since_13))
+#define PROPERTIES_SIZE             (SIM_RUNTIME_VERSION < 12000 ? 728 : OFFSET(1032, 1008))
+
+static const struct member {
+    enum cudaDeviceAttr attribute;
+    size_t offset;
+} members[] = {
+    {cudaDevAttrWarpSize, 308},
+    {cudaDevAttrMaxThreadsPerBlock, 320},
+    {cudaDevAttrComputeCapabilityMajor, 360},
+    {cudaDevAttrMultiProcessorCount, OFFSET(388, 384)},
+    {cudaDevAttrPciBusId, OFFSET(584, 568)},
+    {cudaDevAttrUnifiedAddressing, OFFSET(604, 588)},
+};
+
 static CUresult describe(struct cudaDeviceProp *properties, int device)
 {
-    /* The structure changes with each major version, but not before `warpSize`. */
-    bool same_layout = SIM_RUNTIME_VERSION / 1000 == CUDART_VERSION / 1000;
     if (!properties)
         return CUDA_ERROR_INVALID_VALUE;
-    memset(properties, 0,
-           same_layout ? sizeof *properties : offsetof(struct cudaDeviceProp, warpSize));
+    memset(properties, 0, PROPERTIES_SIZE);
 
     CUresult result = sim_legacy.cuDeviceTotalMem(&properties->totalGlobalMem, device);
     sim_legacy.cuDeviceGetName(properties->name, sizeof properties->name, device);
-    cudaDeviceGetAttribute(&properties->warpSize, cudaDevAttrWarpSize, device);
-    if (same_layout) {
-        cudaDeviceGetAttribute(&properties->major, cudaDevAttrComputeCapabilityMajor, device);
-        cudaDeviceGetAttribute(&properties->multiProcessorCount, cudaDevAttrMultiProcessorCount,
-                               device);
-        cudaDeviceGetAttribute(&properties->maxThreadsPerBlock, cudaDevAttrMaxThreadsPerBlock,
-                               device);
-        cudaDeviceGetAttribute(&properties->unifiedAddressing, cudaDevAttrUnifiedAddressing,
-                               device);
-    }
+    sim_legacy.cuDeviceGetUuid((CUuuid *)&properties->uuid, device);
+    for (size_t i = 0; i < sizeof members / sizeof *members; i++)
+        cudaDeviceGetAttribute((int *)((char *)properties + members[i].offset),
+                               members[i].attribute, device);
     return result;
 }
 

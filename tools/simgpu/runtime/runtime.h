@@ -18,6 +18,7 @@
     X(cuDriverGetVersion, 2020)                                                                    \
     X(cuDeviceGetCount, 2000)                                                                      \
     X(cuDeviceGetName, 2000)                                                                       \
+    X(cuDeviceGetUuid, 11040)                                                                      \
     X(cuDeviceGetAttribute, 2000)                                                                  \
     X(cuDeviceTotalMem, 3020)                                                                      \
     X(cuDeviceCanAccessPeer, 4000)                                                                 \

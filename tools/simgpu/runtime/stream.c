@@ -38,6 +38,9 @@ BOTH_FORMS(cudaStreamEndCapture, (cudaStream_t s, cudaGraph_t *g), cuStreamEndCa
 BOTH_FORMS(cudaStreamIsCapturing, (cudaStream_t s, enum cudaStreamCaptureStatus *c),
            cuStreamIsCapturing(s, (CUstreamCaptureStatus *)c))
 BOTH_FORMS(cudaEventRecord, (cudaEvent_t e, cudaStream_t s), cuEventRecord(e, s))
+/* Its flags matter only in a capture, where no event can be recorded here. */
+BOTH_FORMS(cudaEventRecordWithFlags, (cudaEvent_t e, cudaStream_t s, unsigned f),
+           cuEventRecord(e, s))
 BOTH_FORMS(cudaGraphLaunch, (cudaGraphExec_t g, cudaStream_t s), cuGraphLaunch(g, s))
 BOTH_FORMS(cudaGraphUpload, (cudaGraphExec_t g, cudaStream_t s), cuGraphUpload(g, s))
 
