@@ -5,6 +5,7 @@
 #include "alloc/stream_ordered.h"
 #include "device/driver_pools.h"
 #include "driver/context.h"
+#include "hooks/workspace_trial.h"
 #include "startup.h"
 #include "sync/capture.h"
 #include "tracing/stack.h"
@@ -90,6 +91,10 @@ static CUresult allocate(struct arguments call)
         return gp_is_transient_error(result) ? result : allocate_in_capture(&call, stream);
     if ((result = gp_capture_check()) != CUDA_SUCCESS)
         return result;
+    if (gp_is_workspace_trial()) {
+        *call.out = GP_WORKSPACE_TRIAL_ADDRESS;
+        return CUDA_SUCCESS;
+    }
 
     gp_stack_note();
     if (gp_shim_flags->stream_ordered &&
@@ -123,10 +128,14 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *out, size_t size, CUmemoryPoo
 
 CUresult cuMemFreeAsync(CUdeviceptr addr, CUstream stream)
 {
+    if (GP_UNLIKELY(addr == GP_WORKSPACE_TRIAL_ADDRESS))
+        return CUDA_SUCCESS;
     return gp_free_async(addr, stream, gp_driver()->cuMemFreeAsync, stream);
 }
 
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr addr, CUstream stream)
 {
+    if (GP_UNLIKELY(addr == GP_WORKSPACE_TRIAL_ADDRESS))
+        return CUDA_SUCCESS;
     return gp_free_async(addr, gp_per_thread(stream), gp_driver()->cuMemFreeAsync_ptsz, stream);
 }

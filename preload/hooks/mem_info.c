@@ -2,6 +2,7 @@
 
 #include "alloc/pools.h"
 #include "device/driver_pools.h"
+#include "hooks/workspace_trial.h"
 #include "pool/stats.h"
 #include "startup.h"
 
@@ -39,6 +40,7 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total)
     if (result != CUDA_SUCCESS)
         return result;
 
+    gp_workspace_trial_may_follow = true;
     gp_driver()->cuCtxGetDevice(&device);
     struct gp_memory_view view =
         gp_mem_info(device, (struct gp_memory_view){real_total, real_free});

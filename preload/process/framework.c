@@ -52,6 +52,13 @@ static bool is_set(struct setting setting)
     return setting.variable && matches(setting.values, getenv(setting.variable));
 }
 
+static bool is_stream_ordered(enum gp_cache which, const struct gp_frameworks *found)
+{
+    if (which == GP_CACHE_PYTORCH && found->pytorch.backend != GP_BACKEND_UNKNOWN)
+        return found->pytorch.backend == GP_BACKEND_ASYNC;
+    return is_set(frameworks[which].ordered[0]) || is_set(frameworks[which].ordered[1]);
+}
+
 static int inspect(struct dl_phdr_info *library, size_t size, void *context)
 {
     struct search *search = context;
@@ -70,12 +77,16 @@ static int inspect(struct dl_phdr_info *library, size_t size, void *context)
         search->found.paddle |= which == GP_CACHE_PADDLE;
         if (which == GP_CACHE_PADDLE)
             search->found.paddle_library = library->dlpi_name;
+        if (which == GP_CACHE_PYTORCH && search->found.pytorch.backend == GP_BACKEND_UNKNOWN)
+            search->found.pytorch = gp_pytorch_inspect(library);
         if (is_set(each->off))
             continue;
         if (which != GP_CACHE_JAX) /* which has no flush */
             search->found.caching_framework = gp_cache_names[which];
-        if (!is_set(each->ordered[0]) && !is_set(each->ordered[1]))
+        if (!is_stream_ordered(which, &search->found)) {
             search->found.cache = which;
+            search->found.caches |= 1u << which;
+        }
         search->found.paddle_pool |= which == GP_CACHE_PADDLE;
     }
     return 0;
@@ -101,6 +112,30 @@ static void warn_of_slack(const char *framework)
                     framework);
 }
 
+/* A script that assigns one of these variables itself undoes what --own-tensors set. */
+static void warn_of_caches(unsigned caches)
+{
+    static const struct {
+        const char *variable, *value;
+    } needs[GP_CACHES] = {
+        [GP_CACHE_PYTORCH] = {"PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync"},
+        [GP_CACHE_PADDLE] = {"FLAGS_use_system_allocator", "1"},
+        [GP_CACHE_JAX] = {"XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"},
+    };
+    static atomic_uint said;
+
+    caches &= ~atomic_fetch_or(&said, caches);
+    for (enum gp_cache which = GP_NO_CACHE + 1; which < GP_CACHES; which++) {
+        if (!(caches & 1u << which) || !needs[which].variable)
+            continue;
+        const char *actual = getenv(needs[which].variable);
+        gp_say("--own-tensors is off for %s, which keeps its own cache: the mode needs %s=%s at "
+               "import, and the job has \"%.200s\"",
+               gp_cache_names[which], needs[which].variable, needs[which].value,
+               actual ? actual : "");
+    }
+}
+
 void gp_frameworks_note(struct gp_frameworks found, bool sets_max_idle)
 {
     known_cache = found.cache;
@@ -108,10 +143,14 @@ void gp_frameworks_note(struct gp_frameworks found, bool sets_max_idle)
     is_max_idle_undecided = sets_max_idle && !found.caching_framework;
     if (found.caching_framework)
         warn_of_slack(found.caching_framework);
+    if (gp_shim_flags->stream_ordered)
+        warn_of_caches(found.caches);
 }
 
 bool gp_frameworks_rescan(void)
 {
+    if (gp_shim_flags->stream_ordered)
+        warn_of_caches(gp_frameworks_find().caches);
     /* A scan takes the loader's lock, so scans stop when there is no more to learn. */
     if (!has_caching_framework && (!known_cache || is_max_idle_undecided)) {
         struct gp_frameworks found = gp_frameworks_find();

@@ -1,11 +1,14 @@
 /* Which frameworks are loaded, and whether their own cache is switched on. */
 #pragma once
 
+#include "process/pytorch.h"
 #include "trace/event.h"
 
 struct gp_frameworks {
     const char *caching_framework; /* one that calls cudaFree only to flush its cache; or NULL */
     enum gp_cache cache;           /* one whose cache hides its tensors from us */
+    unsigned caches;               /* all such, a bit for each */
+    struct gp_pytorch pytorch;
     bool paddle, paddle_pool;
     const char *paddle_library; /* the loader's own string */
     bool runtime;               /* CUDA's shared runtime */

@@ -58,3 +58,17 @@ def test_results_are_identical(gpu, case):
     assert [digest_of(process) for process in pooled] == [expected] * len(pooled)
     assert len(gpu.traces()) >= len(pooled) * (4 if launcher else 1)
     gpu.cli("check", *gpu.traces())
+
+
+def test_cudnn_benchmarks_trial_of_all_free_memory_is_not_the_peak(gpu):
+    command = [sys.executable, TESTS / "gpu/torch_cases.py", "cudnn_benchmark"]
+    gpu.cli("run", "--own-tensors", "--limit", "16GB", "--trace", "trace.jsonl", *command)
+    gpu.cli("check", "--max-peak", "6GB", "trace.jsonl")
+
+
+def test_one_line_says_that_the_script_has_turned_own_tensors_off(gpu):
+    assign = "import os; os.environ['PYTORCH_CUDA_ALLOC_CONF'] = 'expandable_segments:True'; "
+    for first, lines in [(assign, 1), ("", 0)]:
+        job = first + "import torch; torch.ones(1, device='cuda')"
+        done = gpu.cli("run", "--own-tensors", "--", sys.executable, "-c", job)
+        assert done.stderr.count("--own-tensors is off for PyTorch") == lines

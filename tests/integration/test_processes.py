@@ -150,6 +150,21 @@ def test_a_framework_that_loads_late_is_noticed(sim):
     assert len(sim.events("max_idle")) == 1
 
 
+@pytest.mark.parametrize(
+    ("library", "name", "kept", "assigned"),
+    [
+        ("libpaddle.so", "FLAGS_use_system_allocator", "1", "0"),
+        ("xla_cuda_plugin.so", "XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async", "bfc"),
+        ("libc10_cuda.so", "PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync", "max_split_size_mb:64"),
+    ],
+)
+def test_a_script_that_turns_own_tensors_off_draws_one_line(sim, library, name, kept, assigned):
+    for value, lines in [(kept, 0), (assigned, 1)]:
+        source = f"os.environ[{name!r}] = {value!r}; load(); [alloc(8 * MIB) for _ in range(3)]"
+        done = under_framework(sim, library, source, env={"GROWPOOL_SERVE_STREAM_ORDERED": 1})
+        assert done.stderr.count("--own-tensors is off") == done.stderr.count(name) == lines
+
+
 def test_a_growth_step_under_a_frameworks_cache_draws_one_warning(sim):
     source = "load(); [alloc(8 * MIB) for _ in range(3)]"
     done = under_framework(sim, "libc10_cuda.so", source, {"auto_growth_chunk_size_in_mb": 4})

@@ -178,6 +178,12 @@ def test_own_tensors_throws_each_frameworks_switch_and_says_what_is_lost(sim):
     assert "GROWPOOL_FREE_MODE" not in sim.cli("env", "--own-tensors", flags={"free_mode": "wait"}).stdout
 
 
+def test_own_tensors_sets_the_name_that_every_pytorch_reads(sim):
+    variables = sim.cli_json("env", "--own-tensors", env={"PYTORCH_ALLOC_CONF": "max_split_size_mb:64"})
+    merged = "backend:cudaMallocAsync,max_split_size_mb:64"
+    assert variables["PYTORCH_CUDA_ALLOC_CONF"] == variables["PYTORCH_ALLOC_CONF"] == merged
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [

@@ -4,7 +4,8 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
-#define PYTORCH_BACKEND "backend:cudaMallocAsync"
+#define PYTORCH_VARIABLE "PYTORCH_CUDA_ALLOC_CONF"
+#define PYTORCH_BACKEND  "backend:cudaMallocAsync"
 
 /* Paddle takes these even with its pool switched off, and never uses them. */
 static const char *const preallocations[] = {"small_pool_pre_alloc_in_mb",
@@ -37,10 +38,13 @@ static void refuse(const char *name, const char *glob, bool if_matching)
                 name, value);
 }
 
-/* PyTorch reads the first of its two names that is set. */
+/*
+ * PyTorch reads the first of its two names that is set, but up to 2.9 only the first can choose the
+ * backend. So that one is always set, and has to carry what the user put in the second.
+ */
 static void set_pytorch(struct cli_setter setter)
 {
-    const char *name = "PYTORCH_CUDA_ALLOC_CONF", *theirs = getenv(name);
+    const char *name = PYTORCH_VARIABLE, *theirs = getenv(name);
     if (!theirs && getenv("PYTORCH_ALLOC_CONF"))
         theirs = getenv(name = "PYTORCH_ALLOC_CONF");
 
@@ -50,7 +54,9 @@ static void set_pytorch(struct cli_setter setter)
     char *merged = strstr(theirs, "backend")
                        ? cli_format("%s", theirs)
                        : cli_format(PYTORCH_BACKEND "%s%s", *theirs ? "," : "", theirs);
-    setter.set(setter.context, name, merged);
+    setter.set(setter.context, PYTORCH_VARIABLE, merged);
+    if (strcmp(name, PYTORCH_VARIABLE) != 0)
+        setter.set(setter.context, name, merged);
     free(merged);
 }
 
@@ -71,7 +77,9 @@ void cli_own_tensors_variables(struct cli_setter setter)
                 gp_flag_variable(name, gp_flag_named(preallocations[i]), GP_FROM_FLAGS_VARIABLE)))
             setter.set(setter.context, name, "0");
     }
-    gp_say("with --own-tensors, PyTorch loses reduce-overhead compiling, tensor sharing between "
-           "processes and snapshots; Paddle loses CUDA graphs and memory_allocated; and cudaFree "
-           "is no longer a host-side barrier");
+    gp_say(
+        "with --own-tensors, PyTorch loses reduce-overhead compiling, tensor sharing between "
+        "processes, MemPool, memory snapshots, the profiler's memory events, and all "
+        "memory_stats (such as requested_bytes) but the allocated, active and reserved totals; "
+        "Paddle loses CUDA graphs and memory_allocated; and cudaFree no longer waits for the GPU");
 }
