@@ -38,14 +38,14 @@ NAMES = {
 # The settings under which a job must not be able to tell that it is pooled.
 STRATEGIES = {
     "default": {},
-    "shared_chunks": {"auto_growth_chunk_size_in_mb": 256},
+    "shared_chunks": {"auto_growth_chunk_size_in_mb": 128},
     "two_classes": {
         "small_pool_size_in_mb": 1,
         "small_pool_pre_alloc_in_mb": 8,
         "large_pool_pre_alloc_in_mb": 128,
     },
     "nothing_idle": {"max_idle_mb": 0},
-    "reserve": {"reserve_mb": 512, "alloc_fill_value": 255},
+    "reserve": {"reserve_mb": 128, "alloc_fill_value": 255},
     "v2": {"use_auto_growth_v2": 1, "v2_warmup_allocations": 60, "auto_growth_chunk_size_in_mb": 64},
     "arenas": {"allocator_strategy": "naive_best_fit", "fraction_of_gpu_memory_to_use": 0.01},
     "thread_local": {

@@ -47,8 +47,7 @@ static uint64_t estimate(struct share *share)
     struct gp_footprint all = {0}, present = {0};
     uint64_t new_live = 0;
 
-    EACH_NODE(node, share)
-    {
+    EACH_NODE (node, share) {
         const struct gp_direct *block = block_of(share, node);
         gp_footprint_add(&all, node->addr, node->size);
         if (block && !block->graph)
@@ -81,8 +80,7 @@ static void add_outputs(const struct share *share)
 {
     struct gp_ledger *ledger = &share->request.gpu->ledger;
 
-    EACH_NODE(node, share)
-    {
+    EACH_NODE (node, share) {
         if (!makes_live(share, node) || !gp_direct_prepare(ledger, GP_GRAPH))
             continue;
         struct gp_direct *block =
@@ -128,8 +126,7 @@ static void end_launch(const struct share *share, CUresult result)
     bool has_run = result == CUDA_SUCCESS && share->request.call.api == GP_API_GRAPH_LAUNCH;
     bool has_pinned = false;
 
-    EACH_NODE(node, share)
-    {
+    EACH_NODE (node, share) {
         struct gp_direct *block = has_run ? block_of(share, node) : NULL;
         if (block && block->graph) {
             block->graph = block->owner = NULL;

@@ -60,16 +60,25 @@ CUresult gp_capture_begun(struct gp_stream origin, CUresult result)
     return result;
 }
 
+/* The driver may not tell the context of a stream whose capture has been invalidated. */
+static bool began_on(const struct capture *capture, struct gp_stream stream)
+{
+    if (!stream.context)
+        stream = gp_stream_guess(stream.handle, capture->origin.context);
+    return gp_stream_equal(capture->origin, stream);
+}
+
 CUgraph gp_capture_graph(CUstream stream)
 {
     struct gp_stream origin;
     CUgraph graph = NULL;
 
-    if (gp_captures == 0 || gp_stream_identify(stream, &origin) != CUDA_SUCCESS)
+    if (gp_captures == 0)
         return NULL;
+    gp_stream_identify(stream, &origin);
     gp_lock(&lock);
     for (const struct capture *capture = captures; capture && !graph; capture = capture->next)
-        graph = gp_stream_equal(capture->origin, origin) ? capture->graph : NULL;
+        graph = began_on(capture, origin) ? capture->graph : NULL;
     gp_unlock(&lock);
     return graph;
 }
@@ -78,7 +87,7 @@ CUgraph gp_capture_graph(CUstream stream)
 static void remove_captures(struct gp_stream origin)
 {
     for (struct capture **link = &captures, *capture; (capture = *link);) {
-        if (origin.handle ? !gp_stream_equal(capture->origin, origin)
+        if (origin.handle ? !began_on(capture, origin)
                           : capture->origin.context != origin.context) {
             link = &capture->next;
             continue;

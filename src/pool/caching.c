@@ -1,6 +1,6 @@
 #include "pool/caching.h"
 
-/* The driver gives a block of over half a page whole pages of its own, and packs smaller ones. */
+/* The driver packs small blocks into its pages. Two of over half a page cannot share one. */
 #define DRIVER_PAGE (2 * GP_MIB)
 
 static uint64_t with_slack(uint64_t size)

@@ -99,7 +99,7 @@ def test_a_flag_that_shapes_paddles_pool_asks_for_its_rules(sim, flags, strategy
 def test_large_blocks_are_aligned_as_the_drivers_are(machine, flags):
     job = python("""
         start(), alloc(1000), free(alloc(10 * MIB + 1000))
-        tell(*(alloc(size) % (2 * MIB) for size in (10 * MIB, MIB + 1, 3 * MIB + 512)))
+        tell(*(alloc(size) % (2 * MIB) for size in (10 * MIB, 2 * MIB + 1, 3 * MIB + 512)))
     """)
     assert told(machine.run_checked(job, flags)) == [[0, 0, 0]]
 

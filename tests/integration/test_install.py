@@ -11,6 +11,8 @@ from support import BUILD, CLI, DEMO, MIB, ROOT, TESTS, Machine
 SYSROOT = ROOT / ".deps/sysroot/x86_64-conda-linux-gnu/sysroot"
 JOB = {"gpu_memory_limit_mb": 512, "trace_file": "job.%p.jsonl", "trace_stacks": "native"}
 
+needs_packages = pytest.mark.xdist_group("packages")  # so that one worker builds them for all
+
 
 def shell(*command, **options):
     done = subprocess.run(command, text=True, capture_output=True, **options)
@@ -81,11 +83,13 @@ def unpacked(packages, tmp_path):
     return prefix.rename(tmp_path / "moved")
 
 
+@needs_packages
 @pytest.mark.extra
 def test_the_tarball(unpacked, tmp_path):
     try_out(unpacked, tmp_path)
 
 
+@needs_packages
 @pytest.mark.extra
 def test_the_deb(packages, tmp_path):
     assert "Inst growpool" in shell("apt-get", "install", "--simulate", "--reinstall", packages[1])
@@ -93,6 +97,7 @@ def test_the_deb(packages, tmp_path):
     try_out(tmp_path / "usr", tmp_path)
 
 
+@needs_packages
 @pytest.mark.extra
 def test_the_tarball_runs_on_glibc_2_28_and_nothing_else(unpacked, tmp_path):
     old = [
@@ -131,6 +136,8 @@ def test_a_clone_builds_against_these_headers(tmp_path, toolkit):
         "build",
         f"-Dprefix={prefix}",
         "-Dwerror=true",
+        "-Doptimization=0",  # the packages' tests install an optimised build
+        "-Db_lto=false",
         cwd=clone,
         env=os.environ | {"CUDA_HOME": ROOT / ".deps" / toolkit},
     )

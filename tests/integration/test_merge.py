@@ -5,7 +5,7 @@ import random
 import signal
 
 import pytest
-from support import CLI, DEMO, MIB, python, records
+from support import CLI, DEMO, MIB, PROGRAMS, python, records
 
 JOB = python("""
     rank = int(os.environ.get("RANK") or os.environ["OMPI_COMM_WORLD_RANK"])
@@ -135,7 +135,8 @@ def test_the_innermost_launcher_gives_the_ranks(sim, rank, size, outer):
 def test_64_ranks(sim):
     ranks = random.Random(1).sample(range(64), 64)
     for rank in ranks:
-        sim.run([DEMO], {"trace_file": "trace.%r.jsonl"}, {"SLURM_PROCID": rank, "SLURM_NTASKS": 64})
+        launcher = {"SLURM_PROCID": rank, "SLURM_NTASKS": 64}
+        sim.run([PROGRAMS / "scenarios", "exit_with_late"], {"trace_file": "trace.%r.jsonl"}, launcher)
     assert [row["rank"] for row in sim.cli_json("merge", ".", "-o", "all")["attempts"][0]["ranks"]] == sorted(
         ranks
     )

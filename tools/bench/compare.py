@@ -45,7 +45,9 @@ DEFAULT = Mode()
 EXPANDABLE = Mode(env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
 DRIVER_POOL = Mode(env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
 OWN_TENSORS = Mode(("--own-tensors",))
-ORDERED = Mode(("--set", "free_mode=ordered"), {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
+NO_CACHE = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+PADDLES_RULES = ("--set", "allocator_strategy=auto_growth")
+ORDERED = Mode(("--set", "free_mode=ordered", *PADDLES_RULES), NO_CACHE)
 TRACED = Mode(("--trace", "trace.%p.jsonl"))
 
 # Only two other allocators at a time fit in 80 GB beside PyTorch's default allocator.
@@ -160,7 +162,7 @@ class Bench:
         modes = {
             "driver": DEFAULT,
             "growpool": Mode(()),
-            "free_mode=ordered": Mode(ORDERED.options),
+            "free_mode=ordered": Mode(("--set", "free_mode=ordered")),
             "traced, buffered": Mode(("--trace", "trace.jsonl", "--set", "trace_buffer_kb=256")),
             "traced": TRACED,
         }
@@ -192,6 +194,15 @@ class Bench:
             results |= zip(runners, race(list(runners.values()), self.rounds), strict=True)
         print(*words, {name: each["ratio"] for name, each in results.items()}, file=sys.stderr)
         return results
+
+    def uncached(self) -> None:
+        modes = {
+            "bare driver": Mode(env=NO_CACHE),
+            "default strategy": Mode((), NO_CACHE),
+            "Paddle's rules": Mode(PADDLES_RULES, NO_CACHE),
+        }
+        races = {job: self.race_job([modes], job) for job in ONE_STREAM}
+        print_step_times("with PyTorch's cache off", races)
 
     def steps(self) -> None:
         races = {job: self.race_job(GROUPS, job) for job in ONE_STREAM}
@@ -248,7 +259,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["calls", "steps", "fresh", "caps", "pool"]
+    parts = ["calls", "steps", "uncached", "fresh", "caps", "pool"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="`pool` needs no GPU")

@@ -85,9 +85,9 @@ CASE(bad_frees_change_nothing)
 /* Under a pool one of the two halves starts at its chunk's base, which the driver would free. */
 CASE(stale_pointer_takes_no_neighbour_with_it)
 {
-    OK(cudaFree(allocate(64 * MIB)));
+    OK(cudaFree(allocate(8 * MIB)));
     for (int stale = 0; stale < 2; stale++) {
-        char *halves[] = {allocate_filled(32 * MIB, 1), allocate_filled(32 * MIB, 1)};
+        char *halves[] = {allocate_filled(4 * MIB, 1), allocate_filled(4 * MIB, 1)};
         OK(cudaFree(halves[stale]));
         EQUAL(cudaFree(halves[stale]), 1);
         CHECK(holds(halves[!stale], 4096, 1));

@@ -94,7 +94,10 @@ CASE(graphs_on_one_stream_share_their_memory)
     OK(cudaStreamDestroy(stream));
 }
 
-/* The second block does not fit where the first was, so the graph needs 210 MiB of addresses. */
+/*
+ * The second block does not fit where the first was, so the graph needs 210 MiB of addresses. The
+ * real driver takes one step more for them than simgpu does.
+ */
 CASE(a_graph_takes_memory_for_all_the_addresses_that_it_uses)
 {
     cudaStream_t stream = new_stream();
@@ -111,7 +114,9 @@ CASE(a_graph_takes_memory_for_all_the_addresses_that_it_uses)
     OK(cudaStreamEndCapture(stream, &graph.graph));
     OK(cudaGraphInstantiateWithFlags(&graph.exec, graph.graph, 0));
     OK(cudaGraphLaunch(graph.exec, stream));
-    EQUAL(reserved_mib(), 224);
+    uint64_t reserved = 0;
+    OK(cudaDeviceGetGraphMemAttribute(0, cudaGraphMemAttrReservedMemCurrent, &reserved));
+    CHECK(reserved == 224 * MIB || reserved == 256 * MIB);
     OK(cudaStreamSynchronize(stream));
     destroy(graph);
     EQUAL(mib_after_trim(), 0);

@@ -86,7 +86,7 @@ CASE(role_refused_importer)
 
 CASE(ipc_handle_dies_with_its_block)
 {
-    const size_t sizes[] = {700 * MIB, 4 * MIB}; /* a chunk of its own, and a part of one */
+    const size_t sizes[] = {130 * MIB, 4 * MIB}; /* a chunk of its own, and a part of one */
     struct share stale[2];
 
     OK(cudaFree(allocate(8 * MIB)));

@@ -137,12 +137,12 @@ CUresult sim_graph_add_alloc(CUgraph graph, CUdevice device, uint64_t size, CUgr
 /* The allocation at `addr` that its own graph does not free, or NULL. */
 static CUgraphNode find_output(uint64_t addr, struct sim_graph_memory **owner)
 {
-    EACH_MEMORY(memory)
-    EACH_NODE(node, memory)
-    if (node->addr == addr && node->size > 0 && !node->is_temporary) {
-        *owner = memory;
-        return node;
-    }
+    EACH_MEMORY (memory)
+        EACH_NODE (node, memory)
+            if (node->addr == addr && node->size > 0 && !node->is_temporary) {
+                *owner = memory;
+                return node;
+            }
     return NULL;
 }
 
@@ -185,9 +185,9 @@ static uint64_t pinned(const struct sim_graph_memory *memory)
     for (uint64_t offset = 0; offset < memory->top; offset += SIM_POOL_STEP) {
         uint64_t step = memory->range->addr + offset;
         bool is_touched = false;
-        EACH_NODE(node, memory)
-        is_touched |= node->is_allocated && node->addr < step + SIM_POOL_STEP &&
-                      step < node->addr + node->size;
+        EACH_NODE (node, memory)
+            is_touched |= node->is_allocated && node->addr < step + SIM_POOL_STEP &&
+                          step < node->addr + node->size;
         bytes += is_touched ? SIM_POOL_STEP : 0;
     }
     return bytes;
@@ -198,8 +198,7 @@ static uint64_t needed(CUdevice device, const struct sim_graph_memory *launched,
 {
     uint64_t bytes = launched ? footprint(launched) : 0;
 
-    EACH_MEMORY(memory)
-    {
+    EACH_MEMORY (memory) {
         memory->in_flight = 0;
         if (memory == launched || !memory->range || memory->range->device != device)
             continue;
@@ -246,8 +245,7 @@ void sim_graph_memory_launched(struct sim_graph_memory *memory, CUstream stream)
     if (!memory)
         return;
     memory->in_use = sim_tail(stream);
-    EACH_NODE(node, memory)
-    {
+    EACH_NODE (node, memory) {
         struct sim_graph_memory *owner;
         if (node->size == 0 && find_output(node->addr, &owner) && owner != memory) {
             sim_graph_free(node->addr, stream);

@@ -33,6 +33,8 @@ CUresult cuStreamGetCtx(CUstream handle, CUcontext *context)
     SIM_ENTER(SIM_DRIVER);
     CUstream stream;
     CUresult result = sim_stream_find(handle, &stream);
+    if (result == CUDA_SUCCESS && stream->capture && stream->capture->invalidated)
+        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     if (result == CUDA_SUCCESS)
         *context = stream->context;
     return result;
