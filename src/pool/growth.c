@@ -103,9 +103,9 @@ enum gp_status gp_growth_keep_reserve(struct gp_pool *pool)
     if (pool->policy.reserve == 0)
         for (pool = LIST_FIRST(&pool->ledger->pools); pool && pool->policy.reserve == 0;)
             pool = LIST_NEXT(pool, link);
-    if (!pool || held >= pool->policy.reserve)
-        return GP_OK;
-    return gp_growth_obtain(pool, pool->policy.reserve - held, GP_LARGE, GP_RESERVE, NULL);
+    /* Direct blocks come in any size, and a chunk of an odd one would misalign its blocks. */
+    uint64_t missing = pool ? gp_excess(pool->policy.reserve, gp_pool_rounded(pool, held)) : 0;
+    return missing ? gp_growth_obtain(pool, missing, GP_LARGE, GP_RESERVE, NULL) : GP_OK;
 }
 
 static uint64_t arena_size(struct gp_pool *pool)

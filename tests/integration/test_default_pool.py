@@ -104,6 +104,11 @@ def test_large_blocks_are_aligned_as_the_drivers_are(machine, flags):
     assert told(machine.run_checked(job, flags)) == [[0, 0, 0]]
 
 
+def test_a_reserve_beside_a_block_of_an_odd_size_keeps_blocks_aligned(sim):
+    job = python("start(); call('cuMemAllocManaged', byref(c_uint64()), 1001, 1); tell(alloc(1) % 512)")
+    assert told(sim.run_checked(job, {"reserve_mb": 8})) == [[0]]
+
+
 @pytest.mark.threaded
 @pytest.mark.parametrize("more", [{}, {"free_mode": "ordered"}, {"reserve_mb": 32}], ids=str)
 def test_idle_memory_goes_back_while_the_job_makes_no_call(machine, more):
@@ -119,7 +124,8 @@ def test_the_stream_ordered_pool_keeps_only_what_its_threshold_asks(machine, thr
     job = python("""
         start()
         pool, threshold = c_void_p(), int(sys.argv[1]) * MIB
-        call("cuDeviceGetMemPool", byref(pool), 0), call("cuMemPoolSetAttribute", pool, 4, byref(c_uint64(threshold)))
+        call("cuDeviceGetMemPool", byref(pool), 0)
+        call("cuMemPoolSetAttribute", pool, 4, byref(c_uint64(threshold)))
         stream = new_stream()
         resume = stall(stream)
         free_async(alloc_async(64 * MIB, stream), stream), resume()
