@@ -14,13 +14,16 @@
 /* The hole to serve a rounded `size` from, and the bytes to take of it; or NULL. */
 struct gp_block *gp_caching_find(const struct gp_pool *pool, uint64_t size, uint64_t *take);
 
-/* By how much `size` more would take the device past 1.25 times its peak of live bytes, and 32 MiB.
+/*
+ * By how much `size` more would take the device past the bound: 1.25 times its peak of live bytes,
+ * and 32 MiB. An eighth of the card is always left for what no hook sees, such as loading a module.
  */
 static inline uint64_t gp_caching_excess(const struct gp_ledger *ledger, uint64_t size)
 {
     const struct gp_usage *usage = &ledger->usage;
     uint64_t peak = gp_max(usage->requested.peak, usage->requested.now + size);
-    return gp_excess(usage->reserved.now + size, peak + peak / 4 + 32 * GP_MIB);
+    uint64_t ceiling = ledger->capacity ? ledger->capacity - ledger->capacity / 8 : GP_UNLIMITED;
+    return gp_excess(usage->reserved.now + size, gp_min(peak + peak / 4 + 32 * GP_MIB, ceiling));
 }
 
 /* The idle bytes that the pool may keep, if the device is to hold `size` more. */

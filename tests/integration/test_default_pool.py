@@ -69,6 +69,14 @@ def test_growing_inputs_leave_the_card_to_a_neighbour(sim):
     finish(job)
 
 
+def test_idle_chunks_leave_room_for_what_no_hook_sees(sim):
+    job = python("""
+        start(), free(alloc(800 * MIB)), alloc(200 * MIB)
+        call("cuCtxCreate_v2", byref(c_void_p()), 0, 0), tell(stats()["reserved"] // MIB)
+    """)
+    assert told(sim.run_checked(job, env=CARD | {"SIMGPU_CONTEXT_MB": 16})) == [[200]]
+
+
 def test_a_repeated_pair_does_not_call_the_driver(sim):
     job = python("start(); [free(alloc(size)) for size in (1, MIB, 1 << 30, 950 * MIB) for _ in range(9)]")
     sim.run_checked(job)
