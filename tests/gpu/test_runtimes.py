@@ -19,8 +19,7 @@ RUNTIMES += [Path(path).resolve() for path in os.environ.get("TEST_RUNTIMES", ""
 @pytest.mark.parametrize("runtime", RUNTIMES, ids=str)
 def test_the_shim_conforms(gpu, runtime):
     folder, program = TESTS / "programs", gpu.folder / "conformance"
-    parts = ["calls", "waits", "capture", "pointers", "stream_ordered", "ipc", "contexts"]
-    sources = [folder / "harness.c", *(folder / f"conformance/{part}.c" for part in parts)]
+    sources = [folder / "harness.c", *folder.glob("conformance/*.c")]
     options = ["-D_GNU_SOURCE", "-DCUDA_ENABLE_DEPRECATED", f"-I{folder}", f"-I{TOOLKIT}/include"]
     libraries = [runtime, f"-Wl,-rpath,{runtime.parent}", SIMGPU / "libcuda.so.1", "-lstdc++", "-pthread"]
     subprocess.run(["cc", *options, "-o", program, *sources, *libraries, "-ldl", "-lrt"], check=True)

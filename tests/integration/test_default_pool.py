@@ -5,11 +5,13 @@ from support import MIB, NAMES, finish, python, records, told
 
 # Blocks of every magnitude, some of which stay for good, as close to 80% of the card as they fit.
 MAKE_PLAN = python("""
-    import random
+    import math, random
     start()
     rng, live, plan = random.Random(int(sys.argv[1])), {}, []
+    largest = math.log2(0.75 * memory_info()[1] * MIB)
     while len(plan) < 2000:
-        size, is_virtual = int(2 ** rng.uniform(*rng.choice([(8, 29.6), (26, 29.6)]))), rng.random() < 0.1
+        size = int(2 ** rng.uniform(rng.choice([8, largest - 3.6]), largest))
+        is_virtual = rng.random() < 0.1
         size = -(-size // (2 * MIB)) * 2 * MIB if is_virtual else size
         available, total = memory_info()
         if rng.random() < 0.55 and total - available + size / MIB + 2 <= 0.8 * total:
@@ -32,8 +34,11 @@ FOLLOW_PLAN = python("""
             refused += not blocks[number]
         elif blocks[operand]:
             call(op, c_uint64(blocks[operand]))
-    driver.simgpu_peak.restype = c_uint64
-    tell(refused, stats()["peak_requested"], driver.simgpu_peak(0))
+    held = stats()["peak_reserved"]
+    if hasattr(driver, "simgpu_peak"):
+        driver.simgpu_peak.restype = c_uint64
+        held = driver.simgpu_peak(0)
+    tell(refused, stats()["peak_requested"], held)
 """)
 CARD = {"SIMGPU_MEMORY_MB": 1024, "SIMGPU_CARD": None}
 QUICK = {"idle_timeout_ms": 40}
@@ -51,6 +56,14 @@ def test_within_80_percent_nothing_is_refused_and_the_peak_is_bounded(sim, pytes
     sim.cli("check", *sim.traces())
     ((refused, _, _),) = told(sim.run(FOLLOW_PLAN, {"allocator_strategy": "auto_growth"}, CARD, stdin=plan))
     assert refused > 0
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+def test_within_80_percent_of_a_real_card_nothing_is_refused(gpu, pytestconfig):
+    plan = gpu.run([*MAKE_PLAN, pytestconfig.getoption("seed")], shim=False).stdout
+    ((refused, live, held),) = told(gpu.run(FOLLOW_PLAN, stdin=plan))
+    assert refused == 0 and live <= held <= 1.3 * live + 64 * MIB
 
 
 def test_a_tiny_block_pins_no_large_chunk(sim):
