@@ -4,11 +4,13 @@
 #include "base/pages.h"
 #include "base/run_counters.h"
 #include "pool/pool.h"
+#include "pool/tensors.h"
 #include "process/framework.h"
 #include "process/paddle_flags.h"
 #include "status/dump.h"
 #include "status/oom.h"
 #include "status/server.h"
+#include "status/sites.h"
 #include "trace/format.h"
 #include "tracing/tracer.h"
 
@@ -28,12 +30,26 @@ static void after_fork_in_child(void)
     gp_tracer_abandon();
 }
 
+static void sum_up(struct gp_gpu *gpu, const char *dump)
+{
+    if (!gp_lock_within(&gpu->lock, 1))
+        return;
+    bool was_refused = gp_ledger_unrecovered(&gpu->ledger) > 0;
+    if (was_refused)
+        gp_oom_say_cause(gpu, dump);
+    gp_sites_say_at_exit(gpu, was_refused);
+    gp_tensors_report_peak(&gpu->ledger);
+    gp_unlock(&gpu->lock);
+}
+
 /* No CUDA call may be made here: the driver may be gone already. */
 __attribute__((destructor)) static void at_exit(void)
 {
     if (gp_shim_active() && started_in == getpid()) {
         gp_status_close();
-        gp_oom_report(gp_dump_at_exit());
+        const char *dump = gp_dump_at_exit();
+        GP_EACH_GPU (gpu)
+            sum_up(gpu, dump);
         gp_tracer_end();
     }
     gp_run_summarise_at_exit();
@@ -58,6 +74,7 @@ static void read_flags(struct gp_frameworks frameworks)
     /* A framework frees only to flush its cache, and a flush is meant to give memory back. */
     if (gp_flags_idle_is_automatic(&flags))
         flags.max_idle = frameworks.caching_framework ? 0 : GP_UNLIMITED;
+    gp_flags_follow_track_tensors(&flags);
     gp_shim_flags = &flags;
 }
 
@@ -101,6 +118,7 @@ static enum gp_shim_state start(struct gp_frameworks frameworks, uint64_t paddle
     gp_paddle_warn(frameworks, paddle_lacks);
     warn_of_absent_devices();
     gp_frameworks_note(frameworks, gp_flags_idle_is_automatic(&flags));
+    gp_sites_say_coverage(frameworks);
     started_in = getpid();
     describe_process(frameworks);
     gp_tracer_open();

@@ -147,3 +147,12 @@ def finish(process, status=0, stdin=None, timeout=300):
 def told(done):
     """What a job has passed to tell(), a list for each call."""
     return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def with_tensors(source):
+    """Like python(), with a stand-in for PyTorch: `torch` is programs/torch_symbols.cc."""
+    return python(
+        f"torch = ctypes.CDLL({str(PROGRAMS / 'libtorch_symbols.so')!r})\n"
+        "tensor = lambda addr, size, type=1: torch.report_tensor(c_uint64(addr), c_uint64(size), type, 0)\n"
+        + textwrap.dedent(source)
+    )

@@ -6,7 +6,8 @@
  * A stitched pool is virtual memory too, but its pages hold several blocks each. The job gets the
  * error for its addresses that the driver gives for cuMemAlloc's and cuMemAllocAsync's.
  */
-#include "alloc/direct.h"
+#include "hooks/vmm.h"
+
 #include "alloc/pools.h"
 #include "base/span.h"
 #include "process/state.h"
@@ -150,6 +151,21 @@ CUresult cuMemMap(CUdeviceptr addr, size_t size, size_t offset, CUmemGenericAllo
     }
     gp_unlock(&lock);
     return result;
+}
+
+struct gp_direct_key gp_vmm_next_mapped(uint64_t *addr, uint64_t end)
+{
+    struct gp_direct_key key = {0};
+
+    gp_lock(&lock);
+    struct gp_span *span = gp_spans_containing(mappings, *addr);
+    span = span ? span : gp_spans_from(mappings, *addr);
+    if (span && gp_max(span->addr, *addr) < end) {
+        key = ((struct mapping *)span)->memory->key;
+        *addr = gp_span_end(span);
+    }
+    gp_unlock(&lock);
+    return key;
 }
 
 /* One call may unmap many. */

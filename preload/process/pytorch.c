@@ -17,6 +17,13 @@ struct object {
     const struct type_info *const *virtual_table;
 };
 
+const char *gp_class_name(const void *object)
+{
+    const struct type_info *type =
+        object ? ((const struct object *)object)->virtual_table[-1] : NULL;
+    return type ? type->name : "";
+}
+
 struct gp_pytorch gp_pytorch_inspect(const struct dl_phdr_info *library)
 {
     enum {
@@ -34,10 +41,9 @@ struct gp_pytorch gp_pytorch_inspect(const struct dl_phdr_info *library)
         .cache_info_start = symbols[CACHE_INFO].addr,
         .cache_info_end = symbols[CACHE_INFO].addr + symbols[CACHE_INFO].size,
     };
-    const struct object *_Atomic *chosen = (const struct object *_Atomic *)symbols[ALLOCATOR].addr;
-    const struct object *allocator = chosen ? *chosen : NULL;
-    const struct type_info *type = allocator ? allocator->virtual_table[-1] : NULL;
-    if (type)
-        found.backend = strstr(type->name, ASYNC_BACKEND) ? GP_BACKEND_ASYNC : GP_BACKEND_OTHER;
+    const void *_Atomic *chosen = (const void *_Atomic *)symbols[ALLOCATOR].addr;
+    const char *allocator = gp_class_name(chosen ? *chosen : NULL);
+    if (*allocator)
+        found.backend = strstr(allocator, ASYNC_BACKEND) ? GP_BACKEND_ASYNC : GP_BACKEND_OTHER;
     return found;
 }

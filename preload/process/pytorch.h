@@ -17,3 +17,5 @@ struct gp_pytorch {
 
 /* For dl_iterate_phdr's callback. */
 struct gp_pytorch gp_pytorch_inspect(const struct dl_phdr_info *library);
+/* The mangled name of a C++ object's class, which has virtual functions; "" if it is not known. */
+const char *gp_class_name(const void *object);

@@ -5,6 +5,7 @@
 #include "base/pattern.h"
 #include "pool/describe.h"
 #include "process/state.h"
+#include "status/sites.h"
 #include "trace/format.h"
 
 #include <errno.h>
@@ -22,15 +23,23 @@ void gp_dump_prepare(void)
     gp_text_string(&name);
 }
 
+enum detail {
+    FIGURES,
+    WITH_SITES,
+    WITH_BLOCKS, /* and sites */
+};
+
 /* `oom_gpu` is the GPU that ran out of memory, or NULL. We wait longer for its lock. */
 static void put_device(struct gp_text *out, struct gp_gpu *gpu, const struct gp_gpu *oom_gpu,
-                       bool with_blocks)
+                       enum detail detail)
 {
     gp_emit_object(out, NULL);
     gp_emit_number(out, "device", gp_gpu_device(gpu));
     if (gp_lock_within(&gpu->lock, gpu == oom_gpu ? 60 : 1)) {
         gp_describe_figures(out, &gpu->ledger);
-        if (with_blocks)
+        if (detail >= WITH_SITES)
+            gp_sites_describe(out, gpu);
+        if (detail >= WITH_BLOCKS)
             gp_describe_blocks(out, &gpu->ledger);
         gp_unlock(&gpu->lock);
     } else {
@@ -40,7 +49,7 @@ static void put_device(struct gp_text *out, struct gp_gpu *gpu, const struct gp_
 }
 
 static void put_state(struct gp_text *out, const char *occasion, const struct gp_gpu *oom_gpu,
-                      const char *file, bool with_blocks)
+                      const char *file, enum detail detail)
 {
     gp_format_opening(out, GP_DUMP_FORMAT);
     gp_emit_raw(out, NULL, gp_shim_description);
@@ -51,7 +60,7 @@ static void put_state(struct gp_text *out, const char *occasion, const struct gp
     gp_emit_array(out, "devices");
     GP_EACH_GPU (gpu) {
         gp_emit_line_break(out);
-        put_device(out, gpu, oom_gpu, with_blocks);
+        put_device(out, gpu, oom_gpu, detail);
     }
     gp_emit_array_end(out);
     gp_emit_object_end(out);
@@ -93,7 +102,7 @@ static void dump(struct gp_text *out, const char *occasion, const struct gp_gpu 
         return;
     bool is_new = name_for(oom_gpu)->length == 0;
     const char *file = file_for(oom_gpu);
-    put_state(out, occasion, oom_gpu, file, true);
+    put_state(out, occasion, oom_gpu, file, WITH_BLOCKS);
     int error = file ? gp_file_replace(file, out) : 0;
     if (error)
         warn_unwritable(file, error);
@@ -127,7 +136,7 @@ void gp_dump_on_request(struct gp_text *out)
     dump(out, "request", NULL);
 }
 
-void gp_dump_figures(struct gp_text *out)
+void gp_dump_figures(struct gp_text *out, bool with_sites)
 {
-    put_state(out, "request", NULL, NULL, false);
+    put_state(out, "request", NULL, NULL, with_sites ? WITH_SITES : FIGURES);
 }

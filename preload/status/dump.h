@@ -19,4 +19,4 @@ const char *gp_dump_at_exit(void);
 /* `out` gets the document too. */
 void gp_dump_on_request(struct gp_text *out);
 /* The document without its chunks and blocks, and only in `out`. */
-void gp_dump_figures(struct gp_text *out);
+void gp_dump_figures(struct gp_text *out, bool with_sites);

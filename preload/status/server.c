@@ -45,8 +45,8 @@ static void answer(int client)
     if (!is_this_user(client) || poll(&waiting, 1, 1000 * CLIENT_TIMEOUT_S) <= 0 ||
         !is_connected(client) || recv(client, &request, 1, MSG_DONTWAIT) != 1)
         return;
-    if (request == GP_ASK_FIGURES)
-        gp_dump_figures(&reply);
+    if (request == GP_ASK_FIGURES || request == GP_ASK_SITES)
+        gp_dump_figures(&reply, request == GP_ASK_SITES);
     else if (request == GP_ASK_DUMP)
         gp_dump_on_request(&reply);
 

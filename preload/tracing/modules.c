@@ -107,14 +107,16 @@ static struct gp_definition *describe(const struct library_info *info)
     gp_emit_string(&members, "path", real ? real : info->path);
     gp_emit_word(&members, "build_id", info->build_id);
     gp_emit_if_true(&members, "interpreter", info->is_interpreter);
-    free(real);
-    if (!module || !*gp_text_string(&members)) {
+    char *path = real ? real : strdup(info->path);
+    if (!module || !path || !*gp_text_string(&members)) {
         gp_text_destroy(&members);
+        free(path);
         free(module);
         return NULL;
     }
     module->op = GP_OP_MODULE;
     module->members = members.data;
+    module->path = path;
     return module;
 }
 

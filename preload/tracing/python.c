@@ -5,7 +5,6 @@
 #include "base/message.h"
 #include "driver/lookup.h"
 #include "process/state.h"
-#include "trace/format.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -212,10 +211,14 @@ GP_HOT static int walk(struct frame frames[static MAX_FRAMES])
 
 static int read_frames(struct frame frames[static MAX_FRAMES])
 {
+    /* By any thread. One that never has frames, such as PyTorch's for backward, could not tell. */
+    static atomic_bool is_verified;
+
     if (!copied)
         copy_interpreter();
     if (!python.layout || python.is_finalizing() || !python.this_thread())
         return 0;
+    trusted = is_verified;
     if (trusted)
         return walk(frames);
     if (pipe2(probe, O_CLOEXEC | O_NONBLOCK) != 0)
@@ -224,7 +227,8 @@ static int read_frames(struct frame frames[static MAX_FRAMES])
     int count = walk(frames);
     close(probe[0]);
     close(probe[1]);
-    trusted = count > 0;
+    if (count > 0)
+        is_verified = true;
     if (count >= 0)
         return count;
     python.layout = NULL;
@@ -312,22 +316,18 @@ static int line_of(const struct frame *frame)
     return line;
 }
 
-void gp_python_describe(struct gp_text *out)
+void gp_python_each_frame(gp_python_visitor *visit, void *context)
 {
     struct frame frames[MAX_FRAMES];
     char file[NAME_BYTES], name[NAME_BYTES];
-    int count = read_frames(frames), done = 0;
+    int count = read_frames(frames);
 
-    for (; done < count && !python.is_finalizing(); done++) {
-        const struct frame *frame = &frames[done];
+    for (const struct frame *frame = frames; frame < frames + count && !python.is_finalizing();
+         frame++) {
         int line = line_of(frame);
-        if (done == 0)
-            gp_emit_array(out, "python");
-        gp_format_source_line(out, text_of(frame->file, file), line > 0 ? line : 0,
-                              text_of(frame->name, name));
+        visit(context, (struct gp_place){text_of(frame->name, name), text_of(frame->file, file),
+                                         line > 0 ? line : 0});
     }
-    if (done > 0)
-        gp_emit_array_end(out);
 }
 
 uintptr_t gp_python_address(void)

@@ -6,12 +6,13 @@
  */
 #pragma once
 
-#include "base/text.h"
+#include "trace/owner.h"
 
 bool gp_python_holds_gil(void);
 /* Differs between stacks of frames; 0 if there are none. */
 uint64_t gp_python_hash(void);
-/* Adds the member "python", unless there are none. */
-void gp_python_describe(struct gp_text *out);
+/* From the innermost. The place's strings last only for the call. */
+typedef void gp_python_visitor(void *context, struct gp_place place);
+void gp_python_each_frame(gp_python_visitor *visit, void *context);
 /* An address in the interpreter, once gp_python_hash() has found one that we know; else 0. */
 uintptr_t gp_python_address(void);

@@ -1,30 +1,19 @@
 #include "tracing/stack.h"
 
 #include "base/cancel.h"
-#include "base/emit.h"
-#include "base/lock.h"
-#include "base/map.h"
 #include "process/fork_gate.h"
 #include "process/state.h"
-#include "tracing/modules.h"
 #include "tracing/python.h"
-#include "tracing/unwind.h"
 
-#include <errno.h>
 #include <pthread.h>
-#include <stdlib.h>
 
 /* Free stack space that a thread needs for us to unwind it. */
 #define ROOM_NEEDED (32 * GP_KIB)
-/* For all stack descriptions, so that a job with ever new stacks cannot exhaust host memory. */
-#define MAX_BYTES (256 * GP_MIB)
 
 bool gp_stacks_wanted;
-_Thread_local struct gp_definition *gp_stack_noted;
-
-static struct gp_lock lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF);
-static struct gp_map known; /* by a hash of the frames, which is too long to collide */
-static atomic_size_t bytes_known;
+_Thread_local const struct gp_known_stack *gp_stack_noted;
+_Thread_local bool gp_thread_has_allocated;
+_Thread_local struct gp_backward gp_thread_backward;
 
 /* A fiber's stack has bounds that we cannot know, and is taken to have room. */
 static bool has_room(void)
@@ -42,83 +31,44 @@ static bool has_room(void)
     return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)bottom >= ROOM_NEEDED;
 }
 
-static struct gp_definition *describe(void *const *frames, int count, bool with_python)
+/*
+ * On the thread that called backward, Python's frames have that call already. They are the caller's
+ * own while a node runs, so other frames are a Python hook's, or come after a node threw an
+ * exception.
+ */
+static void add_backward(struct gp_raw_stack *raw)
 {
-    struct gp_definition *stack = calloc(1, sizeof *stack + count * sizeof(struct gp_definition *));
-    struct gp_text members = {0};
-    if (!stack)
-        return NULL;
+    struct gp_backward backward = gp_thread_backward;
 
-    gp_emit_array(&members, "native");
-    for (int i = 0; i < count; i++) {
-        uint64_t offset;
-        /* The byte before a return address is in the call. */
-        struct gp_definition *module = gp_module_at((uintptr_t)frames[i] - 1, &offset);
-        if (!module)
-            continue;
-        stack->needs[stack->need_count++] = module;
-        gp_emit_array(&members, NULL);
-        gp_emit_number(&members, NULL, module->id);
-        gp_emit_address(&members, NULL, offset);
-        gp_emit_array_end(&members);
-    }
-    gp_emit_array_end(&members);
-    if (with_python)
-        gp_python_describe(&members);
-
-    stack->op = GP_OP_STACK;
-    stack->members = members.failed ? NULL : strdup(gp_text_string(&members));
-    bytes_known += members.length + count * sizeof(struct gp_definition *);
-    gp_text_destroy(&members);
-    if (stack->members)
-        return stack;
-    free(stack);
-    return NULL;
-}
-
-/* Returns the known stack with that hash, else adds `fresh` (may be NULL). Frees it if unused. */
-static struct gp_definition *intern(uint64_t hash, struct gp_definition *fresh)
-{
-    gp_lock(&lock);
-    struct gp_definition *stack = gp_map_get(&known, hash);
-    if (!stack && fresh && gp_map_reserve(&known)) {
-        gp_map_add(&known, hash, stack = fresh);
-        stack->id = known.count;
-    }
-    gp_unlock(&lock);
-    if (fresh && fresh != stack) {
-        free(fresh->members);
-        free(fresh);
-    }
-    return stack;
+    if (!backward.caller || (backward.is_callers_thread && raw->python != backward.callers_python))
+        return;
+    raw->node = backward.node;
+    raw->caller = backward.caller;
+    raw->python = backward.is_callers_thread ? 0 : raw->python;
 }
 
 /* Not inlined: its large frame must not be pushed until has_room() has passed. */
-__attribute__((noinline)) static struct gp_definition *capture(bool with_python)
+__attribute__((noinline)) static const struct gp_known_stack *capture(bool needs_native)
 {
     struct gp_unwound native;
+    struct gp_raw_stack raw = {
+        .python = gp_shim_flags->stacks == GP_STACKS_PYTHON ? gp_python_hash() : 0,
+    };
 
-    gp_unwind(&native);
-    uint64_t hash = gp_hash_combine(native.generation, with_python ? gp_python_hash() : 0);
-    for (int i = 0; i < native.count; i++)
-        hash = gp_hash_combine(hash, (uintptr_t)native.frames[i]);
-
-    struct gp_definition *stack = intern(hash, NULL);
-    if (!stack && bytes_known < MAX_BYTES)
-        return intern(hash, describe(native.frames, native.count, with_python));
-    if (!stack) {
-        GP_SAY_ONCE("the job's distinct stacks take %s; new ones are left out",
-                    GP_HUMAN(MAX_BYTES));
-        gp_modules_mark_untracked();
+    add_backward(&raw);
+    if (needs_native || (!raw.python && !raw.caller)) {
+        gp_unwind(&native);
+        raw.native = &native;
     }
-    return stack;
+    return gp_stack_table_find(&raw);
 }
 
-void gp_stack_capture(void)
+const struct gp_known_stack *gp_stack_capture(bool needs_native)
 {
     GP_CANCEL_GUARD();
 
     gp_fork_gate_enter();
-    gp_stack_noted = has_room() ? capture(gp_shim_flags->stacks == GP_STACKS_PYTHON) : NULL;
+    const struct gp_known_stack *stack = has_room() ? capture(needs_native) : NULL;
     gp_fork_gate_leave();
+    return stack;
 }

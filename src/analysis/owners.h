@@ -1,25 +1,17 @@
 /*
- * Names the code that allocated a block: "libnccl", "train.py:88 (forward)". Names are interned, so
- * equal ones have one address, across traces too. They last until gp_owners_destroy().
+ * The owners of a trace's stacks, with native frames named from the files' symbols. Equal owners
+ * have one address, across traces too. They last until gp_owners_destroy().
  */
 #pragma once
 
 #include "analysis/symbols.h"
 #include "read/reader.h"
-
-#define GP_NO_STACK "(no stack)"
-
-struct gp_owner {
-    const char *library, *site;
-    size_t depth;
-    const char *frames[]; /* the outermost first */
-};
+#include "trace/owner.h"
 
 /* Zero-initialise before use. */
 struct gp_owners {
     struct gp_symbols symbols;
-    struct gp_names names;
-    struct gp_map by_frames;
+    struct gp_owner_table table;
     const struct gp_owner *no_stack_owner;
 };
 

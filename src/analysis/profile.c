@@ -2,10 +2,6 @@
 
 #include "base/array.h"
 
-/* A site is not reported as growing on fewer allocations, or fewer rises, than these. */
-#define MIN_ALLOCATIONS (2 * GP_WINDOWS)
-#define MIN_RISES       3
-
 void gp_profile_init(struct gp_profile *profile, const struct gp_reader *reader,
                      struct gp_owners *owners)
 {
@@ -21,7 +17,7 @@ void gp_profile_destroy(struct gp_profile *profile)
             continue;
         gp_tally_destroy(&device->tally);
         gp_tally_destroy(&device->running);
-        gp_map_destroy_all(&device->sites);
+        gp_summary_destroy(&device->summary);
         free(device->holdings);
         free(device->chunks);
         free(device->aliases);
@@ -64,7 +60,6 @@ bool gp_profile_first_pass(void *context, const struct gp_event *event)
         int size_class = event->size > 1 ? 64 - __builtin_clzll(event->size - 1) : 0;
         device->sizes[size_class].count++;
         device->sizes[size_class].bytes += event->size;
-        device->allocations += !event->carried;
     }
     if (device->tally.usage.requested.peak > peak) {
         device->peak_event = device->events;
@@ -74,106 +69,24 @@ bool gp_profile_first_pass(void *context, const struct gp_event *event)
     return true;
 }
 
-static struct gp_site *site_of(struct gp_profile *profile, struct gp_device_profile *device,
-                               const struct gp_event *alloc)
+static bool summarise(struct gp_profile *profile, struct gp_device_profile *device,
+                      const struct gp_event *event)
 {
-    const struct gp_owner *owner = gp_owner_of(profile->owners, profile->reader, alloc->stack);
-    struct gp_site *site =
-        owner ? gp_map_get_or_create(&device->sites, (uintptr_t)owner->site, sizeof *site) : NULL;
-    if (site)
-        site->name = owner->site;
-    return site;
-}
-
-/* Frees after the last allocation are the job's clean-up, and belong to no window. */
-static bool update_site(struct gp_profile *profile, struct gp_device_profile *device,
-                        const struct gp_event *alloc, bool is_alloc)
-{
-    struct gp_site *site = site_of(profile, device, alloc);
-    if (!site)
-        return false;
-
-    bool in_windows =
-        device->allocations >= MIN_ALLOCATIONS && device->allocations_seen < device->allocations;
-    int window = in_windows ? (int)(device->allocations_seen * GP_WINDOWS / device->allocations)
-                            : GP_WINDOWS - 1;
-    while (site->window < window)
-        site->floors[++site->window] = device->allocations >= MIN_ALLOCATIONS ? site->live : 0;
-    site->live = is_alloc ? site->live + alloc->size : gp_excess(site->live, alloc->size);
-    site->allocations += is_alloc;
-    if (in_windows)
-        site->floors[window] = gp_min(site->floors[window], site->live);
-    if (!in_windows || window < GP_WARMUP)
-        return true;
-    site->frees |= !is_alloc;
-    site->allocated_bytes += is_alloc ? alloc->size : 0;
-    if (is_alloc && window > site->last_alloc_window) {
-        site->previous_alloc_window = site->last_alloc_window;
-        site->last_alloc_window = window;
-    }
-    return true;
-}
-
-/* The site never frees, and its silence at the end is no longer than its previous pause. */
-static bool only_allocates(const struct gp_site *site)
-{
-    return !site->frees && site->previous_alloc_window &&
-           GP_WINDOWS - 1 - site->last_alloc_window <=
-               site->last_alloc_window - site->previous_alloc_window;
-}
-
-static uint64_t rise_of_floor(const struct gp_site *site)
-{
-    int rises = 0, last_rise = 0;
-
-    for (int window = GP_WARMUP + 1; window <= site->window; window++) {
-        if (site->floors[window] < site->floors[window - 1])
-            return 0;
-        if (site->floors[window] > site->floors[window - 1]) {
-            rises++;
-            last_rise = window;
-        }
-    }
-    return rises >= MIN_RISES && last_rise >= GP_WINDOWS - 2
-               ? site->floors[site->window] - site->floors[GP_WARMUP]
-               : 0;
-}
-
-uint64_t gp_site_growth(const struct gp_site *site)
-{
-    uint64_t rise = rise_of_floor(site);
-    return rise || !only_allocates(site) ? rise : site->allocated_bytes;
-}
-
-static bool follow_sites(struct gp_profile *profile, struct gp_device_profile *device,
-                         const struct gp_event *event)
-{
-    const struct gp_live_event *ended = NULL;
-    bool has_memory = true;
-
-    if (event->op == GP_OP_ALLOC) {
-        has_memory = update_site(profile, device, event, true);
-        device->allocations_seen += !event->carried;
-    }
-    while ((ended = gp_live_set_ended_by(&profile->live_set, event, ended)))
-        has_memory &= update_site(profile, device, &ended->event, false);
-    return has_memory;
+    const struct gp_owner *owner = gp_owner_of(profile->owners, profile->reader, event->stack);
+    return owner && gp_summary_feed(&device->summary, event, owner);
 }
 
 static bool add_holding(struct gp_profile *profile, struct gp_device_profile *device,
                         const struct gp_event *alloc)
 {
-    struct gp_site *site = site_of(profile, device, alloc);
-    struct gp_holding holding = {alloc->addr,
-                                 alloc->size,
-                                 gp_event_route(alloc),
-                                 alloc->direct != 0,
-                                 gp_owner_of(profile->owners, profile->reader, alloc->stack),
-                                 alloc->scope ? gp_intern(&profile->owners->names, alloc->scope)
-                                              : NULL};
-    if (site)
-        site->at_peak += alloc->size;
-    return site && (holding.scope || !alloc->scope) &&
+    struct gp_holding holding = {
+        alloc->addr,
+        alloc->size,
+        gp_event_route(alloc),
+        alloc->direct != 0,
+        gp_owner_of(profile->owners, profile->reader, alloc->stack),
+        alloc->scope ? gp_intern(&profile->owners->table.names, alloc->scope) : NULL};
+    return holding.owner && (holding.scope || !alloc->scope) &&
            GP_APPEND(device->holdings, device->holding_count, holding);
 }
 
@@ -235,7 +148,7 @@ bool gp_profile_second_pass(void *context, const struct gp_event *event)
         device->events_seen == device->events)
         return true;
     device->events_seen++;
-    return follow_sites(profile, device, event) && gp_live_set_feed(&profile->live_set, event) &&
+    return summarise(profile, device, event) && gp_live_set_feed(&profile->live_set, event) &&
            (device->events_seen != device->peak_event || record_peak(profile, event->device)) &&
            (!profile->max_samples || sample(profile, device, event));
 }

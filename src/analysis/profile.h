@@ -9,11 +9,9 @@
 #include "analysis/tally.h"
 #include "pool/device.h"
 #include "trace/live_set.h"
+#include "trace/summary.h"
 
 #define GP_SIZE_CLASSES 54 /* class N has the sizes up to 2^N */
-/* A device's allocations are split into equal windows. The first GP_WARMUP are the warm-up. */
-#define GP_WINDOWS 10
-#define GP_WARMUP  2
 
 struct gp_holding {
     uint64_t addr, size;
@@ -21,18 +19,6 @@ struct gp_holding {
     bool is_direct;
     const struct gp_owner *owner;
     const char *scope; /* interned, or NULL */
-};
-
-struct gp_site {
-    const char *name;
-    uint64_t allocations, live, at_peak;
-    /* The site's minimum live bytes in each window, which leaves out short-lived blocks. */
-    uint64_t floors[GP_WINDOWS];
-    int window; /* the last whose floor is set */
-    /* After the warm-up: whether it freed, its bytes, and its last two windows that allocated. */
-    bool frees;
-    uint64_t allocated_bytes;
-    int last_alloc_window, previous_alloc_window;
 };
 
 /* A run of events. Its extremes are kept, so no spike is lost however long the run. */
@@ -51,7 +37,7 @@ struct gp_alias {
 struct gp_device_profile {
     /* From the first pass. */
     struct gp_tally tally;
-    uint64_t capacity, events, allocations, refusals, driver_ns, wait_ns;
+    uint64_t capacity, events, refusals, driver_ns, wait_ns;
     uint64_t peak_event, peak_ns, reserved_at_peak;
     struct {
         uint64_t count, bytes;
@@ -62,12 +48,12 @@ struct gp_device_profile {
     struct gp_run *chunks;
     struct gp_alias *aliases;
     size_t holding_count, chunk_count, alias_count;
-    struct gp_map sites; /* by name */
+    struct gp_summary summary;
     struct gp_sample *samples;
     size_t sample_count;
 
     struct gp_tally running;
-    uint64_t events_seen, allocations_seen;
+    uint64_t events_seen;
 };
 
 struct gp_profile {
@@ -93,6 +79,3 @@ static inline bool gp_profile_has_times(const struct gp_profile *profile)
 {
     return profile->has_events && profile->last_ns > profile->first_ns;
 }
-
-/* The site's growth in bytes after the warm-up, if it is still growing at the end; else 0. */
-uint64_t gp_site_growth(const struct gp_site *site);

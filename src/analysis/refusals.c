@@ -30,7 +30,7 @@ bool gp_refusals_feed(struct gp_refusals *refusals, const struct gp_event *event
     const struct gp_reader *reader = refusals->reader;
     struct gp_tally *tally = &refusals->tallies[event->device];
 
-    if (event->op == GP_OP_ALLOC)
+    if (event->op == GP_OP_ALLOC || event->op == GP_OP_RECOVERED)
         refusals->last[event->device].in_a_row = 0;
     if (event->op == GP_OP_ALLOC_FAILED)
         refusals->attempt_seqs[event->device] = event->seq;

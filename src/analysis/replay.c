@@ -282,7 +282,7 @@ struct gp_replay *gp_replay_new(const struct gp_replay_setup *setup)
 
 bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint64_t line)
 {
-    if (!(gp_op_forms[event->op].keys & GP_KEY_DEVICE))
+    if (!(gp_op_forms[event->op].keys & GP_KEY_DEVICE) || gp_op_is_in_cache(event->op))
         return true;
     struct gp_replayed_device *device = device_of(replay, event);
     if (!device || !gp_tally_feed(&device->recorded, replay->setup.recorded, event))

@@ -5,11 +5,7 @@
 #pragma once
 
 #include "read/stacks.h"
-
-struct gp_place {
-    const char *function, *file; /* "" if unknown */
-    uint32_t line;
-};
+#include "trace/owner.h"
 
 struct gp_places {
     size_t count; /* 0 if the module's file is not here, or has no name for the offset */

@@ -11,6 +11,7 @@
 #include <sys/types.h>
 
 #define GP_ASK_FIGURES 'f'
+#define GP_ASK_SITES   's' /* and the figures */
 #define GP_ASK_DUMP    'd'
 
 /* Opens this user's folder under `parent`. If missing or unsafe: -1, with errno and `error`. */

@@ -27,6 +27,14 @@ bool gp_flags_idle_is_automatic(const struct gp_flags *flags)
            gp_flags_origin(flags, "free_idle_chunk") == GP_FROM_DEFAULT;
 }
 
+void gp_flags_follow_track_tensors(struct gp_flags *flags)
+{
+    if (flags->track_tensors && gp_flags_origin(flags, "trace_stacks") == GP_FROM_DEFAULT)
+        flags->stacks = GP_STACKS_PYTHON;
+    if (flags->track_tensors && gp_flags_origin(flags, "trace_buffer_kb") == GP_FROM_DEFAULT)
+        flags->trace_buffer = 256 * GP_KIB;
+}
+
 enum gp_strategy gp_flags_strategy(const struct gp_flags *flags)
 {
     if (flags->strategy != GP_CACHING ||

@@ -80,6 +80,7 @@ struct gp_flags {
     char trace_file[PATH_MAX], dump_file[PATH_MAX], status_dir[PATH_MAX];
     uint64_t trace_buffer, trace_max;
     int stacks; /* enum gp_stack_mode */
+    bool track_tensors;
 
     unsigned char origin[GP_FLAGS_MAX]; /* enum gp_origin, by position in the table */
 };
@@ -129,6 +130,8 @@ enum gp_status gp_flags_assign(struct gp_flags *flags, const char *assignment,
                                struct gp_error *error);
 /* Whether max_idle_mb is left for the shim to choose. */
 bool gp_flags_idle_is_automatic(const struct gp_flags *flags);
+/* Gives trace_stacks and trace_buffer_kb the defaults that they have under track_tensors. */
+void gp_flags_follow_track_tensors(struct gp_flags *flags);
 /* The strategy in force: the default gives way to auto_growth if a flag shapes Paddle's pool. */
 enum gp_strategy gp_flags_strategy(const struct gp_flags *flags);
 /* How long idle memory is kept; 0 is for ever. */

@@ -124,6 +124,9 @@ const struct gp_flag gp_flag_table[] = {
      "requests refused in a row each time; a framework that flushes and retries needs 2 or more",
      .least = 1, .most = 1000},
 
+    {"track_tensors", GP_FLAG_BOOL, FIELD(track_tensors), "false",
+     .help = "record who makes each tensor; trace_stacks then defaults to python, and "
+             "trace_buffer_kb to 256"},
     {"trace_file", GP_FLAG_PATTERN, FIELD(trace_file), "",
      .help = "where to write the trace; %p is the pid, %h the host, %r the rank, %q{VAR} a "
              "variable"},

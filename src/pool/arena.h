@@ -43,7 +43,8 @@ struct gp_block {
     struct gp_span span;          /* first; in its class's index while free */
     struct gp_block *prev, *next; /* neighbours in the chunk, by address */
     uint8_t state;                /* enum gp_block_state */
-    bool sync_memops;             /* live: the pointer attribute; false when allocated */
+    bool sync_memops : 1;         /* live: the pointer attribute; false when allocated */
+    bool is_segment : 1;          /* live: see tensors.h */
     uint16_t lane;                /* in a stitched pool: the lane it was allocated or freed on */
     uint32_t export_slot;         /* live: for the shim's use; 0 when allocated */
     struct gp_chunk *chunk;

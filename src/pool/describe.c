@@ -1,7 +1,7 @@
 #include "pool/describe.h"
 
-#include "pool/direct.h"
 #include "pool/stats.h"
+#include "pool/tensors.h"
 #include "trace/format.h"
 
 #include <inttypes.h>
@@ -99,6 +99,18 @@ void gp_describe_blocks(struct gp_text *out, const struct gp_ledger *ledger)
     gp_emit_array_end(out);
 }
 
+static void put_tensors(struct gp_text *out, const struct gp_ledger *ledger)
+{
+    uint64_t bytes = ledger->tensors.now;
+
+    gp_emit_object(out, "tensors");
+    gp_emit_number(out, "bytes", bytes);
+    gp_emit_number(out, "peak", ledger->tensors.peak);
+    gp_emit_number(out, "cached", gp_excess(ledger->tensors.segments, bytes));
+    gp_emit_number(out, "other", ledger->usage.requested.now - ledger->tensors.segments);
+    gp_emit_object_end(out);
+}
+
 void gp_describe_figures(struct gp_text *out, const struct gp_ledger *ledger)
 {
     const struct gp_usage *usage = &ledger->usage;
@@ -118,6 +130,8 @@ void gp_describe_figures(struct gp_text *out, const struct gp_ledger *ledger)
     gp_emit_number(out, "unrecovered", gp_ledger_unrecovered(ledger));
     gp_ledger_by_route(ledger, live);
     gp_format_routes(out, "routes", live);
+    if (gp_tensors_seen(ledger))
+        put_tensors(out, ledger);
 
     if (usage->refusals > 0)
         gp_format_event(out, "last_refusal", &ledger->refusal);

@@ -64,6 +64,7 @@ void gp_direct_remove(struct gp_ledger *ledger, struct gp_direct *block, struct 
     if (!gp_route_has_driver_pool(route))
         gp_budget_release(ledger, block->size);
     ledger->usage.frees++;
+    ledger->tensors.segments -= block->is_segment ? block->size : 0;
     GP_LEDGER_REPORT(ledger, .op = GP_OP_FREE, .direct = route, .addr = block->id,
                      .size = block->size, .api = call.api, .stream = call.stream);
     gp_slab_give(&ledger->direct_records, block);

@@ -12,6 +12,7 @@ struct gp_direct {
     uint64_t size;
     uint64_t serial;
     enum gp_route route;
+    bool is_segment; /* see tensors.h */
     /* For the shim's use. */
     bool is_being_freed;
     void *owner;

@@ -10,6 +10,7 @@
 #include "base/slab.h"
 #include "trace/event.h"
 
+#include <stdatomic.h>
 #include <sys/queue.h>
 
 struct gp_gauge {
@@ -49,6 +50,13 @@ struct gp_ledger {
         uint64_t live, charged;
     } direct[GP_ROUTES];
     struct gp_slab direct_records;
+
+    /* See tensors.h. The atomic fields are used without the lock. */
+    struct {
+        _Atomic uint64_t now, peak, reported_peak;
+        atomic_bool follows_refusal; /* no tensor has been made since the latest */
+        uint64_t segments;           /* of the live bytes, those that are the framework's cache */
+    } tensors;
 
     /* The latest refusal, if there was one, and how many allocations came before it. */
     struct gp_event refusal;

@@ -39,6 +39,8 @@ static void uncount(struct gp_pool *pool, const struct gp_block *block)
     pool->requested.now -= block->requested;
     usage->requested.now -= block->requested;
     usage->allocated.now -= gp_pool_rounded(pool, block->requested);
+    if (GP_UNLIKELY(block->is_segment))
+        pool->ledger->tensors.segments -= block->requested;
 }
 
 void gp_pool_close(struct gp_pool *pool)
@@ -158,7 +160,7 @@ enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call
     placed->requested = size;
     placed->serial = ++usage->allocations;
     placed->export_slot = 0;
-    placed->sync_memops = false;
+    placed->sync_memops = placed->is_segment = false;
     gp_gauge_add(&pool->requested, size);
     gp_gauge_add(&usage->requested, size);
     gp_gauge_add(&usage->allocated, gp_pool_rounded(pool, size));

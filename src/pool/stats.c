@@ -1,7 +1,6 @@
 #include "pool/stats.h"
 
-#include "pool/direct.h"
-#include "pool/types.h"
+#include "pool/tensors.h"
 
 uint64_t gp_ledger_idle(struct gp_ledger *ledger)
 {
@@ -41,20 +40,24 @@ static uint64_t largest_hole(const struct gp_ledger *ledger)
     return largest;
 }
 
-void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_t available,
-                      enum gp_cache cache)
+void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_t limit,
+                      uint64_t available, enum gp_cache cache)
 {
     ledger->oom_state = (struct gp_oom_state){
         .capacity = ledger->capacity,
-        .limit = ledger->limit,
+        .limit = limit,
         .available = available,
         .reserved = ledger->usage.reserved.now,
         .largest_hole = largest_hole(ledger),
         .driver_idle = gp_direct_idle(ledger, GP_STREAM_ORDERED) + gp_direct_idle(ledger, GP_GRAPH),
         .cache = cache,
+        .has_tensors = gp_tensors_seen(ledger),
+        .tensors = ledger->tensors.now,
+        .segments = ledger->tensors.segments,
     };
     gp_ledger_by_route(ledger, ledger->oom_state.live);
     ledger->usage.refusals++;
+    ledger->tensors.follows_refusal = true;
     ledger->refusals_in_a_row = gp_ledger_unrecovered(ledger) + 1;
     ledger->allocations_at_refusal = ledger->usage.allocations;
 

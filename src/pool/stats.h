@@ -7,6 +7,9 @@
 uint64_t gp_ledger_idle(struct gp_ledger *ledger);
 /* Live bytes, pooled and direct, as they were asked for. */
 void gp_ledger_by_route(const struct gp_ledger *ledger, uint64_t live[static GP_ROUTES]);
-/* Records that the job is being refused. `request` has its size, call, route, reason and time. */
-void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_t available,
-                      enum gp_cache cache);
+/*
+ * Records that the job is being refused. `request` has its size, call, route, reason and time.
+ * `limit` is the ledger's, or GP_UNLIMITED if the framework's own cap was in the way.
+ */
+void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_t limit,
+                      uint64_t available, enum gp_cache cache);

@@ -156,6 +156,9 @@ static void read_oom_state(struct gp_reader *reader, const json_t *object)
         .reserved = gp_json_size(object, "reserved", 0),
         .largest_hole = gp_json_size(object, "largest_hole", 0),
         .driver_idle = gp_json_size(object, "driver_idle", 0),
+        .has_tensors = json_object_get(object, "tensors") != NULL,
+        .tensors = gp_json_size(object, "tensors", 0),
+        .segments = gp_json_size(object, "segments", 0),
     };
     for (int route = 0; route < GP_ROUTES; route++)
         oom_state->live[route] =

@@ -1,14 +1,16 @@
 #include "trace/event.h"
 
-#define POOL  (GP_KEY_DEVICE | GP_KEY_POOL)
-#define BLOCK (POOL | GP_KEY_ADDR | GP_KEY_SIZE)
+#define POOL   (GP_KEY_DEVICE | GP_KEY_POOL)
+#define BLOCK  (POOL | GP_KEY_ADDR | GP_KEY_SIZE)
+#define CALL   (GP_KEY_STREAM | GP_KEY_API)
+#define TENSOR (GP_KEY_DEVICE | GP_KEY_ADDR | GP_KEY_SIZE)
 
 const struct gp_op_form gp_op_forms[GP_OPS] = {
     [GP_OP_UNKNOWN] = {"", 0},
-    [GP_OP_ALLOC] = {"alloc", BLOCK | GP_KEY_CALL},
-    [GP_OP_ALLOC_FAILED] = {"alloc_failed", POOL | GP_KEY_SIZE | GP_KEY_CALL | GP_KEY_REASON},
-    [GP_OP_FREE] = {"free", BLOCK | GP_KEY_CALL},
-    [GP_OP_FREE_REFUSED] = {"free_refused", POOL | GP_KEY_ADDR | GP_KEY_CALL},
+    [GP_OP_ALLOC] = {"alloc", BLOCK | CALL},
+    [GP_OP_ALLOC_FAILED] = {"alloc_failed", POOL | GP_KEY_SIZE | CALL | GP_KEY_REASON},
+    [GP_OP_FREE] = {"free", BLOCK | CALL},
+    [GP_OP_FREE_REFUSED] = {"free_refused", POOL | GP_KEY_ADDR | CALL},
     [GP_OP_REUSABLE] = {"reusable", BLOCK},
     [GP_OP_EXPORT] = {"export", BLOCK},
     [GP_OP_TRIM] = {"trim", POOL},
@@ -24,7 +26,12 @@ const struct gp_op_form gp_op_forms[GP_OPS] = {
     [GP_OP_DRIVER_POOLS] = {"driver_pools", GP_KEY_DEVICE | GP_KEY_SIZE},
     [GP_OP_GRAPH_POOL] = {"graph_pool", GP_KEY_DEVICE | GP_KEY_SIZE},
     [GP_OP_MAKE_ROOM] = {"make_room", GP_KEY_DEVICE | GP_KEY_SIZE},
-    [GP_OP_REFUSAL] = {"refusal", GP_KEY_DEVICE | GP_KEY_SIZE | GP_KEY_CALL | GP_KEY_REASON},
+    [GP_OP_REFUSAL] = {"refusal", GP_KEY_DEVICE | GP_KEY_SIZE | CALL | GP_KEY_REASON},
+    [GP_OP_SEGMENT] = {"segment", BLOCK},
+    [GP_OP_TENSOR_ALLOC] = {"tensor_alloc", TENSOR | GP_KEY_STREAM},
+    [GP_OP_TENSOR_FREE] = {"tensor_free", TENSOR},
+    [GP_OP_TENSOR_PEAK] = {"tensor_peak", GP_KEY_DEVICE | GP_KEY_SIZE},
+    [GP_OP_RECOVERED] = {"recovered", GP_KEY_DEVICE},
     [GP_OP_CHUNK_ALLOC] = {"chunk_alloc", BLOCK},
     [GP_OP_CHUNK_REFUSED] = {"chunk_refused", POOL | GP_KEY_SIZE | GP_KEY_REASON},
     [GP_OP_CHUNK_FREE] = {"chunk_free", BLOCK},
@@ -58,6 +65,7 @@ const char *const gp_api_names[GP_APIS] = {
     [GP_API_GRAPH_UPLOAD] = "cuGraphUpload",
     [GP_API_GRAPH_LAUNCH] = "cuGraphLaunch",
     [GP_API_GRAPH_DESTROY] = "cuGraphDestroy",
+    [GP_API_TENSOR] = "tensor",
 };
 
 const char *const gp_route_names[GP_ROUTES] = {

@@ -41,6 +41,13 @@ enum gp_op {
     GP_OP_MAKE_ROOM,
     GP_OP_REFUSAL,
 
+    /* What a framework does inside its cache. None of it changes a pool. */
+    GP_OP_SEGMENT, /* a live block turns out to be part of the cache */
+    GP_OP_TENSOR_ALLOC,
+    GP_OP_TENSOR_FREE,
+    GP_OP_TENSOR_PEAK,
+    GP_OP_RECOVERED, /* after a refusal, the cache served the tensor all the same */
+
     /* The driver's answers to a pool. */
     GP_OP_CHUNK_ALLOC,
     GP_OP_CHUNK_REFUSED,
@@ -79,6 +86,7 @@ enum gp_api {
     GP_API_GRAPH_UPLOAD,
     GP_API_GRAPH_LAUNCH,
     GP_API_GRAPH_DESTROY,
+    GP_API_TENSOR, /* no call of the driver's: a framework's own refusal */
     GP_APIS,
 };
 
@@ -112,6 +120,9 @@ struct gp_oom_state {
     uint64_t driver_idle; /* of the reserved bytes, those in the driver's pools that are not live */
     uint64_t live[GP_ROUTES];
     enum gp_cache cache;
+    /* If the framework reports its tensors: their bytes, and the live bytes that are its cache. */
+    bool has_tensors;
+    uint64_t tensors, segments;
 };
 
 static inline uint64_t gp_oom_state_live(const struct gp_oom_state *oom_state)
@@ -133,6 +144,7 @@ struct gp_definition {
     uint32_t id;
     uint32_t part; /* the last part that it was written to; only the writer uses it */
     char *members; /* a list of JSON members */
+    char *path;    /* of a module */
     size_t need_count;
     struct gp_definition *needs[];
 };
@@ -171,8 +183,9 @@ enum gp_event_keys {
     GP_KEY_POOL = 1 << 1,   /* pool, or route if the event is direct */
     GP_KEY_ADDR = 1 << 2,
     GP_KEY_SIZE = 1 << 3,
-    GP_KEY_CALL = 1 << 4, /* stream, api */
-    GP_KEY_REASON = 1 << 5,
+    GP_KEY_STREAM = 1 << 4,
+    GP_KEY_API = 1 << 5,
+    GP_KEY_REASON = 1 << 6,
 };
 
 struct gp_op_form {
@@ -190,6 +203,11 @@ extern const char *const gp_reason_names[GP_POSTPONED + 1];
 static inline bool gp_op_is_answer(enum gp_op op)
 {
     return op >= GP_OP_CHUNK_ALLOC && op <= GP_OP_ALIAS;
+}
+
+static inline bool gp_op_is_in_cache(enum gp_op op)
+{
+    return op >= GP_OP_SEGMENT && op <= GP_OP_RECOVERED;
 }
 
 static inline bool gp_event_is_failure(const struct gp_event *event)

@@ -101,6 +101,10 @@ __attribute__((noinline)) static void put_oom_state(struct gp_text *out,
     gp_format_routes(out, "live", state->live);
     if (state->cache)
         gp_emit_word(out, "cache", gp_cache_names[state->cache]);
+    if (state->has_tensors) {
+        gp_emit_number(out, "tensors", state->tensors);
+        gp_emit_number(out, "segments", state->segments);
+    }
 }
 
 /* The members that every event of its op has. */
@@ -123,10 +127,10 @@ static void put_required(struct gp_text *out, const struct gp_event *event)
     if (form->keys & GP_KEY_DEVICE)
         gp_emit_number(out, "thread", event->thread);
     gp_emit_number(out, "time_ns", event->time_ns);
-    if (form->keys & GP_KEY_CALL) {
+    if (form->keys & GP_KEY_STREAM)
         gp_emit_address(out, "stream", event->stream);
+    if (form->keys & GP_KEY_API)
         gp_emit_word(out, "api", gp_api_names[event->api]);
-    }
     if (form->keys & GP_KEY_REASON)
         gp_emit_word(out, "reason", gp_reason_names[event->reason]);
 }

@@ -139,8 +139,15 @@ GP_HOT bool gp_live_set_feed(struct gp_live_set *live_set, const struct gp_event
     case GP_OP_POOL_OPEN:
     case GP_OP_MAX_IDLE:
     case GP_OP_WARMUP_END:
+    case GP_OP_SEGMENT:
+    case GP_OP_TENSOR_ALLOC:
+    case GP_OP_TENSOR_PEAK:
         return keep(live_set, event);
+    case GP_OP_TENSOR_FREE:
+        drop(live_set, find(live_set, GP_OP_TENSOR_ALLOC, event));
+        break;
     case GP_OP_FREE:
+        drop(live_set, find(live_set, GP_OP_SEGMENT, event));
         if ((block = find(live_set, GP_OP_ALLOC, event)) && event->held) {
             subtract_usage(live_set, block);
             block->freed = true;

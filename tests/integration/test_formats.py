@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import MIB, PROGRAMS, ROOT, STRATEGIES, TESTS, python, records
+from support import MIB, PROGRAMS, ROOT, STRATEGIES, TESTS, python, records, with_tensors
 
 VERSION_1 = TESTS / "data/version1"
 SCHEMA = json.loads((ROOT / "docs/growpool.schema.json").read_text())
@@ -75,6 +75,8 @@ def test_every_op_that_the_shim_writes_fits_the_schema(sim, validator):
         free(first), free(third), free(alloc(16 * MIB)), api.growpool_release_idle(0, None)
     """)
     sim.run(job, flags | {"use_virtual_memory_auto_growth": 1})
+    job = with_tensors("start(); at = alloc(MIB); try_alloc(1 << 50); tensor(at, 512); tensor(at, -512)")
+    sim.run(job, flags | {"track_tensors": 1})
 
     found = one_of_each_shape(sim.traces())
     for record in found + [json.loads(path.read_text()) for path in sim.folder.glob("dump.*")]:

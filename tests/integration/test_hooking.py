@@ -33,7 +33,15 @@ def test_the_exports_are_the_hooks_and_the_api_with_no_version():
     hooks = re.findall(r"X\(((?:cu|nvml)\w+)", lists)
     api = re.findall(r"\b(growpool_\w+)\([^)]*\);", (ROOT / "include/growpool/growpool.h").read_text())
     exported = {line.split()[-1] for line in tool("nm", "-D", "--defined-only", SHIM).splitlines()}
-    assert exported == {"dlsym", *hooks, *api}
+    of_frameworks = tool("c++filt", *sorted(exported - {"dlsym", *hooks, *api})).splitlines()
+    assert exported >= {"dlsym", *hooks, *api}
+    assert [name.partition("(")[0] for name in of_frameworks] == [
+        "c10::reportMemoryUsageToProfiler",
+        "c10::reportOutOfMemoryToProfiler",
+        "torch::autograd::Engine::evaluate_function",
+        "torch::autograd::Engine::compute_dependencies",
+        "paddle::platform::RecordMemEvent::RecordMemEvent",
+    ]
 
 
 @pytest.mark.threaded

@@ -128,7 +128,7 @@ def test_diff_names_the_site_that_changed_and_gates_on_growth(sim):
     train(sim, "a", 4096), train(sim, "b", 4096 + 2048)
     (site,) = sim.cli_json("diff", "a", "b")["sites"]
     assert (site["name"], site["at_peak"]["change"]) == (HISTORY, 50 * 2048)
-    assert f"+100.00 KiB          same           +0  {HISTORY}" in sim.cli("diff", "a", "b").stdout
+    assert f"+100.00 KiB   +100.00 KiB           +0  {HISTORY}" in sim.cli("diff", "a", "b").stdout
     for tolerance, status in [("0.1%", 1), ("50KB", 1), ("0", 1), ("5%", 0), ("2MB", 0)]:
         sim.cli("diff", "a", "b", "--tolerance", tolerance, status=status)
     sim.cli("diff", "b", "a", "--tolerance", "0%")

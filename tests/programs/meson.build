@@ -113,3 +113,12 @@ shared_library(
 foreach name : ['bind_calls', 'count_calls', 'paddle_symbols', 'slow_disk']
   shared_library(name, name + '.c', override_options: ['b_sanitize=none', 'b_lto=false'])
 endforeach
+add_languages('cpp', native: false)
+# Without optimisation, its calls of its own functions go through the dynamic linker, as PyTorch's do.
+shared_library(
+  'torch_symbols',
+  'torch_symbols.cc',
+  dependencies: threads,
+  gnu_symbol_visibility: 'default',
+  override_options: ['b_sanitize=none', 'b_lto=false', 'optimization=0', 'cpp_std=c++17'],
+)

@@ -19,6 +19,7 @@ const char *cli_operands_of(const struct cli_verb *verb)
     static const char *const operands[] = {
         [CLI_NOTHING] = "",
         [CLI_PID] = " PID",
+        [CLI_ANY_PID] = " [PID]",
         [CLI_TRACES] = " TRACE...",
         [CLI_TRACES_OR_DUMPS] = " TRACE|DUMP...",
         [CLI_TWO_TRACES] = " BEFORE AFTER",

@@ -94,8 +94,9 @@ static void apply_option(struct cli_request *request, enum cli_option option, co
         status = gp_flags_assign(&request->flags, argument, &error);
     } else if (cli_options[option].flag) {
         char *label = cli_format("--%s (%s)", cli_options[option].name, cli_options[option].flag);
-        status = gp_flags_set(&request->flags, gp_flag_named(cli_options[option].flag), argument,
-                              GP_FROM_OPTION, label, &error);
+        status = gp_flags_set(&request->flags, gp_flag_named(cli_options[option].flag),
+                              cli_options[option].argument ? argument : "true", GP_FROM_OPTION,
+                              label, &error);
         free(label);
     }
     if (status != GP_OK)
@@ -115,7 +116,8 @@ static void check_operands(const struct cli_verb *verb, char **operands)
 {
     if (verb->operands == CLI_NOTHING && *operands)
         cli_die("%s takes no \"%s\"; see `growpool %s --help`", verb->name, *operands, verb->name);
-    if (verb->operands == CLI_PID && (!operands[0] || operands[1]))
+    if ((verb->operands == CLI_PID && !*operands) ||
+        ((verb->operands == CLI_PID || verb->operands == CLI_ANY_PID) && *operands && operands[1]))
         cli_die("%s takes one process id; `growpool top` lists them", verb->name);
     if ((verb->operands == CLI_TRACES || verb->operands == CLI_TRACES_OR_DUMPS) && !*operands)
         cli_die("%s needs a trace, or a folder of them; see `growpool %s --help`", verb->name,

@@ -36,6 +36,22 @@ struct comparison {
     struct gp_limit tolerance;
 };
 
+static void add_sites(struct comparison *comparison, const struct gp_device_profile *device,
+                      enum gp_moment moment)
+{
+    struct gp_sites found = cli_sites_at(device, moment);
+
+    for (const struct gp_site *row = found.rows; row < found.rows + found.count; row++) {
+        struct site *site = cli_check_alloc(
+            gp_map_get_or_create(&comparison->sites, (uintptr_t)row->owner->site, sizeof *site));
+        site->name = row->owner->site;
+        (moment == GP_AT_PEAK ? site->at_peak : site->at_end)[comparison->side] +=
+            row->amount.bytes;
+        site->allocations[comparison->side] += moment == GP_AT_PEAK ? row->allocations : 0;
+    }
+    free(found.rows);
+}
+
 static void add_device(struct comparison *comparison, const struct gp_device_profile *device,
                        struct gp_level earlier, uint64_t rank, int index)
 {
@@ -48,17 +64,8 @@ static void add_device(struct comparison *comparison, const struct gp_device_pro
     peaks->device = index;
     peaks->requested[side] = gp_max(peaks->requested[side], peak.requested);
     peaks->reserved[side] = gp_max(peaks->reserved[side], peak.reserved);
-    for (size_t i = 0; i < device->sites.capacity; i++) {
-        const struct gp_site *found = device->sites.slots[i].value;
-        if (!found)
-            continue;
-        struct site *site = cli_check_alloc(
-            gp_map_get_or_create(&comparison->sites, (uintptr_t)found->name, sizeof *site));
-        site->name = found->name;
-        site->at_peak[side] += found->at_peak;
-        site->at_end[side] += found->live;
-        site->allocations[side] += found->allocations;
-    }
+    add_sites(comparison, device, GP_AT_PEAK);
+    add_sites(comparison, device, GP_AT_LAST_ALLOCATION);
 }
 
 /* One trace is compared with one other whatever their ranks. */

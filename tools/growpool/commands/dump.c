@@ -1,27 +1,19 @@
 #include "launch/launch.h"
 #include "launch/status_client.h"
 
-#include <stdlib.h>
-
 #define TIMEOUT_MS 30000
 
 static int dump(struct cli_request *request)
 {
-    char *end;
-    long pid = strtol(request->operands[0], &end, 10);
-    if (*end || pid < 1 || pid > INT_MAX)
-        cli_die("\"%s\" is not a process id; `growpool top` lists them", request->operands[0]);
-
+    pid_t pid = cli_pid(request->operands[0]);
     struct cli_reply *replies;
     cli_read_flags(request);
-    size_t count = cli_ask_jobs(&request->flags, (pid_t)pid, GP_ASK_DUMP, TIMEOUT_MS, &replies);
+    size_t count = cli_ask_jobs(&request->flags, pid, GP_ASK_DUMP, TIMEOUT_MS, &replies);
     if (count == 0)
-        cli_die("process %ld has not allocated under the shim, or has another user or status_dir; "
-                "`growpool top` lists those that have",
-                pid);
+        cli_die_not_found(pid);
     json_t *state = json_loads(gp_text_string(&replies->json), 0, NULL);
     if (!state)
-        cli_die("process %ld does not answer; is it stopped?", pid);
+        cli_die("process %d does not answer; is it stopped?", pid);
 
     request->remakes = CLI_REQUESTED_DUMP;
     FILE *out = cli_open_out(request, CLI_OUT);
@@ -36,7 +28,7 @@ static int dump(struct cli_request *request)
 
 const struct cli_verb cli_dump = {
     .name = "dump",
-    .summary = "get a running job's chunks and blocks",
+    .summary = "get a running job's chunks, blocks and call sites",
     .operands = CLI_PID,
     .options = CLI_TAKES(CLI_OUT) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_JSON),
     .details = "Prints the process's state, which is always JSON. If it has a dump_file, it\n"

@@ -114,19 +114,19 @@ static void print_holders(const struct gp_device_profile *device, enum gp_groupi
 static void print_device(const struct gp_profile *profile, int index)
 {
     const struct gp_device_profile *device = profile->devices[index];
-    struct gp_site **growing = cli_growing_sites(device);
+    struct gp_sites growing = cli_growing_sites(profile, index);
 
     print_figures(profile, index);
     print_sizes(device);
     for (enum gp_grouping grouping = 0; grouping < GP_BY_ALL_FOUR; grouping++)
         print_holders(device, grouping);
     if (profile->has_events)
-        puts(*growing ? "\n  still growing after the warm-up"
-                      : "\n  nothing keeps growing after the warm-up");
-    for (size_t i = 0; growing[i] && i < MAX_TEXT_ROWS; i++)
-        cli_line("  %12s more, from %s  %.200s", GP_HUMAN(gp_site_growth(growing[i])),
-                 GP_HUMAN(growing[i]->floors[GP_WARMUP]), growing[i]->name);
-    free(growing);
+        puts(growing.count ? "\n  still growing after the warm-up"
+                           : "\n  nothing keeps growing after the warm-up");
+    for (size_t i = 0; i < growing.count && i < MAX_TEXT_ROWS; i++)
+        cli_line("  %12s more, from %s  %.200s", GP_HUMAN(growing.rows[i].amount.bytes),
+                 GP_HUMAN(growing.rows[i].after_warmup), growing.rows[i].owner->site);
+    free(growing.rows);
 }
 
 static json_t *holders_json(const struct gp_device_profile *device, enum gp_grouping grouping)
@@ -170,7 +170,7 @@ static json_t *figures_json(const struct gp_profile *profile, int index)
         {"wait_ns", device->wait_ns, has_pool},
     };
     json_t *object = json_object(), *growing = json_array();
-    struct gp_site **sites = cli_growing_sites(device);
+    struct gp_sites sites = cli_growing_sites(profile, index);
 
     for (size_t i = 0; i < GP_COUNT(figures); i++)
         json_object_set_new(object, figures[i].key,
@@ -179,13 +179,14 @@ static json_t *figures_json(const struct gp_profile *profile, int index)
                         has_chunks
                             ? json_real(percent(usage->requested.peak, usage->reserved.peak) / 100)
                             : json_null());
-    for (size_t i = 0; sites[i] && i < MAX_JSON_ROWS; i++)
-        json_array_append_new(
-            growing, json_pack("{s:o, s:o, s:o}", "name", cli_json_string(sites[i]->name), "growth",
-                               cli_json_size(gp_site_growth(sites[i])), "after_warmup",
-                               cli_json_size(sites[i]->floors[GP_WARMUP])));
+    for (size_t i = 0; i < sites.count && i < MAX_JSON_ROWS; i++)
+        json_array_append_new(growing,
+                              json_pack("{s:o, s:o, s:o}", "name",
+                                        cli_json_string(sites.rows[i].owner->site), "growth",
+                                        cli_json_size(sites.rows[i].amount.bytes), "after_warmup",
+                                        cli_json_size(sites.rows[i].after_warmup)));
     json_object_set_new(object, "growing", growing);
-    free(sites);
+    free(sites.rows);
     return object;
 }
 

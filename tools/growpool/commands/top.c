@@ -1,9 +1,13 @@
 #include "launch/launch.h"
 #include "launch/status_client.h"
 
+#include "read/record.h"
+
 #include <unistd.h>
 
 #define TIMEOUT_MS 1500 /* a job gives a busy device 1 s */
+#define MAX_SITES  10
+#define MAX_FRAMES 8 /* of a site that grows */
 
 static void copy_members(json_t *to, const json_t *from, const char *const *keys)
 {
@@ -32,6 +36,56 @@ static void print_row(const json_t *process, const json_t *device, const char *r
              CLI_SIZE_CELL(device, "limit"), CLI_COUNT_CELL(device, "refusals"), remark);
 }
 
+static void print_tensors(const json_t *tensors)
+{
+    if (tensors)
+        cli_line("%8s live: %s in tensors (peak %s), %s cached, %s other libraries'", "",
+                 CLI_SIZE_CELL(tensors, "bytes"), CLI_SIZE_CELL(tensors, "peak"),
+                 CLI_SIZE_CELL(tensors, "cached"), CLI_SIZE_CELL(tensors, "other"));
+}
+
+static void print_stack(const json_t *stack)
+{
+    size_t depth = json_array_size(stack);
+
+    for (size_t i = gp_excess(depth, MAX_FRAMES); i < depth && depth > 1; i++)
+        cli_line("%26s%.200s", "", json_string_value(json_array_get(stack, i)));
+}
+
+static void print_sites(const json_t *device, const char *key, const char *title)
+{
+    const json_t *sites = json_object_get(json_object_get(device, "sites"), key);
+    bool is_growth = strcmp(key, "growing") == 0;
+
+    putchar('\n');
+    cli_line("device %s, %s%s", CLI_COUNT_CELL(device, "device"), title,
+             json_array_size(sites) ? "" : " none");
+    for (size_t i = 0; i < gp_min(json_array_size(sites), MAX_SITES); i++) {
+        const json_t *site = json_array_get(sites, i);
+        cli_line("%12s %8s  %.200s%.200s", CLI_SIZE_CELL(site, is_growth ? "growth" : "bytes"),
+                 CLI_COUNT_CELL(site, "blocks"), gp_json_text(site, "name"),
+                 gp_json_text(site, "calls"));
+        if (is_growth)
+            print_stack(json_object_get(site, "stack"));
+    }
+}
+
+static void print_holders(const json_t *process)
+{
+    json_t *device;
+    size_t i;
+
+    json_array_foreach (json_object_get(process, "devices"), i, device) {
+        if (json_object_get(device, "sites")) {
+            print_sites(device, "now", "the largest holders (bytes, blocks):");
+            print_sites(device, "growing", "still growing after the warm-up (by bytes, blocks):");
+        } else if (!json_object_get(device, "busy")) {
+            puts("\nto see who holds the memory, start the job with `growpool run --tensors`");
+            return;
+        }
+    }
+}
+
 static void print_process(const json_t *process)
 {
     struct gp_text command = {0};
@@ -43,20 +97,29 @@ static void print_process(const json_t *process)
         gp_text_put(&command, i ? " " : "");
         gp_text_put(&command, i ? text : basename(text));
     }
-    json_array_foreach (json_object_get(process, "devices"), i, device)
+    json_array_foreach (json_object_get(process, "devices"), i, device) {
         print_row(process, device,
                   json_object_get(device, "busy") ? "(waiting for the GPU)"
                                                   : gp_text_string(&command));
+        print_tensors(json_object_get(device, "tensors"));
+    }
     if (i == 0)
         print_row(process, NULL,
                   command.length ? gp_text_string(&command) : "(not answering; stopped?)");
     gp_text_destroy(&command);
 }
 
-static void show(const struct cli_request *request, bool in_place)
+/* `pid` is 0 for all processes. Returns how many there were. */
+static size_t show(const struct cli_request *request, pid_t pid, bool in_place)
 {
     struct cli_reply *replies;
-    size_t count = cli_ask_jobs(&request->flags, 0, GP_ASK_FIGURES, TIMEOUT_MS, &replies);
+    size_t count = cli_ask_jobs(&request->flags, pid, pid ? GP_ASK_SITES : GP_ASK_FIGURES,
+                                TIMEOUT_MS, &replies);
+    if (pid && count == 0) {
+        cli_free_replies(replies, count);
+        return 0;
+    }
+
     json_t *processes = json_array(), *whole = json_pack("{s:o}", "processes", processes);
 
     for (size_t i = 0; i < count; i++)
@@ -72,31 +135,42 @@ static void show(const struct cli_request *request, bool in_place)
                  "COMMAND");
         for (size_t i = 0; i < count; i++)
             print_process(json_array_get(processes, i));
+        if (pid)
+            print_holders(json_array_get(processes, 0));
         if (count == 0)
             puts("no process of this user has allocated under the shim");
     }
     json_decref(whole);
+    return count;
 }
 
 static int top(struct cli_request *request)
 {
-    bool once = request->given[CLI_ONCE];
+    bool once = request->given[CLI_ONCE], in_place = !once && isatty(STDOUT_FILENO);
+    pid_t pid = *request->operands ? cli_pid(*request->operands) : 0;
 
     cli_read_flags(request);
-    do
-        show(request, !once && isatty(STDOUT_FILENO));
-    while (!once && fflush(stdout) == 0 && sleep(1) == 0);
+    if (show(request, pid, in_place) == 0 && pid)
+        cli_die_not_found(pid);
+    while (!once && fflush(stdout) == 0 && sleep(1) == 0 &&
+           (show(request, pid, in_place) > 0 || !pid))
+        continue;
     return CLI_CLEAN;
 }
 
 const struct cli_verb cli_top = {
     .name = "top",
     .summary = "watch this user's running jobs",
+    .operands = CLI_ANY_PID,
     .options = CLI_TAKES(CLI_ONCE) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_JSON),
-    .details = "Shows each process on this host that has allocated under the shim, once a second\n"
-               "until it is interrupted. PEAK is the most that it reserved, and FAILURES its\n"
-               "refused requests. It finds the jobs whose status_dir is the same as its own.\n",
+    .details =
+        "Shows each process on this host that has allocated under the shim, once a second\n"
+        "until it is interrupted. PEAK is the most that it reserved, and FAILURES its\n"
+        "refused requests. It finds the jobs whose status_dir is the same as its own.\n"
+        "Given one process, it also shows the lines that hold its memory and those that keep\n"
+        "growing, if the job was started with --tensors, until that process ends.\n",
     .examples = "  growpool top\n"
+                "  growpool top 4242\n"
                 "  growpool top --once --json | jq '.processes[].devices[].reserved'\n",
     .run = top,
 };

@@ -17,21 +17,18 @@ struct gp_holders cli_holders(const struct gp_device_profile *device, enum gp_gr
     return holders;
 }
 
-static int fastest_first(const void *left, const void *right)
+struct gp_sites cli_sites_at(const struct gp_device_profile *device, enum gp_moment moment)
 {
-    const struct gp_site *a = *(struct gp_site *const *)left, *b = *(struct gp_site *const *)right;
-    if (gp_site_growth(a) != gp_site_growth(b))
-        return gp_site_growth(a) < gp_site_growth(b) ? 1 : -1;
-    return strcmp(a->name, b->name);
+    struct gp_sites sites = gp_summary_holders(&device->summary, moment);
+    cli_check_memory(!sites.failed);
+    return sites;
 }
 
-struct gp_site **cli_growing_sites(const struct gp_device_profile *device)
+struct gp_sites cli_growing_sites(const struct gp_profile *profile, int device)
 {
-    struct gp_site **sites = cli_check_alloc(gp_map_sorted(&device->sites, fastest_first)),
-                   **end = sites;
-    while (*end && gp_site_growth(*end) > 0)
-        end++;
-    *end = NULL;
+    bool has_cache = *gp_json_text(profile->reader->header, "cache");
+    struct gp_sites sites = gp_summary_growing(&profile->devices[device]->summary, has_cache);
+    cli_check_memory(!sites.failed);
     return sites;
 }
 

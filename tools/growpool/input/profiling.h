@@ -13,7 +13,8 @@ bool cli_profile(struct gp_profile *profile, struct gp_reader *reader, struct gp
                  size_t samples);
 /* Exits if the host has no memory. */
 struct gp_holders cli_holders(const struct gp_device_profile *device, enum gp_grouping grouping);
-/* The sites that keep growing, the fastest first and ending with NULL; from malloc(). */
-struct gp_site **cli_growing_sites(const struct gp_device_profile *device);
+/* Each exits if the host has no memory. The caller frees the rows. */
+struct gp_sites cli_sites_at(const struct gp_device_profile *device, enum gp_moment moment);
+struct gp_sites cli_growing_sites(const struct gp_profile *profile, int device);
 /* Says so if some frames could not be named. */
 void cli_say_missing_files(const struct gp_owners *owners);

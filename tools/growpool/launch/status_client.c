@@ -64,6 +64,22 @@ static bool poll_replies(struct query *query, int timeout_ms)
     return any;
 }
 
+pid_t cli_pid(const char *word)
+{
+    char *end;
+    long pid = strtol(word, &end, 10);
+    if (*end || pid < 1 || pid > INT_MAX)
+        cli_die("\"%s\" is not a process id; `growpool top` lists them", word);
+    return (pid_t)pid;
+}
+
+void cli_die_not_found(pid_t pid)
+{
+    cli_die("process %d has not allocated under the shim, or has another user or status_dir; "
+            "`growpool top` lists those that have",
+            pid);
+}
+
 size_t cli_ask_jobs(const struct gp_flags *flags, pid_t pid, char request, int timeout_ms,
                     struct cli_reply **replies)
 {

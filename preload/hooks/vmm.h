@@ -1,0 +1,10 @@
+/* What the job has mapped of its own cuMemCreate memory. */
+#pragma once
+
+#include "alloc/direct.h"
+
+/*
+ * The block of the first mapping that overlaps the addresses from `*addr` to `end`, and moves
+ * `*addr` past that mapping. Its `gpu` is NULL if there is none. Call with no lock held.
+ */
+struct gp_direct_key gp_vmm_next_mapped(uint64_t *addr, uint64_t end);

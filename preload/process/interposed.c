@@ -1,0 +1,134 @@
+#include "process/interposed.h"
+
+#include "base/base.h"
+#include "process/fork_gate.h"
+
+#include <link.h>
+#include <string.h>
+
+/* A loaded library's dynamic symbols. */
+struct exports {
+    const Elf64_Sym *symbols;
+    const char *names;
+    const uint32_t *gnu_hash, *hash;
+};
+
+static struct exports exports_of(const struct dl_phdr_info *library)
+{
+    struct exports exports = {0};
+    const Elf64_Dyn *entry = NULL;
+
+    for (int i = 0; i < library->dlpi_phnum; i++)
+        if (library->dlpi_phdr[i].p_type == PT_DYNAMIC)
+            entry = (const Elf64_Dyn *)(library->dlpi_addr + library->dlpi_phdr[i].p_vaddr);
+    for (; entry && entry->d_tag != DT_NULL; entry++) {
+        /* The loader has added the base address, unless the section is read-only. */
+        uintptr_t addr = entry->d_un.d_ptr;
+        const void *table =
+            (const void *)(addr < library->dlpi_addr ? library->dlpi_addr + addr : addr);
+        if (entry->d_tag == DT_SYMTAB)
+            exports.symbols = table;
+        else if (entry->d_tag == DT_STRTAB)
+            exports.names = table;
+        else if (entry->d_tag == DT_GNU_HASH)
+            exports.gnu_hash = table;
+        else if (entry->d_tag == DT_HASH)
+            exports.hash = table;
+    }
+    return exports;
+}
+
+/* The symbols that may have the name: one bucket of the GNU hash table, or without that, all. */
+static void candidates(const struct exports *exports, const char *name, uint32_t *first,
+                       uint32_t *end)
+{
+    const uint32_t *header =
+        exports->gnu_hash; /* buckets, first symbol, 64-bit filter words, shift */
+    uint32_t hash = 5381;
+
+    *first = 0;
+    *end = !header && exports->hash ? exports->hash[1] : 0;
+    if (!header || header[0] == 0)
+        return;
+    for (; *name; name++)
+        hash = hash * 33 + (unsigned char)*name;
+    const uint32_t *buckets = header + 4 + 2 * (size_t)header[2], *chains = buckets + header[0];
+    *first = *end = buckets[hash % header[0]];
+    while (*first && !(chains[(*end)++ - header[1]] & 1))
+        continue;
+}
+
+static void *exported(const struct dl_phdr_info *library, const char *name)
+{
+    struct exports exports = exports_of(library);
+    uint32_t index, end;
+
+    if (!exports.symbols || !exports.names)
+        return NULL;
+    for (candidates(&exports, name, &index, &end); index < end; index++) {
+        const Elf64_Sym *symbol = &exports.symbols[index];
+        if (symbol->st_shndx != SHN_UNDEF && strcmp(exports.names + symbol->st_name, name) == 0)
+            return (void *)(library->dlpi_addr + symbol->st_value);
+    }
+    return NULL;
+}
+
+/* The library's loaded segment around `addr`, or NULL. */
+static const Elf64_Phdr *segment_around(const struct dl_phdr_info *library, uintptr_t addr)
+{
+    for (const Elf64_Phdr *part = library->dlpi_phdr;
+         part < library->dlpi_phdr + library->dlpi_phnum; part++)
+        if (part->p_type == PT_LOAD && addr - (library->dlpi_addr + part->p_vaddr) < part->p_memsz)
+            return part;
+    return NULL;
+}
+
+struct search {
+    const char *symbol;
+    uintptr_t caller, start, size;
+    bool is_past_shim, is_past_libc, is_final;
+    void *function;
+};
+
+/*
+ * Libraries come in the order that they were loaded. Those before libc, such as another preloaded
+ * tool, are bound to first. Of the rest, the caller's own definition is better than another copy's.
+ */
+static int inspect(struct dl_phdr_info *library, size_t size, void *context)
+{
+    struct search *search = context;
+    const Elf64_Phdr *callers = segment_around(library, search->caller);
+    void *function =
+        search->is_past_shim && !search->is_final ? exported(library, search->symbol) : NULL;
+    (void)size;
+
+    if (callers) {
+        search->start = library->dlpi_addr + callers->p_vaddr;
+        search->size = callers->p_memsz;
+    }
+    if (function && (!search->function || callers)) {
+        search->function = function;
+        search->is_final = !search->is_past_libc;
+    }
+    search->is_past_shim |= segment_around(library, (uintptr_t)inspect) != NULL;
+    search->is_past_libc |= strstr(library->dlpi_name, "/libc.so") != NULL;
+    return 0;
+}
+
+void *gp_interposed_search(struct gp_interposed *hook, uintptr_t caller)
+{
+    struct search search = {hook->symbol, .caller = caller};
+
+    gp_fork_gate_enter();
+    dl_iterate_phdr(inspect, &search);
+    gp_fork_gate_leave();
+
+    bool is_worth_keeping = search.function && search.size && hook->used < GP_INTERPOSED_CALLERS;
+    unsigned slot = is_worth_keeping ? hook->used++ : GP_INTERPOSED_CALLERS;
+    if (slot < GP_INTERPOSED_CALLERS) {
+        hook->callers[slot].start = search.start;
+        hook->callers[slot].function = search.function;
+        hook->callers[slot].size = search.size;
+    }
+    return search.function;
+}

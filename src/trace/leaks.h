@@ -1,0 +1,53 @@
+/*
+ * Tells a leak from what only looks like one. Time is counted in a device's allocations, and split
+ * into 16 to 32 equal windows, which double in length as the job goes on. A stack's floor in a
+ * window is the least that it held there, which leaves out short-lived blocks. A leak is a floor
+ * that keeps rising after the warm-up, while no other stack's falls to match.
+ */
+#pragma once
+
+#include "base/base.h"
+
+#define GP_WINDOWS 32
+
+struct gp_amount {
+    uint64_t bytes, blocks;
+};
+
+/* A zeroed clock is at the start. */
+struct gp_leak_clock {
+    uint64_t allocations;
+    unsigned shift; /* a window is 1 << shift allocations long */
+};
+
+/* One stack's. It starts zeroed. */
+struct gp_floors {
+    struct gp_amount least[GP_WINDOWS];
+    unsigned window, shift; /* the last window that is set, and the clock's shift at that time */
+    uint64_t smallest;      /* of its blocks */
+    uint64_t last_frees[2]; /* the two latest times at which it freed, the later first */
+};
+
+static inline void gp_leak_clock_tick(struct gp_leak_clock *clock)
+{
+    clock->shift += ++clock->allocations >> clock->shift == GP_WINDOWS;
+}
+
+/* Call at each change in what the stack holds. */
+void gp_floors_update(struct gp_floors *floors, struct gp_leak_clock clock, struct gp_amount before,
+                      struct gp_amount after);
+
+/* A stack, for gp_leaks_find(). */
+struct gp_leak_candidate {
+    const struct gp_floors *floors;
+    struct gp_amount now, at_last_allocation;
+    const void *key; /* for the caller */
+
+    /* The results. Growth is 0 unless it is a leak. */
+    struct gp_amount growth;
+    uint64_t after_warmup; /* bytes */
+    unsigned rises;
+};
+
+/* Takes all of a device's stacks, and reorders them. */
+void gp_leaks_find(struct gp_leak_candidate *stacks, size_t count, struct gp_leak_clock clock);

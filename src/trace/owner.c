@@ -1,0 +1,193 @@
+#include "trace/owner.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define LABEL_BYTES 256
+
+/*
+ * Extended globs. Hidden frames lie between the job's code and the shim. A statically linked CUDA
+ * runtime has no library name, so it is matched by its function names.
+ */
+static const char hidden_libraries[] = "lib@(cuda|cudart|growpool*|?san)";
+static const char hidden_functions[] = "@(cudaMalloc*|cudaError "
+                                       "cudaMalloc*|cudaApi*|cudart::*|__cudart*|libcudart_static_*"
+                                       "|torch::unwind::*|*CapturedTraceback*|*gather_with_cpp*)";
+/* General-purpose allocators: shown in stacks, but the call site is the first frame outside. */
+static const char common_libraries[] = "lib@(c10|c10_cuda|rmm|stdc++)";
+static const char common_if_unnamed[] = "lib@(torch_cpu|torch_cuda)";
+static const char common_functions[] = "@(*Allocator*|*llocator::*|?(* "
+                                       ")@(c10|at|rmm|thrust|std|torch::autograd::VariableType|"
+                                       "torch::ADInplaceOrView)::*|operator new*)";
+static const char common_python[] =
+    "@(*[/\\\\]@(site|dist)-packages[/\\\\]*|*/lib?(64)/python[23]*|<frozen*)";
+
+static bool matches(const char *glob, const char *text)
+{
+    return fnmatch(glob, text, FNM_EXTMATCH) == 0;
+}
+
+/* A snapshot may come from Windows. */
+static const char *last_part(const char *path)
+{
+    for (const char *at = path; *at; at++)
+        if (*at == '/' || *at == '\\')
+            path = at + 1;
+    return path;
+}
+
+/* "libnccl" for libnccl.so.2, and "libcudart" for a wheel's libcudart-9335f6a2.so.12. */
+static const char *library_name(char name[static LABEL_BYTES], const char *path)
+{
+    snprintf(name, LABEL_BYTES, "%s", last_part(path));
+    if (strstr(name + !!*name, ".so"))
+        name[strcspn(name + 1, ".") + 1] = '\0';
+    char *dash = strrchr(name, '-');
+    if (dash && strlen(dash) == 9 && strspn(dash + 1, "0123456789abcdef") == 8)
+        *dash = '\0';
+    return name;
+}
+
+/* A C++ name without its parameters and template arguments, which can run to pages. */
+static const char *bare_name(char name[static LABEL_BYTES], const char *function)
+{
+    static const char anonymous[] = "(anonymous namespace)::";
+    size_t length = 0;
+    int depth = 0;
+
+    for (const char *at = function;
+         *at && strncmp(at, " [clone ", 8) != 0 && length < LABEL_BYTES - 1; at++) {
+        bool is_operator = length >= 8 && memcmp(name + length - 8, "operator", 8) == 0;
+        if (strncmp(at, anonymous, sizeof anonymous - 1) == 0)
+            at += sizeof anonymous - 2;
+        else if (depth == 0 && is_operator && strchr("<(", *at) && at[1] &&
+                 length < LABEL_BYTES - 2)
+            length = (char *)mempcpy(name + length, at++, 2) - name;
+        else if (*at == '<' || *at == '(')
+            depth++;
+        else if (depth > 0)
+            depth -= *at == '>' || *at == ')';
+        else
+            name[length++] = *at;
+    }
+    name[length] = '\0';
+    return name;
+}
+
+static const char *intern(struct gp_naming *naming, const char *text)
+{
+    const char *name = gp_intern(&naming->table->names, text);
+    naming->failed |= !name;
+    return name;
+}
+
+static void add_label(struct gp_naming *naming, const char *label)
+{
+    if (naming->count < GP_MAX_LABELS)
+        naming->labels[naming->count++] = intern(naming, label);
+}
+
+/* The frame that is added next is the site. */
+static void set_site(struct gp_naming *naming, const char *label)
+{
+    naming->site = intern(naming, label);
+    naming->inside_site = gp_min(naming->count, GP_MAX_LABELS - 1);
+}
+
+void gp_naming_add_native(struct gp_naming *naming, const char *module, uint64_t offset,
+                          struct gp_place place)
+{
+    char library[LABEL_BYTES] = "", function[LABEL_BYTES], label[3 * LABEL_BYTES];
+
+    if (module)
+        library_name(library, module);
+    bare_name(function, place.function);
+    if (naming->count == 0 &&
+        (matches(hidden_libraries, library) || matches(hidden_functions, function)))
+        return;
+
+    if (place.line > 0 && *place.file)
+        snprintf(label, sizeof label, "%.200s:%" PRIu32 " (%s)", last_part(place.file), place.line,
+                 *function ? function : library);
+    else if (*function)
+        snprintf(label, sizeof label, *library ? "%s (%s)" : "%s%s", function, library);
+    else
+        snprintf(label, sizeof label, "%s+%#" PRIx64, library, offset);
+    if (!naming->library && *library)
+        naming->library = intern(naming, library);
+    if (!naming->site && !matches(common_libraries, library) &&
+        !(*function ? matches(common_functions, function) : matches(common_if_unnamed, library)))
+        set_site(naming, label);
+    add_label(naming, label);
+}
+
+/* The site is the innermost frame of the user's own code, or failing that the innermost of all. */
+void gp_naming_add_python(struct gp_naming *naming, struct gp_place place)
+{
+    char label[2 * LABEL_BYTES], file[LABEL_BYTES], site[3 * LABEL_BYTES];
+
+    if (strcmp(place.file, GP_AUTOGRAD_FILE) == 0) {
+        snprintf(label, sizeof label, "%.200s", place.function);
+        naming->node = naming->node ? naming->node : intern(naming, label);
+        if (!naming->has_python)
+            set_site(naming, label);
+        add_label(naming, label);
+        return;
+    }
+    snprintf(label, sizeof label, "%.200s:%" PRIu32 " (%.200s)", last_part(place.file), place.line,
+             place.function);
+    snprintf(file, sizeof file, "%s", place.file);
+    bool is_own = !matches(common_python, file);
+    if (!naming->has_python || (is_own && !naming->has_own_python)) {
+        snprintf(site, sizeof site, naming->node ? "%s [%.200s]" : "%s", label, naming->node);
+        set_site(naming, site);
+    }
+    naming->has_python = true;
+    naming->has_own_python |= is_own;
+    add_label(naming, label);
+}
+
+const struct gp_owner *gp_naming_finish(struct gp_naming *naming, const char *library)
+{
+    if (naming->count == 0)
+        add_label(naming, GP_NO_STACK);
+    library = naming->library ? naming->library : intern(naming, library);
+    if (naming->failed)
+        return NULL;
+
+    uint64_t hash = gp_hash_combine((uintptr_t)library, (uintptr_t)naming->site);
+    for (size_t i = 0; i < naming->count; i++)
+        hash = gp_hash_combine(hash, (uintptr_t)naming->labels[i]);
+    struct gp_owner *owner = gp_map_get_or_create(&naming->table->by_frames, hash,
+                                                  sizeof *owner + naming->count * sizeof(char *));
+    if (owner && owner->depth == 0) {
+        *owner = (struct gp_owner){library, naming->site ? naming->site : naming->labels[0],
+                                   naming->count, naming->inside_site, (const char **)(owner + 1)};
+        for (size_t i = 0; i < naming->count; i++)
+            owner->frames[i] = naming->labels[naming->count - 1 - i];
+    }
+    return owner;
+}
+
+void gp_owner_table_destroy(struct gp_owner_table *table)
+{
+    gp_map_destroy_all(&table->by_frames);
+    gp_names_destroy(&table->names);
+}
+
+const char *gp_owner_calls(char text[static GP_CALLS_MAX], const struct gp_owner *owner,
+                           size_t most)
+{
+    size_t shown = gp_min(owner->inside_site, most), length = 0;
+
+    text[0] = '\0';
+    if (owner->inside_site == 1 && strstr(owner->site, owner->frames[owner->depth - 1]))
+        return text; /* an autograd node, which the site names already */
+    if (owner->inside_site > shown)
+        length = snprintf(text, GP_CALLS_MAX, " > ...");
+    for (size_t i = owner->depth - shown; i < owner->depth && length < GP_CALLS_MAX; i++)
+        length += snprintf(text + length, GP_CALLS_MAX - length, " > %s", owner->frames[i]);
+    return text;
+}

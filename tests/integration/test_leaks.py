@@ -1,0 +1,128 @@
+"""What is a leak and what is not, on made-up jobs whose every site is known."""
+
+import collections
+import itertools
+import random
+
+import pytest
+from snapshots import save
+from support import MIB, TESTS
+
+
+class Job:
+    """Records a PyTorch snapshot. Each site is a line of its own."""
+
+    def __init__(self):
+        self.events, self.live = [], {}
+        self.addresses = itertools.count(1 << 40, 1 << 32)
+        self.random = random.Random(1)
+
+    def make(self, site, size):
+        address = next(self.addresses)
+        self.live[address] = size
+        frames = [{"name": site, "filename": "job.py", "line": 1}]
+        self.events.append({"action": "alloc", "addr": address, "size": size, "stream": 0, "frames": frames})
+        return address
+
+    def free(self, *addresses):
+        for address in addresses:
+            size = self.live.pop(address)
+            self.events.append({"action": "free_completed", "addr": address, "size": size, "stream": 0})
+
+    def steps(self, count):
+        for _ in range(10):
+            self.make("weights", 10 * MIB)
+        for step in range(count):
+            activations = [self.make("forward", self.random.randint(1, 99) * MIB) for _ in range(12)]
+            yield step
+            self.free(*reversed(activations))
+        self.free(*list(self.live))
+
+    def growing(self, sim):
+        save(sim.folder / "job.pickle", {"segments": [], "device_traces": [self.events]})
+        (device,) = sim.cli_json("report", "job.pickle")["devices"]
+        return {site["name"].partition("(")[2][:-1]: site["growth"] for site in device["growing"]}
+
+
+@pytest.mark.parametrize("steps", [12, 20, 77, 500])
+@pytest.mark.parametrize("size", [4, MIB])
+def test_a_leak_of_any_size_is_found_in_a_run_of_any_length(sim, steps, size):
+    job = Job()
+    for _ in job.steps(steps):
+        job.make("leak", size)
+    assert job.growing(sim) == {"leak": pytest.approx(0.75 * steps * size, rel=0.25)}
+
+
+def test_a_leak_is_found_among_its_sites_short_lived_blocks(sim):
+    job, last = Job(), []
+    for _ in job.steps(300):
+        job.make("shared", 4)
+        last.append(job.make("shared", job.random.randint(1, 99) * MIB))
+        job.free(*last[:-1])
+        del last[:-1]
+    assert job.growing(sim) == {"shared": pytest.approx(0.7 * 300 * 4, rel=0.15)}
+
+
+def test_a_leak_of_one_ever_larger_tensor_is_found(sim):
+    job, history = Job(), []
+    for step in job.steps(100):
+        history.append(job.make("concatenate", (step + 1) * MIB))
+        job.free(*history[:-1])
+        del history[:-1]
+    assert list(job.growing(sim)) == ["concatenate"]
+
+
+@pytest.mark.parametrize("bound", [5, 100, 230])
+def test_a_bounded_queue_is_no_leak(sim, bound):
+    job, queue = Job(), collections.deque()
+    for _ in job.steps(300):
+        queue.append(job.make("queue", job.random.randint(1, 9) * MIB))
+        if len(queue) > bound:
+            job.free(queue.popleft())
+    assert job.growing(sim) == {}
+
+
+def test_a_cache_that_finds_ever_fewer_new_keys_is_no_leak(sim):
+    job, cache = Job(), {}
+    for _ in job.steps(400):
+        key = job.random.randrange(70)
+        cache[key] = cache.get(key) or job.make("cache", MIB)
+    assert job.growing(sim) == {}
+
+
+@pytest.mark.parametrize("when", range(10, 100, 7))
+def test_what_is_loaded_once_is_no_leak(sim, when):
+    job = Job()
+    for step in job.steps(100):
+        for _ in range(30 * (step == when)):
+            job.make("second_model", MIB)
+    assert job.growing(sim) == {}
+
+
+@pytest.mark.parametrize("leaks", [False, True])
+def test_replaced_state_is_no_leak_and_hides_none(sim, leaks):
+    job = Job()
+    old = [job.make("old", MIB) for _ in range(200)]
+    for _ in job.steps(200):
+        job.make("new", MIB), job.free(old.pop())
+        if leaks:
+            job.make("leak", 4)
+    assert list(job.growing(sim)) == ["leak"] * leaks
+
+
+def test_one_large_release_hides_no_leak(sim):
+    job = Job()
+    teacher = [job.make("teacher", 10 * MIB) for _ in range(300)]
+    for step in job.steps(200):
+        job.make("leak", MIB)
+        job.free(*teacher * (step == 150))
+    assert list(job.growing(sim)) == ["leak"]
+
+
+@pytest.mark.parametrize(
+    "name", ["gpt2_train", "llama_lora_varlen", "moe_train", "resnet_varsize", "two_streams"]
+)
+def test_a_recorded_job_grows_only_by_the_loss_that_it_keeps_from_each_step(sim, name):
+    (device,) = sim.cli_json("report", TESTS / f"data/traces/{name}.csv.gz")["devices"]
+    (site,) = device["growing"]
+    assert 10 * 4 <= site["growth"] <= 25 * 4
