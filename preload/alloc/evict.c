@@ -38,11 +38,16 @@ static bool evict_when_idle(struct gp_cuda_pool *pool, uint64_t size)
 
     for (; is_waiting && gp_now_ns() < deadline; gp_thread_pause()) {
         gp_gpu_lock(pool->gpu);
-        is_waiting = pool->is_open && gp_idle_probe_is_waiting(&pool->probe);
-        if (!is_waiting)
-            gp_pool_evict(&pool->core, gp_caching_allowance(&pool->core, size));
+        bool is_done = !pool->is_open;
+        if (!is_done && !gp_idle_probe_is_waiting(&pool->probe)) {
+            is_done = gp_idle_probe_is_recent(&pool->probe);
+            if (is_done)
+                gp_pool_evict(&pool->core, gp_caching_allowance(&pool->core, size));
+            else
+                is_waiting = gp_idle_probe_start(&pool->probe, pool->gpu, pool->backend.context);
+        }
         gp_gpu_unlock(pool->gpu);
-        if (!is_waiting)
+        if (is_done)
             return true;
     }
     return !is_needed;

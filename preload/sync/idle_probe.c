@@ -1,6 +1,10 @@
 #include "sync/idle_probe.h"
 
+#include "base/clock.h"
 #include "sync/capture.h"
+
+/* Long enough for an idle GPU to complete an event. */
+#define RECENT_NS GP_NS_PER_MS
 
 bool gp_idle_probe_is_waiting(struct gp_idle_probe *probe)
 {
@@ -15,7 +19,13 @@ bool gp_idle_probe_start(struct gp_idle_probe *probe, struct gp_gpu *gpu, CUcont
 
     if (gp_idle_probe_is_waiting(probe) || !gp_capture_prevent(gpu))
         return false;
+    probe->started_ns = gp_now_ns();
     probe->is_queued = gp_cuda_event_record(&probe->event, all_streams) == CUDA_SUCCESS;
     gp_capture_allow(gpu);
     return probe->is_queued;
+}
+
+bool gp_idle_probe_is_recent(const struct gp_idle_probe *probe)
+{
+    return gp_now_ns() - probe->started_ns < RECENT_NS;
 }

@@ -10,6 +10,7 @@
 struct gp_idle_probe {
     struct gp_cuda_event event;
     bool is_queued; /* the event has been recorded, and not yet seen complete */
+    uint64_t started_ns;
 };
 
 /* Whether the work that was queued at the last gp_idle_probe_start() is still running. */
@@ -19,3 +20,5 @@ bool gp_idle_probe_is_waiting(struct gp_idle_probe *probe);
  * on a driver older than CUDA 12.5, or while the last one is still waiting.
  */
 bool gp_idle_probe_start(struct gp_idle_probe *probe, struct gp_gpu *gpu, CUcontext context);
+/* An older probe does not show that the context is idle: the job may have queued more since. */
+bool gp_idle_probe_is_recent(const struct gp_idle_probe *probe);

@@ -177,3 +177,21 @@ CASE(a_capture_waits_for_a_fence_that_would_break_it)
     alloc(MIB);
     end_capture(capturer.stream);
 }
+
+/* The gate stands for a collective that cannot end until the request has returned. */
+CASE(an_eviction_does_not_wait_for_work_that_came_after_its_probe)
+{
+    struct racer asker = {call_alloc, .size = 200 * MIB};
+    struct gate earlier, later;
+
+    begin("");
+    CUstream first = create_stream(), second = create_stream();
+    OK(cuMemFree(alloc(100 * MIB)));
+    stall_until_opened(first, &earlier);
+    pause_after(&asker, "cuCtxRecordEvent");
+    stall_until_opened(second, &later);
+    usleep(5000);
+    open_gate(first, &earlier);
+    OK(finish(&asker));
+    open_gate(second, &later);
+}
