@@ -24,6 +24,7 @@ struct share {
     const struct gp_graph_node *first, *end;
     struct gp_request request;
     struct gp_graph_demand demand;
+    uint64_t last_serial; /* of the blocks that were there before the launch */
 };
 
 #define EACH_NODE(node, share)                                                                     \
@@ -90,6 +91,16 @@ static void add_outputs(const struct share *share)
     }
 }
 
+/* Undoes add_outputs(), for a launch that has failed. */
+static void drop_outputs(const struct share *share)
+{
+    EACH_NODE (node, share) {
+        struct gp_direct *block = block_of(share, node);
+        if (block && block->graph == share->launch->exec && block->serial > share->last_serial)
+            gp_direct_drop(share->request.gpu, block, share->request.call);
+    }
+}
+
 /* With the GPU's lock held. On success the launch has begun, and end_launch() must follow. */
 static enum gp_status begin_launch(struct share *share)
 {
@@ -115,6 +126,7 @@ static enum gp_status begin_launch(struct share *share)
     gp_budget_release(&gpu->ledger, rise); /* the pool's charge takes its place */
     if (status == GP_OK) {
         gp_graph_pool_begin_launch(gpu, &share->demand);
+        share->last_serial = gpu->ledger.usage.allocations;
         add_outputs(share);
     }
     return status;
@@ -126,6 +138,8 @@ static void end_launch(const struct share *share, CUresult result)
     bool has_run = result == CUDA_SUCCESS && share->request.call.api == GP_API_GRAPH_LAUNCH;
     bool has_pinned = false;
 
+    if (result != CUDA_SUCCESS)
+        drop_outputs(share);
     EACH_NODE (node, share) {
         struct gp_direct *block = has_run ? block_of(share, node) : NULL;
         if (block && block->graph) {

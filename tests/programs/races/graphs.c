@@ -78,3 +78,39 @@ CASE(two_threads_instantiate_graphs)
     OK(cuGraphLaunch(mine, stream));
     EQUAL(stats(0).reserved, 64 * MIB);
 }
+
+/* Leaves the graph's one block live. */
+static CUgraphExec graph_that_makes(CUdeviceptr *block, size_t size, CUstream stream)
+{
+    CUgraphExec made;
+    CUgraph graph;
+
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    OK(cuMemAllocAsync(block, size, stream));
+    OK(cuStreamEndCapture(stream, &graph));
+    OK(cuGraphInstantiateWithFlags(&made, graph, 0));
+    OK(cuGraphDestroy(graph));
+    return made;
+}
+
+static void fail_the_call(void *unused)
+{
+    (void)unused;
+    simgpu_fail(1, CUDA_ERROR_UNKNOWN, false);
+}
+
+CASE(a_launch_that_fails_makes_no_output_live)
+{
+    CUdeviceptr block;
+
+    begin(LIMITED);
+    CUstream stream = create_stream();
+    exec = graph_that_makes(&block, 192 * MIB, stream);
+    OK(cuGraphLaunch(exec, stream));
+    OK(cuMemFree(block));
+
+    simgpu_intercept((struct simgpu_hook){SIMGPU_BEFORE, "cuGraphLaunch", 0, fail_the_call});
+    EQUAL(cuGraphLaunch(exec, stream), CUDA_ERROR_UNKNOWN);
+    EQUAL(stats(0).requested, 0);
+    alloc(192 * MIB);
+}
