@@ -29,11 +29,12 @@ static struct gp_gpu *gpu_of(CUdevice device)
 }
 
 /*
- * Those who have references are waiting for this context's work. The driver would wait for that
+ * Pending releases and references wait only for this context's work. The driver would wait for that
  * work too before it destroyed the context, so to hold the lock meanwhile delays nobody further.
  */
-static void await_references(CUcontext context)
+static void await_users(struct gp_gpu *gpu, CUcontext context)
 {
+    gp_pending_releases_finish(&gpu->pending_releases, context);
     while (gp_context_is_referenced(context))
         gp_thread_pause();
 }
@@ -62,7 +63,7 @@ static CUresult destroy_or_detach(CUresult (*call)(CUcontext), CUcontext context
 
     GP_CANCEL_GUARD();
     gp_gpu_lock(gpu);
-    await_references(context);
+    await_users(gpu, context);
     CUresult result = call(context);
     if (is_detach) /* the context stays current unless it was destroyed */
         gp_driver()->cuCtxGetCurrent(&current);
@@ -89,7 +90,7 @@ static CUresult reset_locked(struct gp_gpu *gpu, CUresult (*reset)(CUdevice))
     if (gp_is_transient_error(result))
         return result;
 
-    await_references(primary);
+    await_users(gpu, primary);
     result = reset(gp_gpu_device(gpu));
     if (result == CUDA_SUCCESS && primary)
         forget(gpu, primary);
@@ -136,7 +137,7 @@ static CUresult release_locked(struct gp_gpu *gpu, struct release release)
     unsigned long long id = primary ? id_of(primary) : 0;
     /* To wait in a release that destroys nothing could hang the job. */
     if (retains[device] <= (release.by_device ? 1 : 0))
-        await_references(primary);
+        await_users(gpu, primary);
 
     result = forward(release, device);
     if (result == CUDA_SUCCESS && release.by_device && retains[device] > 0)
@@ -146,7 +147,7 @@ static CUresult release_locked(struct gp_gpu *gpu, struct release release)
     gp_driver()->cuDevicePrimaryCtxGetState(device, &flags, &active);
     /* Another thread's retain may have created the context anew already. */
     if (!active || id_of(primary) != id) {
-        await_references(primary); /* there are none, unless our count was too high */
+        await_users(gpu, primary); /* there are none, unless our count was too high */
         forget(gpu, primary);
     }
     return result;

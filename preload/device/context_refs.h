@@ -1,7 +1,7 @@
 /*
  * References that keep a context from being destroyed. The shim sometimes uses a context that is
- * not the caller's, with no lock held: to wait for its work, or to free one of its chunks. Every
- * call that can destroy a context takes its GPU's lock, and then waits for its references.
+ * not the caller's, with no lock held: to wait for its work. Every call that can destroy a context
+ * takes its GPU's lock, and then waits for its references.
  *
  * So a thread must not take any GPU's lock while it has a reference: the destroyer that holds that
  * lock may be waiting for the reference.

@@ -2,15 +2,15 @@
 
 #include "base/cancel.h"
 #include "base/thread.h"
-#include "device/context_refs.h"
 #include "driver/context.h"
 #include "process/stopwatch.h"
 
 struct gp_pending_release {
-    struct gp_pending_release *next;
+    struct gp_pending_release *next; /* in its thread's queue */
+    LIST_ENTRY(gp_pending_release) link;
     struct gp_released_chunk chunk;
-    /* If the context died first, the address could have a new owner by the time we free it. */
-    struct gp_context_ref ref;
+    atomic_bool is_claimed; /* by its own thread, or by one that destroys its context */
+    atomic_bool is_freed;
 };
 
 _Thread_local struct gp_pending_release *gp_release_queue;
@@ -32,12 +32,19 @@ static void free_chunk(struct gp_pending_releases *pending, const struct gp_rele
     pending->freed += chunk->size;
 }
 
+static void free_unless_claimed(struct gp_pending_releases *pending,
+                                struct gp_pending_release *release)
+{
+    if (atomic_exchange(&release->is_claimed, true))
+        return;
+    free_chunk(pending, &release->chunk);
+    release->is_freed = true;
+}
+
 static void free_queue(struct gp_pending_releases *pending)
 {
-    for (struct gp_pending_release *release = gp_release_queue; release; release = release->next) {
-        free_chunk(pending, &release->chunk);
-        gp_context_unref(&release->ref);
-    }
+    for (struct gp_pending_release *release = gp_release_queue; release; release = release->next)
+        free_unless_claimed(pending, release);
 }
 
 /* With the GPU's lock held. */
@@ -45,6 +52,7 @@ static void clear_queue(struct gp_pending_releases *pending)
 {
     for (struct gp_pending_release *release; (release = gp_release_queue);) {
         gp_release_queue = release->next;
+        LIST_REMOVE(release, link);
         gp_slab_give(&pending->records, release);
     }
 }
@@ -59,7 +67,7 @@ void gp_pending_releases_add(struct gp_pending_releases *pending, struct gp_rele
     }
     struct gp_pending_release *release = gp_slab_take(&pending->records);
     *release = (struct gp_pending_release){.next = gp_release_queue, .chunk = chunk};
-    gp_context_ref(&release->ref, chunk.context);
+    LIST_INSERT_HEAD(&pending->all, release, link);
     gp_release_queue = release;
 }
 
@@ -74,6 +82,19 @@ void gp_pending_releases_drain(struct gp_pending_releases *pending)
     free_queue(pending);
     clear_queue(pending);
     gp_pending_releases_await(pending, pending->queued);
+}
+
+void gp_pending_releases_finish(struct gp_pending_releases *pending, CUcontext context)
+{
+    struct gp_pending_release *release;
+
+    LIST_FOREACH (release, &pending->all, link) {
+        if (release->chunk.context != context)
+            continue;
+        free_unless_claimed(pending, release);
+        while (!release->is_freed)
+            gp_thread_pause();
+    }
 }
 
 void gp_pending_releases_flush(struct gp_pending_releases *pending, struct gp_lock *gpu_lock)

@@ -10,12 +10,14 @@
 #include "driver/abi.h"
 
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 /* One GPU's. A zeroed one is empty. */
 struct gp_pending_releases {
     struct gp_slab records;
-    uint64_t queued;            /* bytes, by all threads so far */
-    atomic_uint_fast64_t freed; /* of those */
+    LIST_HEAD(, gp_pending_release) all; /* in any thread's queue */
+    uint64_t queued;                     /* bytes, by all threads so far */
+    atomic_uint_fast64_t freed;          /* of those */
 };
 
 struct gp_released_chunk {
@@ -37,6 +39,11 @@ static inline uint64_t gp_pending_releases_bytes(const struct gp_pending_release
 void gp_pending_releases_add(struct gp_pending_releases *pending, struct gp_released_chunk chunk);
 /* Frees this thread's queue, and waits for the other threads'. The lock stays held throughout. */
 void gp_pending_releases_drain(struct gp_pending_releases *pending);
+/*
+ * Frees the context's chunks before it dies, since their addresses could then get new owners. It
+ * does not leave them to their threads, which may be waiting for another context's work.
+ */
+void gp_pending_releases_finish(struct gp_pending_releases *pending, CUcontext context);
 
 /* With no lock held: */
 

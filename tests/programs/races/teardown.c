@@ -218,3 +218,24 @@ CASE(a_wait_for_a_dead_context_completes_no_free_of_the_next)
     free_without_waiting(alloc(8 * MIB));
     EQUAL(finish(&asker), CUDA_ERROR_OUT_OF_MEMORY);
 }
+
+/* One thread has released a chunk of each context, and is held up at the busy one's. */
+CASE(a_destroy_does_not_wait_for_another_contexts_work)
+{
+    CUcontext busy = begin("FLAGS_gpu_memory_limit_mb=64");
+    struct racer asker = {call_alloc_pitched, busy, .size = 60 * MIB};
+    CUstream stream = create_stream();
+    struct gate gate;
+
+    OK(cuMemFree(alloc(16 * MIB)));
+    CUcontext idle = use_new_context(0);
+    OK(cuMemFree(alloc(16 * MIB)));
+    OK(cuCtxSetCurrent(busy));
+    stall_until_opened(stream, &gate);
+    pause_before(&asker, "cuMemFree_v2");
+    CHECK(blocks_again(&asker));
+    OK(run(&(struct racer){call_destroy, idle}));
+    open_gate(stream, &gate);
+    OK(finish(&asker));
+    CHECK(simgpu_peak(0) <= 64 * MIB);
+}
