@@ -8,6 +8,8 @@
 #include "sync/capture.h"
 #include "tracing/stack.h"
 
+#include <stdlib.h>
+
 struct launch {
     __typeof__(cuGraphLaunch) *forward;
     CUgraphExec exec;
@@ -76,6 +78,16 @@ static CUresult take_nothing(void *unused)
     return CUDA_SUCCESS;
 }
 
+/* The job has freed these outputs, on a thread that has yet to tell us. */
+static void drop_freed_outputs(const struct share *share)
+{
+    EACH_NODE (node, share) {
+        struct gp_direct *block = block_of(share, node);
+        if (block && block->is_being_freed)
+            gp_direct_drop(share->request.gpu, block, (struct gp_call){.api = GP_API_NONE});
+    }
+}
+
 /* The outputs that the job has freed since the last launch. */
 static void add_outputs(const struct share *share)
 {
@@ -106,9 +118,11 @@ static enum gp_status begin_launch(struct share *share)
 {
     struct gp_request *request = &share->request;
     struct gp_gpu *gpu = request->gpu;
-    uint64_t rise = estimate(share);
     CUresult unused;
 
+    if (request->call.api == GP_API_GRAPH_LAUNCH)
+        drop_freed_outputs(share);
+    uint64_t rise = estimate(share);
     if (request->retries > 0 || is_card_short(share)) {
         gp_pools_poll(gpu);
         gp_direct_make_room(&gpu->ledger, gp_max(rise, share->demand.growth));
@@ -205,15 +219,30 @@ static CUresult launch_from(struct launch *launch, const struct gp_graph_node *f
     return result;
 }
 
-/* The free nodes for other graphs' outputs, which sort first. */
-static void note_frees(const struct launch *launch)
+/*
+ * The free nodes for other graphs' outputs sort first. Their blocks are found before the launch,
+ * since afterwards another thread may have a new block at the same address.
+ */
+static CUresult launch_and_note_frees(struct launch *launch)
 {
     const struct gp_graph_nodes *nodes = &launch->record->nodes;
+    size_t count = 0;
 
-    for (size_t i = 0; i < nodes->count && nodes->items[i].device < 0; i++)
+    while (launch->call.api == GP_API_GRAPH_LAUNCH && count < nodes->count &&
+           nodes->items[count].device < 0)
+        count++;
+    struct gp_direct_key *keys = count ? calloc(count, sizeof *keys) : NULL;
+    if (count && !keys)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+
+    for (size_t i = 0; i < count; i++)
         if (nodes->items[i].kind == GP_NODE_FREE)
-            gp_direct_end_free(gp_direct_begin_free(nodes->items[i].addr, false), launch->call,
-                               CUDA_SUCCESS);
+            keys[i] = gp_direct_begin_free(nodes->items[i].addr, false);
+    CUresult result = launch_from(launch, nodes->items);
+    for (size_t i = 0; i < count; i++)
+        gp_direct_end_free(keys[i], launch->call, result);
+    free(keys);
+    return result;
 }
 
 CUresult gp_graph_launch(enum gp_api api, __typeof__(cuGraphLaunch) *forward, CUgraphExec exec,
@@ -235,9 +264,7 @@ CUresult gp_graph_launch(enum gp_api api, __typeof__(cuGraphLaunch) *forward, CU
     GP_CANCEL_GUARD();
     gp_stack_note();
     CUstreamCaptureMode mode = gp_driver_relax();
-    result = launch_from(&launch, record->nodes.items);
-    if (result == CUDA_SUCCESS && api == GP_API_GRAPH_LAUNCH)
-        note_frees(&launch);
+    result = launch_and_note_frees(&launch);
     gp_driver_restore_mode(mode);
     return result;
 }

@@ -114,3 +114,43 @@ CASE(a_launch_that_fails_makes_no_output_live)
     EQUAL(stats(0).requested, 0);
     alloc(192 * MIB);
 }
+
+static CUgraphExec graph_that_frees(CUdeviceptr block, CUstream stream)
+{
+    CUgraphExec made;
+    CUgraph graph;
+
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    OK(cuMemFreeAsync(block, stream));
+    OK(cuStreamEndCapture(stream, &graph));
+    OK(cuGraphInstantiateWithFlags(&made, graph, 0));
+    return made;
+}
+
+/* Launches the graph that makes a block again, once the driver has taken the free of that block. */
+static void make_again_during(CUresult (*free_block)(struct racer *), const char *symbol)
+{
+    begin(LIMITED);
+    struct racer freer = {free_block, .stream = create_stream()};
+    CUgraphExec maker = graph_that_makes(&freer.addr, 64 * MIB, freer.stream);
+
+    OK(cuGraphLaunch(maker, freer.stream));
+    if (free_block == call_launch)
+        exec = graph_that_frees(freer.addr, freer.stream);
+    pause_after(&freer, symbol);
+    OK(cuGraphLaunch(maker, freer.stream));
+    OK(finish(&freer));
+    EQUAL(stats(0).requested, 64 * MIB);
+    OK(cuMemFree(freer.addr));
+    EQUAL(stats(0).requested, 0);
+}
+
+CASE(an_output_that_is_made_again_before_its_free_is_noted_stays_counted)
+{
+    make_again_during(call_free, "cuMemFree_v2");
+}
+
+CASE(an_output_that_is_made_again_before_its_free_node_is_noted_stays_counted)
+{
+    make_again_during(call_launch, "cuGraphLaunch");
+}
