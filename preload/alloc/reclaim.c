@@ -30,7 +30,28 @@ static bool has_pending_frees(const struct gp_request *request, const struct gp_
     return is_pending;
 }
 
-static enum gp_next_step choose_step(struct gp_request *request)
+/*
+ * A graph launch that began during the wait has prevented the trim, or has filled the graphs' pool
+ * again. Another wait is worth making if what that pool keeps would be enough.
+ */
+static bool was_overtaken(const struct gp_request *request)
+{
+    const struct gp_ledger *ledger = &request->gpu->ledger;
+
+    return gp_graph_pool_launches_begun(request->gpu) != request->launches_seen &&
+           gp_excess(request->size, gp_budget_room(ledger)) <= gp_direct_idle(ledger, GP_GRAPH) &&
+           gp_now_ns() < request->launches_deadline_ns;
+}
+
+static enum gp_next_step plan_wait_for_streams(struct gp_request *request)
+{
+    request->launches_seen = gp_graph_pool_launches_begun(request->gpu);
+    if (request->launches_deadline_ns == 0)
+        request->launches_deadline_ns = gp_now_ns() + STREAM_TIMEOUT_NS;
+    return GP_STEP_WAIT_FOR_STREAMS;
+}
+
+static enum gp_next_step choose_step(struct gp_request *request, enum gp_status status)
 {
     struct gp_gpu *gpu = request->gpu;
     bool is_pending =
@@ -45,7 +66,9 @@ static enum gp_next_step choose_step(struct gp_request *request)
             return GP_STEP_RETRY;
         /* A driver's pool is always asked again: its frees complete without our knowing. */
         if (is_pending || has_trimmed || request->direct == GP_STREAM_ORDERED)
-            return GP_STEP_WAIT_FOR_STREAMS;
+            return plan_wait_for_streams(request);
+    } else if (status == GP_OVER_LIMIT && was_overtaken(request)) {
+        return plan_wait_for_streams(request);
     }
     uint64_t now = gp_now_ns();
     request->frees_seen = gpu->frees;
@@ -68,7 +91,7 @@ bool gp_reclaim_plan(struct gp_request *request, enum gp_status status)
         return false;
     if (request->retries == 0 && gp_shim_flags->retry_ms > 0)
         request->deadline_ns = gp_now_ns() + gp_shim_flags->retry_ms * GP_NS_PER_MS;
-    request->next = choose_step(request);
+    request->next = choose_step(request, status);
     return request->next != GP_STEP_NONE;
 }
 

@@ -34,12 +34,13 @@ struct gp_request {
         GP_STEP_WAIT_FOR_FREE,     /* by another thread, under gpu_allocator_retry_time */
         GP_STEP_DUMP,              /* and then return the error */
     } next;
-    unsigned retries;                            /* after a refusal */
-    unsigned postponements;                      /* for pending releases */
-    bool has_waited;                             /* for the streams */
-    bool cannot_evict;                           /* the GPU is too busy */
-    uint64_t deadline_ns;                        /* of gpu_allocator_retry_time */
-    uint64_t wake_ns, frees_seen, releases_seen; /* for the next step */
+    unsigned retries;                             /* after a refusal */
+    unsigned postponements;                       /* for pending releases */
+    bool has_waited;                              /* for the streams */
+    bool cannot_evict;                            /* the GPU is too busy */
+    uint64_t deadline_ns;                         /* of gpu_allocator_retry_time */
+    uint64_t wake_ns, frees_seen, releases_seen;  /* for the next step */
+    uint64_t launches_seen, launches_deadline_ns; /* for waiting again, after other launches */
 };
 
 /* With the lock held, before an attempt. True if there is to be an eviction instead. */

@@ -20,6 +20,8 @@ static struct graph_pool {
     struct gp_stream stream;
     bool has_other_streams; /* which may be using what the pool keeps */
 
+    uint64_t begun; /* launches so far */
+
     /* The launches that are in the driver now. */
     unsigned launches;
     uint64_t growth;  /* the sum of theirs */
@@ -144,6 +146,7 @@ void gp_graph_pool_begin_launch(struct gp_gpu *gpu, const struct gp_graph_demand
 
     /* Of launches that overlap, we cannot tell which the driver saw last. */
     pool->exec = pool->launches++ == 0 ? demand->exec : 0;
+    pool->begun++;
     pool->is_mapped = false;
     pool->has_other_streams |= !gp_stream_equal(pool->stream, demand->stream);
     pool->growth += demand->growth;
@@ -178,6 +181,11 @@ void gp_graph_pool_end_launch(struct gp_gpu *gpu, const struct gp_graph_demand *
 bool gp_graph_pool_is_launching(const struct gp_gpu *gpu)
 {
     return pool_of(gpu)->launches > 0;
+}
+
+uint64_t gp_graph_pool_launches_begun(const struct gp_gpu *gpu)
+{
+    return pool_of(gpu)->begun;
 }
 
 void gp_graph_pool_await_launches(struct gp_gpu *gpu, uint64_t deadline_ns)

@@ -45,6 +45,7 @@ void gp_graph_pool_end_launch(struct gp_gpu *gpu, const struct gp_graph_demand *
                               bool has_succeeded, bool has_pinned);
 /* While a thread is between the two, the pool is not trimmed. */
 bool gp_graph_pool_is_launching(const struct gp_gpu *gpu);
+uint64_t gp_graph_pool_launches_begun(const struct gp_gpu *gpu);
 /* With no lock held. */
 void gp_graph_pool_await_launches(struct gp_gpu *gpu, uint64_t deadline_ns);
 

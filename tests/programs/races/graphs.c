@@ -154,3 +154,52 @@ CASE(an_output_that_is_made_again_before_its_free_node_is_noted_stays_counted)
 {
     make_again_during(call_launch, "cuGraphLaunch");
 }
+
+/* The second launch keeps the request from trimming what the first has left. */
+CASE(a_request_also_waits_for_a_launch_that_begins_during_its_wait)
+{
+    struct gate gate;
+
+    begin(LIMITED);
+    CUstream stream = create_stream();
+    struct racer launcher = {call_launch, .stream = stream},
+                 asker = {call_alloc, .size = 192 * MIB};
+
+    exec = graph_that_uses(192 * MIB, stream);
+    stall_until_opened(stream, &gate);
+    OK(cuGraphLaunch(exec, stream));
+    expect_blocked(&asker);
+    pause_before(&launcher, "cuGraphLaunch");
+    open_gate(stream, &gate);
+    CHECK(blocks_again(&asker));
+    OK(finish(&launcher));
+    OK(finish(&asker));
+    CHECK(simgpu_peak(0) <= 256 * MIB);
+}
+
+static CUresult call_launch_often(struct racer *racer)
+{
+    CUresult result = CUDA_SUCCESS;
+
+    for (int i = 0; result == CUDA_SUCCESS && i < 200; i++)
+        result = cuGraphLaunch((CUgraphExec)racer->addr, racer->stream);
+    return result;
+}
+
+CASE(two_threads_launch_graphs_that_fit_together)
+{
+    struct racer launchers[2];
+
+    begin(LIMITED);
+    for (int i = 0; i < 2; i++) {
+        CUstream stream = create_stream();
+        launchers[i] = (struct racer){call_launch_often, .stream = stream,
+                                      .addr = (uintptr_t)graph_that_uses(96 * MIB, stream)};
+    }
+    pause_before(&launchers[0], "cuGraphLaunch");
+    pause_before(&launchers[1], "cuGraphLaunch");
+    launchers[1].is_resumed = true;
+    OK(finish(&launchers[0]));
+    OK(finish(&launchers[1]));
+    CHECK(simgpu_peak(0) <= 256 * MIB);
+}
