@@ -22,6 +22,7 @@ CASES = {
     "with_cupy": {},
     "statistics": {},
     "record_stream": {},
+    "memory_tools": {},
 }
 OWN_TENSORS = ["cuda_graphs", "cudnn_benchmark", "nccl", "caught_oom", "statistics", "record_stream"]
 SETTINGS = [
@@ -32,6 +33,7 @@ SETTINGS = [
         "alloc_fill_value": 255,
         "trace_stacks": "python",
     },
+    {"track_tensors": 1},
 ]
 
 

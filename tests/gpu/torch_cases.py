@@ -1,5 +1,6 @@
 """usage: torch_cases.py CASE. Checks one PyTorch feature, and prints a digest of what it computed."""
 
+import contextlib
 import gc
 import hashlib
 import os
@@ -8,6 +9,7 @@ import sys
 import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
+import torch.utils.checkpoint
 
 
 def digest(*tensors):
@@ -238,6 +240,28 @@ def record_stream():
         del x
     assert [float(each) for each in sums] == list(range(20))
     return digest(*sums)
+
+
+def memory_tools():
+    """The profiler's memory, snapshots, a MemPool, and an error that passes through backward."""
+    net, x = mlp(), torch.randn(64, 1024, device="cuda")
+    torch.cuda.memory._record_memory_history()
+    with torch.profiler.profile(profile_memory=True) as profile:
+        torch.utils.checkpoint.checkpoint(net, x.requires_grad_(), use_reentrant=True).sum().backward()
+    assert any(event.self_device_memory_usage > 0 for event in profile.events())
+    assert torch.cuda.memory._snapshot()["device_traces"][0]
+
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        doubled = x.grad * 2
+    assert pool.snapshot()
+
+    output = net(x)
+    output.register_hook(lambda gradient: 1 / 0)
+    with contextlib.suppress(ZeroDivisionError):
+        output.sum().backward()
+        raise AssertionError
+    return digest(doubled)
 
 
 def with_cupy():

@@ -307,3 +307,17 @@ def test_the_launchers_ranks_are_known(sim, package):
     (attempt,) = sim.cli_json("merge", *sim.traces())["attempts"]
     assert [trace.name for trace in sim.traces()] == ["trace.0.jsonl", "trace.1.jsonl"]
     assert (attempt["world_size"], [row["rank"] for row in attempt["ranks"]]) == (2, [0, 1])
+
+
+@pytest.mark.parametrize("flags", [{}, TWO_POOLS], ids=["default", "two_pools"])
+@pytest.mark.parametrize("job", ["leak", "no_leak"])
+def test_its_tensors_are_seen_and_its_leak_is_named(sim, plugin_folder, flags, job):
+    env = {"CUSTOM_DEVICE_ROOT": plugin_folder, "ASAN_OPTIONS": "detect_leaks=0"}
+    done = sim.run_checked([PYTHON, HERE / "train.py", job], flags | {"track_tensors": 1}, env)
+    peak, reserved = map(int, done.stdout.split())
+
+    assert sim.events("tensor_peak")[-1]["size"] == peak
+    assert sum(event["size"] for event in sim.events("segment")) == reserved
+    growing = sim.cli_json("report", *sim.traces())["devices"][0]["growing"]
+    assert [site["name"] for site in growing] == ["train.py:16 (tensor_of)"] * (job == "leak")
+    assert ("more  train.py:16 (tensor_of)" in done.stderr) == (job == "leak")

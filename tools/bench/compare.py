@@ -37,6 +37,7 @@ Results = dict[str, Pass]  # by job
 class Mode:
     options: tuple[str, ...] | None = None  # for `growpool run`; None runs without the shim
     env: dict[str, str] = field(default_factory=dict)
+    words: tuple[str, ...] = ()  # for jobs.py
 
 
 Allocator = tuple[Mode, str | Path]  # and the first argument of pairs.c
@@ -182,7 +183,9 @@ class Bench:
     def runners(self, modes: dict[str, Mode], *words: str) -> dict[str, Runner]:
         return {
             name: Runner(
-                [*self.launcher(mode), *JOBS, "--turns", *words], os.environ | mode.env, self.scratch
+                [*self.launcher(mode), *JOBS, "--turns", *mode.words, *words],
+                os.environ | mode.env,
+                self.scratch,
             )
             for name, mode in ({BASELINE: DEFAULT} | modes).items()
         }
@@ -203,6 +206,16 @@ class Bench:
         }
         races = {job: self.race_job([modes], job) for job in ONE_STREAM}
         print_step_times("with PyTorch's cache off", races)
+
+    def tensors(self) -> None:
+        modes = {
+            "no flag": Mode(()),
+            "--tensors": Mode(("--tensors",)),
+            "PyTorch's history, Python stacks": Mode(words=("--history",)),
+        }
+        names = list(modes)
+        groups = [{name: modes[name] for name in group} for group in (names[:2], names[2:])]
+        print_step_times("seeing tensors", {job: self.race_job(groups, job) for job in ONE_STREAM})
 
     def steps(self) -> None:
         races = {job: self.race_job(GROUPS, job) for job in ONE_STREAM}
@@ -259,7 +272,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["calls", "steps", "uncached", "fresh", "caps", "pool"]
+    parts = ["calls", "steps", "uncached", "tensors", "fresh", "caps", "pool"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="`pool` needs no GPU")
