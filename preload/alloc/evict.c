@@ -27,12 +27,14 @@ static bool is_over_bound(const struct gp_cuda_pool *pool, uint64_t size)
 static bool evict_when_idle(struct gp_cuda_pool *pool, uint64_t size)
 {
     bool is_ordered = gp_shim_flags->free_mode == GP_FREE_ORDERED;
-    uint64_t deadline = gp_now_ns() + (is_ordered ? ORDERED_WAIT_NS : WAIT_NS);
 
     gp_gpu_lock(pool->gpu);
     bool is_needed = is_over_bound(pool, size);
     bool is_waiting =
-        is_needed && gp_idle_probe_start(&pool->probe, pool->gpu, pool->backend.context);
+        is_needed && (gp_idle_probe_is_waiting(&pool->probe) ||
+                      gp_idle_probe_start(&pool->probe, pool->gpu, pool->backend.context));
+    /* Requests share a probe and its deadline, or a busy GPU would delay every miss. */
+    uint64_t deadline = pool->probe.started_ns + (is_ordered ? ORDERED_WAIT_NS : WAIT_NS);
     pool->is_eviction_due |= is_needed;
     gp_gpu_unlock(pool->gpu);
 
@@ -77,12 +79,16 @@ void gp_evict_due(struct gp_cuda_pool *pool)
     gp_pool_evict(&pool->core, idle_allowance(&pool->core));
 }
 
+static bool is_idle_now(struct gp_cuda_pool *pool)
+{
+    return gp_idle_probe_start(&pool->probe, pool->gpu, pool->backend.context) &&
+           !gp_idle_probe_is_waiting(&pool->probe);
+}
+
 static void expire_chunks(struct gp_cuda_pool *pool)
 {
     pool->is_eviction_due = idle_allowance(&pool->core) < pool->core.arena.idle_bytes[GP_GROWTH];
-    if ((pool->is_eviction_due || gp_deferred_any(&pool->deferred)) &&
-        gp_idle_probe_start(&pool->probe, pool->gpu, pool->backend.context) &&
-        !gp_idle_probe_is_waiting(&pool->probe)) {
+    if ((pool->is_eviction_due || gp_deferred_any(&pool->deferred)) && is_idle_now(pool)) {
         gp_deferred_poll(&pool->deferred, 0);
         gp_evict_due(pool);
     }
@@ -115,8 +121,9 @@ static void tick(struct gp_gpu *gpu)
     gp_gpu_lock(gpu);
     GP_EACH_POOL (pool, gpu) {
         pool->core.arena.clock = gp_shim_now_ns();
-        if (pool->is_open)
-            (gp_pool_is_stitched(&pool->core) ? expire_pages : expire_chunks)(pool);
+        if (!pool->is_open)
+            continue;
+        (gp_pool_is_stitched(&pool->core) ? expire_pages : expire_chunks)(pool);
     }
     gp_gpu_unlock(gpu);
 }

@@ -54,6 +54,7 @@ executable('graph_limit', 'graph_limit.c', link_with: shim, dependencies: [harne
 executable(
   'races_test',
   'races/cancel.c',
+  'races/evictions.c',
   'races/first_use.c',
   'races/frees.c',
   'races/graphs.c',
