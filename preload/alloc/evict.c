@@ -3,6 +3,7 @@
 #include "alloc/stream_pool.h"
 #include "base/cancel.h"
 #include "base/thread.h"
+#include "device/peers.h"
 #include "pool/caching.h"
 
 #include <stdlib.h>
@@ -85,6 +86,16 @@ static bool is_idle_now(struct gp_cuda_pool *pool)
            !gp_idle_probe_is_waiting(&pool->probe);
 }
 
+/* Such a free waits for the whole context, and for its peers, of which the probe says nothing. */
+static void complete_frees_without_event(struct gp_cuda_pool *pool)
+{
+    struct gp_peer peers[GP_PEERS_MAX];
+
+    if (pool->deferred.without_event > 0 && gp_peers_of(pool->backend.context, peers) == 0 &&
+        is_idle_now(pool))
+        gp_deferred_poll(&pool->deferred, pool->deferred.count);
+}
+
 static void expire_chunks(struct gp_cuda_pool *pool)
 {
     pool->is_eviction_due = idle_allowance(&pool->core) < pool->core.arena.idle_bytes[GP_GROWTH];
@@ -123,6 +134,7 @@ static void tick(struct gp_gpu *gpu)
         pool->core.arena.clock = gp_shim_now_ns();
         if (!pool->is_open)
             continue;
+        complete_frees_without_event(pool);
         (gp_pool_is_stitched(&pool->core) ? expire_pages : expire_chunks)(pool);
     }
     gp_gpu_unlock(gpu);

@@ -140,6 +140,22 @@ def test_idle_memory_goes_back_while_the_job_makes_no_call(machine, more):
     machine.run_checked([*job, more.get("reserve_mb", 0)], QUICK | more)
 
 
+@pytest.mark.parametrize("more", [{}, {"use_virtual_memory_auto_growth": 1}], ids=str)
+def test_an_ordered_free_during_a_capture_goes_back_once_the_gpu_is_idle(machine, more):
+    job = python("""
+        start()
+        busy, captured, block = new_stream(), new_stream(), alloc(64 * MIB)
+        resume = stall(busy)
+        call("cuStreamBeginCapture_v2", captured, 2), free(block)
+        call("cuStreamEndCapture", captured, byref(c_void_p()))
+        time.sleep(0.2)
+        assert stats()["reserved"] >= 64 * MIB
+        resume()
+        wait_until(lambda: stats()["reserved"] == 0)
+    """)
+    machine.run_checked(job, QUICK | {"free_mode": "ordered"} | more)
+
+
 @pytest.mark.parametrize("threshold", [0, 20])
 def test_the_stream_ordered_pool_keeps_only_what_its_threshold_asks(machine, threshold):
     job = python("""
