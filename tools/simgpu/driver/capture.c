@@ -12,9 +12,8 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode)
+static CUresult begin(CUstream handle, CUstreamCaptureMode mode, CUgraph jobs_graph)
 {
-    SIM_ENTER(SIM_DRIVER);
     CUstream stream;
     CUresult result = sim_stream_find(handle, &stream);
     if (result != CUDA_SUCCESS)
@@ -24,12 +23,30 @@ CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode)
     if (stream->capture)
         return CUDA_ERROR_ILLEGAL_STATE;
     stream->capture = sim_new(sizeof *stream->capture);
-    stream->capture->graph = sim_new(sizeof *stream->capture->graph);
+    stream->capture->graph = jobs_graph ? jobs_graph : sim_graph_new();
+    stream->capture->is_jobs_graph = jobs_graph;
     stream->capture->id = ++last_id;
     stream->capture->mode = mode;
     stream->capture->thread = pthread_self();
     return CUDA_SUCCESS;
 }
+
+CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode)
+{
+    SIM_ENTER(SIM_DRIVER);
+    return begin(handle, mode, NULL);
+}
+
+#if CUDA_VERSION >= 12030
+CUresult cuStreamBeginCaptureToGraph(CUstream handle, CUgraph graph, const CUgraphNode *after,
+                                     const CUgraphEdgeData *edges, size_t count,
+                                     CUstreamCaptureMode mode)
+{
+    SIM_ENTER(SIM_DRIVER);
+    (void)after, (void)edges, (void)count;
+    return graph ? begin(handle, mode, graph) : CUDA_ERROR_INVALID_VALUE;
+}
+#endif
 
 CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph)
 {

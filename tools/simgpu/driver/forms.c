@@ -63,6 +63,12 @@ FORM(cuStreamIsCapturing_ptsz, (CUstream s, CUstreamCaptureStatus *c),
 FORM(cuStreamQuery_ptsz, (CUstream s), cuStreamQuery(own(s)))
 FORM(cuStreamSynchronize_ptsz, (CUstream s), cuStreamSynchronize(own(s)))
 FORM(cuStreamWaitEvent_ptsz, (CUstream s, CUevent e, unsigned f), cuStreamWaitEvent(own(s), e, f))
+#if CUDA_VERSION >= 12030
+FORM(cuStreamBeginCaptureToGraph_ptsz,
+     (CUstream s, CUgraph g, const CUgraphNode *a, const CUgraphEdgeData *e, size_t n,
+      CUstreamCaptureMode m),
+     cuStreamBeginCaptureToGraph(own(s), g, a, e, n, m))
+#endif
 // clang-format on
 
 /* The ABI of 32-bit pointers, which a 64-bit process gets only if it asks for CUDA 3.1 or older. */

@@ -15,7 +15,9 @@ CUresult cuGraphCreate(CUgraph *graph, unsigned flags)
 {
     if (!graph || flags)
         return CUDA_ERROR_INVALID_VALUE;
-    *graph = sim_new(sizeof **graph);
+    sim_lock();
+    *graph = sim_graph_new();
+    sim_unlock();
     return CUDA_SUCCESS;
 }
 
@@ -110,6 +112,14 @@ CUresult cuGraphMemFreeNodeGetParams(CUgraphNode node, CUdeviceptr *addr)
     return CUDA_SUCCESS;
 }
 
+static void copy_graph(CUgraph copy, CUgraph graph)
+{
+    copy->work = sim_new((graph->count + 1) * sizeof *copy->work);
+    for (copy->count = 0; copy->count < graph->count; copy->count++)
+        copy->work[copy->count] = graph->work[copy->count];
+    copy->memory = sim_graph_memory_share(graph->memory);
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned long long flags)
 {
     SIM_ENTER(SIM_DRIVER);
@@ -117,11 +127,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned 
         return CUDA_ERROR_INVALID_VALUE;
 
     *exec = sim_new(sizeof **exec);
-    CUgraph copy = &(*exec)->graph;
-    copy->work = sim_new((graph->count + 1) * sizeof *copy->work);
-    for (; copy->count < graph->count; copy->count++)
-        copy->work[copy->count] = graph->work[copy->count];
-    copy->memory = sim_graph_memory_share(graph->memory);
+    copy_graph(&(*exec)->graph, graph);
     (*exec)->frees_on_launch = flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
     return CUDA_SUCCESS;
 }
@@ -138,6 +144,20 @@ CUresult cuGraphInstantiateWithParams(CUgraphExec *exec, CUgraph graph,
         cuGraphExecDestroy(*exec);
     parameters->result_out = result ? CUDA_GRAPH_INSTANTIATE_ERROR : CUDA_GRAPH_INSTANTIATE_SUCCESS;
     return result;
+}
+
+/* Any graph will do, whatever its shape. */
+CUresult cuGraphExecUpdate_v2(CUgraphExec exec, CUgraph graph, CUgraphExecUpdateResultInfo *outcome)
+{
+    SIM_ENTER(SIM_DRIVER);
+    if (!exec || !graph || !outcome)
+        return CUDA_ERROR_INVALID_VALUE;
+
+    sim_graph_memory_release(exec->graph.memory);
+    free(exec->graph.work);
+    copy_graph(&exec->graph, graph);
+    *outcome = (CUgraphExecUpdateResultInfo){.result = CU_GRAPH_EXEC_UPDATE_SUCCESS};
+    return CUDA_SUCCESS;
 }
 #endif
 

@@ -24,16 +24,29 @@ static CUresult add_to_graph(CUstream stream, const struct sim_work *work)
     return CUDA_SUCCESS;
 }
 
+/* The next new graph gets this handle, as it may on the real driver. */
+static CUgraph deleted_graph;
+
+CUgraph sim_graph_new(void)
+{
+    CUgraph graph = deleted_graph ? deleted_graph : sim_new(sizeof *graph);
+
+    deleted_graph = NULL;
+    *graph = (struct CUgraph_st){0};
+    return graph;
+}
+
 void sim_graph_delete(CUgraph graph)
 {
     sim_graph_memory_release(graph->memory);
     free(graph->work);
-    free(graph);
+    free(deleted_graph);
+    deleted_graph = graph;
 }
 
 void sim_capture_drop(CUstream stream)
 {
-    if (stream->capture && stream->capture->graph)
+    if (stream->capture && stream->capture->graph && !stream->capture->is_jobs_graph)
         sim_graph_delete(stream->capture->graph);
     free(stream->capture);
     stream->capture = NULL;

@@ -25,6 +25,7 @@ static const struct abi {
     {"cuEventElapsedTime", 12080, "_v2"},
     {"cuGetProcAddress", 12000, "_v2"},
     {"cuGraphAddNode", 12030, "_v2"},
+    {"cuGraphExecUpdate", 12000, "_v2"},
     {"cuIpcOpenMemHandle", 11000, "_v2"},
     {"cuMemAlloc", 3020, "_v2"},
     {"cuStreamBeginCapture", 10010, "_v2"},
@@ -40,6 +41,7 @@ static const struct abi {
     {"cuMemGetMemPool", 13000, ""},
     {"cuMemSetMemPool", 13000, ""},
     {"cuStreamBeginCaptureToCig", 13010, ""},
+    {"cuStreamBeginCaptureToGraph", 12030, ""},
     {"cuStreamEndCaptureToCig", 13010, ""},
 };
 

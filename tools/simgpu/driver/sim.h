@@ -257,7 +257,7 @@ struct sim_capture {
     cuuint64_t id;
     CUstreamCaptureMode mode;
     pthread_t thread;
-    bool invalidated;
+    bool invalidated, is_jobs_graph;
 };
 
 struct CUstream_st {
@@ -274,6 +274,7 @@ CUstream sim_stream_new(CUcontext context, bool blocking);
 CUresult sim_stream_find(CUstream handle, CUstream *stream);
 CUstream sim_streams(void);
 void sim_stream_retire(CUstream stream);
+CUgraph sim_graph_new(void);
 void sim_graph_delete(CUgraph graph);
 void sim_capture_drop(CUstream stream);
 /* Queues a copy of `work`, or captures it. */
