@@ -93,8 +93,8 @@ static bool replace_record(CUgraphExec exec, struct gp_graph_exec *record)
     return has_room;
 }
 
-/* The job may destroy the graph now, and still launch its outputs. */
-static void hand_over_outputs(const struct gp_graph_nodes *nodes, CUgraphExec exec)
+/* Those that were never launched will die with `owner`, a graph or an executable graph. */
+static void hand_over_outputs(const struct gp_graph_nodes *nodes, const void *owner)
 {
     for (size_t i = 0; i < nodes->count; i++) {
         const struct gp_graph_node *node = &nodes->items[i];
@@ -104,7 +104,7 @@ static void hand_over_outputs(const struct gp_graph_nodes *nodes, CUgraphExec ex
         gp_gpu_lock(gpu);
         struct gp_direct *block = gp_direct_find(&gpu->ledger, GP_GRAPH, node->addr);
         if (block && block->graph)
-            block->graph = exec;
+            block->graph = owner;
         gp_gpu_unlock(gpu);
     }
 }
@@ -121,12 +121,15 @@ CUresult gp_graph_exec_note(CUgraphExec exec, CUgraph graph)
         return result;
     if (nodes.count > 0 && (record = malloc(sizeof *record)))
         record->nodes = nodes;
+    /* An update drops what `exec` has, which may be these same outputs. */
+    hand_over_outputs(&nodes, graph);
     /* With no nodes, this clears the record of a former graph that died with its context. */
     if ((nodes.count > 0 && !record) || !replace_record(exec, record)) {
         free(nodes.items);
         free(record);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    /* The job may destroy the graph now, and still launch its outputs. */
     hand_over_outputs(&nodes, exec);
     if (!record)
         free(nodes.items);

@@ -68,6 +68,21 @@ def test_a_graph_with_no_allocation_is_only_forwarded(sim):
     assert told(sim.run(job, {LIMIT: 256})) == [[True]]
 
 
+def test_an_update_keeps_the_outputs_of_its_graph_and_drops_the_former_ones(sim):
+    job = with_graphs("""
+        graph, executable, outcome = c_void_p(), capture(32), (c_uint64 * 3)()
+        call("cuStreamBeginCapture_v2", stream, 0)
+        alloc_async(64 * MIB, stream), call("cuStreamEndCapture", stream, byref(graph))
+        for _ in range(2):
+            call("cuGraphExecUpdate_v2", executable, graph, outcome)
+            tell(stats()["requested"] // MIB)
+        for name, handle in ("cuGraphDestroy", graph), ("cuGraphExecDestroy", executable):
+            call(name, handle)
+            tell(stats()["requested"] // MIB)
+    """)
+    assert told(sim.run_checked(job)) == [[64], [64], [64], [0]]
+
+
 def test_graphs_that_take_turns_near_the_limit_are_never_trimmed(sim):
     job = with_graphs("""
         for graph in [capture(200, frees=True), capture(180, frees=True), capture(20)] * 3:
