@@ -51,6 +51,22 @@ void gp_graph_drop_blocks(const void *graph)
     }
 }
 
+void gp_graph_move_blocks(const void *from, const void *to)
+{
+    if (!from || !has_nodes)
+        return;
+    GP_EACH_GPU (gpu) {
+        gp_gpu_lock(gpu);
+        const struct gp_map *blocks = &gpu->ledger.direct[GP_GRAPH].blocks;
+        for (size_t i = 0; i < blocks->capacity; i++) {
+            struct gp_direct *block = blocks->slots[i].value;
+            if (block && block->graph == from)
+                block->graph = to;
+        }
+        gp_gpu_unlock(gpu);
+    }
+}
+
 /* The blocks go first, since the driver may give the handle to a new graph at once. */
 CUresult gp_graph_destroy(CUgraph graph)
 {

@@ -19,6 +19,8 @@ CUresult gp_graph_alloc(struct gp_direct_request request, CUgraph graph);
 bool gp_graph_may_allocate(CUgraph graph);
 /* The graph or executable graph is gone, or about to be. It may be NULL. */
 void gp_graph_drop_blocks(const void *graph);
+/* The blocks that would die with `from`, which may be NULL, will die with `to` instead. */
+void gp_graph_move_blocks(const void *from, const void *to);
 CUresult gp_graph_destroy(CUgraph graph);
 
 /* `exec` was instantiated or updated from `graph`. If this fails, it must not be launched. */

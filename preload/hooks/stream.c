@@ -41,10 +41,16 @@ static CUresult end_capture(__typeof__(cuStreamEndCapture) *end, CUstream given,
                             CUgraph *out)
 {
     CUgraph graph = gp_capture_graph(stream);
-    CUresult result = gp_capture_ended(stream, end(given, out));
+    bool job_gets_graph = out || gp_capture_is_to_graph(stream);
+    /* The driver may free the graph and reuse its handle, so its blocks need another name. */
+    const void *alias = &graph;
 
-    if ((result != CUDA_SUCCESS || !out) && gp_capture_graph(stream) != graph)
-        gp_graph_drop_blocks(graph);
+    gp_graph_move_blocks(graph, alias);
+    CUresult result = gp_capture_ended(stream, end(given, out));
+    if ((result != CUDA_SUCCESS || !job_gets_graph) && gp_capture_graph(stream) != graph)
+        gp_graph_drop_blocks(alias);
+    else
+        gp_graph_move_blocks(alias, graph);
     return result;
 }
 
@@ -85,9 +91,10 @@ CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgra
 {
     struct gp_stream origin;
     CUresult result = prepare(stream, &origin);
-    return gp_capture_begun(origin, result ? result
-                                           : gp_driver()->cuStreamBeginCaptureToGraph(
-                                                 stream, graph, nodes, edges, count, mode));
+    return gp_capture_begun_to_graph(origin, result
+                                                 ? result
+                                                 : gp_driver()->cuStreamBeginCaptureToGraph(
+                                                       stream, graph, nodes, edges, count, mode));
 }
 
 CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph, const CUgraphNode *nodes,
@@ -96,9 +103,10 @@ CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph, const 
 {
     struct gp_stream origin;
     CUresult result = prepare(gp_per_thread(stream), &origin);
-    return gp_capture_begun(origin, result ? result
-                                           : gp_driver()->cuStreamBeginCaptureToGraph_ptsz(
-                                                 stream, graph, nodes, edges, count, mode));
+    return gp_capture_begun_to_graph(origin, result
+                                                 ? result
+                                                 : gp_driver()->cuStreamBeginCaptureToGraph_ptsz(
+                                                       stream, graph, nodes, edges, count, mode));
 }
 
 CUresult cuStreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
@@ -106,9 +114,9 @@ CUresult cuStreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMode mode
 {
     struct gp_stream origin;
     CUresult result = prepare(stream, &origin);
-    return gp_capture_begun(origin, result ? result
-                                           : gp_driver()->cuStreamBeginRecaptureToGraph(
-                                                 stream, mode, graph, callback, data));
+    return gp_capture_begun_to_graph(origin, result ? result
+                                                    : gp_driver()->cuStreamBeginRecaptureToGraph(
+                                                          stream, mode, graph, callback, data));
 }
 
 CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream stream, CUstreamCaptureMode mode,
@@ -117,9 +125,10 @@ CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream stream, CUstreamCaptureMode
 {
     struct gp_stream origin;
     CUresult result = prepare(gp_per_thread(stream), &origin);
-    return gp_capture_begun(origin, result ? result
-                                           : gp_driver()->cuStreamBeginRecaptureToGraph_ptsz(
-                                                 stream, mode, graph, callback, data));
+    return gp_capture_begun_to_graph(origin, result
+                                                 ? result
+                                                 : gp_driver()->cuStreamBeginRecaptureToGraph_ptsz(
+                                                       stream, mode, graph, callback, data));
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)

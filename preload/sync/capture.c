@@ -17,6 +17,7 @@ struct capture {
     struct capture *next;
     struct gp_stream origin;
     CUgraph graph; /* which the driver no longer tells once the capture is invalidated */
+    bool is_jobs_graph;
 };
 
 atomic_uint gp_captures;
@@ -41,7 +42,7 @@ struct gp_stream gp_capture_prepare(CUstream stream)
     return origin;
 }
 
-CUresult gp_capture_begun(struct gp_stream origin, CUresult result)
+static CUresult begun(struct gp_stream origin, CUresult result, bool is_jobs_graph)
 {
     if (result != CUDA_SUCCESS) {
         gp_captures--;
@@ -53,11 +54,21 @@ CUresult gp_capture_begun(struct gp_stream origin, CUresult result)
         CUgraph graph;
         gp_stream_graph(origin.handle, &graph);
         gp_lock(&lock);
-        *capture = (struct capture){captures, origin, graph};
+        *capture = (struct capture){captures, origin, graph, is_jobs_graph};
         captures = capture;
         gp_unlock(&lock);
     }
     return result;
+}
+
+CUresult gp_capture_begun(struct gp_stream origin, CUresult result)
+{
+    return begun(origin, result, false);
+}
+
+CUresult gp_capture_begun_to_graph(struct gp_stream origin, CUresult result)
+{
+    return begun(origin, result, true);
 }
 
 /* The driver may not tell the context of a stream whose capture has been invalidated. */
@@ -68,19 +79,31 @@ static bool began_on(const struct capture *capture, struct gp_stream stream)
     return gp_stream_equal(capture->origin, stream);
 }
 
-CUgraph gp_capture_graph(CUstream stream)
+/* A copy of the record of the capture that began on this stream, or zeros. */
+static struct capture find(CUstream stream)
 {
     struct gp_stream origin;
-    CUgraph graph = NULL;
+    struct capture found = {0};
 
     if (gp_captures == 0)
-        return NULL;
+        return found;
     gp_stream_identify(stream, &origin);
     gp_lock(&lock);
-    for (const struct capture *capture = captures; capture && !graph; capture = capture->next)
-        graph = began_on(capture, origin) ? capture->graph : NULL;
+    for (const struct capture *capture = captures; capture && !found.graph; capture = capture->next)
+        if (began_on(capture, origin))
+            found = *capture;
     gp_unlock(&lock);
-    return graph;
+    return found;
+}
+
+CUgraph gp_capture_graph(CUstream stream)
+{
+    return find(stream).graph;
+}
+
+bool gp_capture_is_to_graph(CUstream stream)
+{
+    return find(stream).is_jobs_graph;
 }
 
 /* With the lock held. Removes one capture of that stream, or all those of a whole context. */

@@ -48,11 +48,14 @@ static inline bool gp_capture_prevent(struct gp_gpu *gpu)
 
 /* Counts a capture before the driver begins it. Pass the result to gp_capture_begun(). */
 struct gp_stream gp_capture_prepare(CUstream stream);
-/* These two take the result of the driver's call, and return it. */
+/* These three take the result of the driver's call, and return it. */
 CUresult gp_capture_begun(struct gp_stream stream, CUresult result);
+CUresult gp_capture_begun_to_graph(struct gp_stream stream, CUresult result);
 CUresult gp_capture_ended(CUstream stream, CUresult result);
 /* The graph of the capture that began on this stream, or NULL. */
 CUgraph gp_capture_graph(CUstream stream);
+/* Whether the job gave that capture a graph of its own. */
+bool gp_capture_is_to_graph(CUstream stream);
 /* Destroys a stream by the driver's call, which ends any capture on it. */
 CUresult gp_capture_destroy_stream(CUresult (*destroy)(CUstream), CUstream stream);
 /* The context is gone, and its captures with it. */

@@ -68,6 +68,21 @@ def test_a_graph_with_no_allocation_is_only_forwarded(sim):
     assert told(sim.run(job, {LIMIT: 256})) == [[True]]
 
 
+def test_a_capture_that_returns_no_graph_keeps_its_blocks_only_in_the_jobs_own(sim):
+    job = with_graphs("""
+        graph = c_void_p()
+        call("cuGraphCreate", byref(graph), 0)
+        call("cuStreamBeginCaptureToGraph", stream, graph, None, None, c_size_t(0), 0)
+        alloc_async(64 * MIB, stream), call("cuStreamEndCapture", stream, None)
+        call("cuStreamBeginCapture_v2", stream, 0)
+        alloc_async(32 * MIB, stream), call("cuStreamEndCapture", stream, None)
+        tell(stats()["requested"] // MIB)
+        call("cuGraphDestroy", graph)
+        tell(stats()["requested"] // MIB)
+    """)
+    assert told(sim.run_checked(job)) == [[64], [0]]
+
+
 def test_an_update_keeps_the_outputs_of_its_graph_and_drops_the_former_ones(sim):
     job = with_graphs("""
         graph, executable, outcome = c_void_p(), capture(32), (c_uint64 * 3)()

@@ -203,3 +203,33 @@ CASE(two_threads_launch_graphs_that_fit_together)
     OK(finish(&launchers[1]));
     CHECK(simgpu_peak(0) <= 256 * MIB);
 }
+
+static CUresult call_end_capture(struct racer *racer)
+{
+    CUgraph graph;
+    return cuStreamEndCapture(racer->stream, &graph);
+}
+
+CASE(a_graph_that_gets_the_handle_of_a_failed_capture_keeps_its_blocks)
+{
+    CUmemPoolProps here = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                           .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    CUDA_MEM_ALLOC_NODE_PARAMS allocation = {here, .bytesize = 64 * MIB};
+    CUdeviceptr block;
+    CUgraphNode node;
+    CUgraph graph;
+
+    begin(LIMITED);
+    struct racer ender = {call_end_capture, .stream = create_stream()};
+    OK(cuStreamBeginCapture(ender.stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    OK(cuMemAllocAsync(&block, 32 * MIB, ender.stream));
+    EQUAL(cuStreamSynchronize(ender.stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+
+    pause_after(&ender, "cuStreamEndCapture");
+    OK(cuGraphCreate(&graph, 0));
+    OK(cuGraphAddMemAllocNode(&node, graph, NULL, 0, &allocation));
+    EQUAL(finish(&ender), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    EQUAL(stats(0).requested, 64 * MIB);
+    OK(cuGraphDestroy(graph));
+    EQUAL(stats(0).requested, 0);
+}
