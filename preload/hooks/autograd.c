@@ -56,6 +56,11 @@ static struct entry *entry_for(const void *task)
 
 static void remember_caller(const void *task)
 {
+    /* A node that threw under this same line would be put on top of its stack, at every retry. */
+    if (gp_thread_backward.is_callers_thread && gp_thread_backward.caller &&
+        gp_thread_backward.callers_python == gp_python_hash())
+        gp_thread_backward = (struct gp_backward){0};
+
     const struct gp_known_stack *stack = gp_stack_capture(false);
     struct gp_backward backward = {0};
 

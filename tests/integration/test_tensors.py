@@ -105,6 +105,17 @@ def test_an_exception_passes_through_and_leaves_no_node_behind(sim):
     assert list(stacks_now(device)) == ["<string>:7 (<module>)", "<string>:6 (<module>) [AddmmBackward0]"]
 
 
+def test_a_backward_that_is_tried_again_after_an_exception_has_the_same_stack(sim):
+    job = with_tensors("""
+        start(); at = alloc(MIB); tensor(at, 512); tensor(at, -512)
+        for n in range(50):
+            torch.backward(None, c_uint64(at + 512 * n), False, True)
+    """)
+    device, _ = dumped(sim, job, TRACKED)
+    (site,) = device["sites"]["now"]
+    assert site["stack"] == ["<string>:7 (<module>)", "AddmmBackward0"] and site["blocks"] == 50
+
+
 def leak_under_a_trainer(sim, steps):
     (sim.folder / "site-packages").mkdir(exist_ok=True)
     (sim.folder / "site-packages/trainer.py").write_text(
