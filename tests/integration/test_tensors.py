@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from support import HOSTILE, MIB, PROGRAMS, SHIM, finish, python, told, with_tensors
+from support import HOSTILE, MIB, PROGRAMS, SHIM, SIMGPU, finish, python, told, with_tensors
 
 TRACKED = {"track_tensors": 1}
 
@@ -154,6 +154,48 @@ def test_top_dump_and_the_exit_show_a_leak_in_a_library_with_its_stack(sim):
     assert "trainer.py:3 (step)" in shown.partition("still growing")[2]
     said = finish(process, stdin="\n").stderr
     assert "more  <string>:9 (<module>) > trainer.py:3 (step) > trainer.py:5 (hook)" in said
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize("flags", [{}, TRACKED], ids=["counted", "tracked"])
+def test_threads_report_tensors_on_two_devices_beside_allocations_dumps_and_top(sim, flags):
+    job = with_tensors("""
+        import threading
+        def report(addr, size, device):
+            torch.report_tensor(c_uint64(addr), c_uint64(size), 1, device)
+        def work(device):
+            start(device)
+            kept = alloc(2 * MIB)
+            report(kept, 512, device), started.wait()
+            while not stop.is_set():
+                other, segment = alloc(MIB), alloc(4 * MIB)
+                for size in 4096, -4096:
+                    [report(segment + 4096 * n, size, device) for n in range(8)]
+                torch.backward(api.sched_yield, 0, True, False)
+                free(segment), free(other), try_alloc(1 << 50)
+            report(kept + 512, 512, device)
+        started, stop = threading.Barrier(5), threading.Event()
+        threads = [threading.Thread(target=work, args=[n % 2]) for n in range(4)]
+        [thread.start() for thread in threads], started.wait()
+        pause(os.getpid()), stop.set()
+        [thread.join() for thread in threads]
+    """)
+    (sim.folder / "libunwind.so.8").touch()  # the real one crashes TSan, so glibc's unwinder stands in
+    sim.flags["status_dir"] = sim.folder
+    env = {"SIMGPU_DEVICES": 2, "LD_LIBRARY_PATH": f"{SIMGPU}:{sim.folder}"}
+    process = sim.start(job, flags | {"trace_file": "t", "dump_file": "dump.json"}, env)
+    pid = int(process.stdout.readline())
+    for _ in range(5):
+        assert len(json.loads(sim.cli("dump", pid).stdout)["devices"]) == 2
+        assert "in tensors" in sim.cli("top", "--once", pid).stdout
+    finish(process, stdin="\n")
+
+    sim.cli("check", "t")
+    dumps = [json.loads(path.read_text()) for path in sim.folder.glob("dump*.json*")]
+    (last,) = [dump for dump in dumps if dump["occasion"] == "exit"]
+    for device in last["devices"]:
+        assert [device["tensors"][key] for key in ("bytes", "cached", "other")] == [2048, 4 * MIB - 2048, 0]
+        assert not flags or sum(site["bytes"] for site in device["sites"]["now"]) == 2048
 
 
 def test_top_of_one_process_says_what_it_lacks(sim):

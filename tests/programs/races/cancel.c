@@ -53,3 +53,24 @@ CASE(a_cancel_does_not_interrupt_an_export)
     run_cancelled((struct racer){call_export, .addr = alloc(MIB)}, 0);
     OK(run(&(struct racer){call_alloc, .size = MIB}));
 }
+
+/* The shim's hooks of PyTorch's calls. A `device` of 1 is CUDA's first. */
+void report_tensor(CUdeviceptr addr, int64_t size, size_t allocated, size_t reserved,
+                   int16_t device) __asm__("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE");
+void report_refusal(int64_t size, size_t allocated, size_t reserved,
+                    int16_t device) __asm__("_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE");
+
+static CUresult call_report_tensors(struct racer *racer)
+{
+    report_refusal(MIB, 0, 0, 1);
+    for (int i = 0; i < 5000; i++) /* enough to fill the trace's buffer */
+        report_tensor(racer->addr, i % 2 ? -512 : 512, 0, 0, 1);
+    return CUDA_SUCCESS;
+}
+
+CASE(a_cancel_does_not_interrupt_the_report_of_a_tensor)
+{
+    begin("FLAGS_track_tensors=1 FLAGS_dump_file=dump.json");
+    run_cancelled((struct racer){call_report_tensors, .addr = alloc(MIB)}, 0);
+    OK(run(&(struct racer){call_alloc, .size = MIB}));
+}
