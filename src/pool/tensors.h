@@ -17,7 +17,7 @@ static inline bool gp_tensors_seen(const struct gp_ledger *ledger)
 
 static inline void gp_tensors_add(struct gp_ledger *ledger, uint64_t size)
 {
-    uint64_t now = ledger->tensors.now += size, peak = ledger->tensors.peak;
+    uint64_t now = atomic_fetch_add(&ledger->tensors.now, size) + size, peak = ledger->tensors.peak;
     while (now > peak && !atomic_compare_exchange_weak(&ledger->tensors.peak, &peak, now))
         continue;
 }
