@@ -25,6 +25,15 @@ static bool is_over_bound(const struct gp_cuda_pool *pool, uint64_t size)
     return gp_caching_allowance(&pool->core, size) < pool->core.arena.idle_bytes[GP_GROWTH];
 }
 
+bool gp_evict_is_needed(struct gp_gpu *gpu, const struct gp_cuda_pool *pool, uint64_t size)
+{
+    /* A chunk that was freed on a stream counts as idle only after a poll. */
+    GP_EACH_POOL (each, gpu)
+        if (each->core.policy.placement == GP_WHOLE_CHUNKS && gp_deferred_any(&each->deferred))
+            gp_deferred_poll(&each->deferred, 0);
+    return gp_caching_needs_eviction(&gpu->ledger, pool ? &pool->core : NULL, size);
+}
+
 static bool evict_when_idle(struct gp_cuda_pool *pool, uint64_t size)
 {
     bool is_ordered = gp_shim_flags->free_mode == GP_FREE_ORDERED;

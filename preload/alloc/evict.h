@@ -9,6 +9,8 @@
 
 /* Starts the thread that applies idle_timeout_ms, unless it runs. Call with no lock held. */
 void gp_idle_timer_start(void);
+/* With the GPU's lock held. `pool` is the request's, or NULL if the driver serves it. */
+bool gp_evict_is_needed(struct gp_gpu *gpu, const struct gp_cuda_pool *pool, uint64_t size);
 /* Makes room within the bound for `size` more. False if it had to give up. Call with no lock held.
  */
 bool gp_evict_for(struct gp_gpu *gpu, uint64_t size);

@@ -1,6 +1,5 @@
 #include "alloc/reclaim.h"
 
-#include "alloc/evict.h"
 #include "base/cancel.h"
 #include "base/thread.h"
 #include "device/driver_pools.h"

@@ -12,6 +12,7 @@
  */
 #pragma once
 
+#include "alloc/evict.h"
 #include "alloc/pools.h"
 #include "pool/caching.h"
 #include "process/fault_injection.h"
@@ -46,11 +47,8 @@ struct gp_request {
 /* With the lock held, before an attempt. True if there is to be an eviction instead. */
 static inline bool gp_request_plan_eviction(struct gp_request *request)
 {
-    const struct gp_ledger *ledger = &request->gpu->ledger;
-
-    if (!GP_UNLIKELY(gp_caching_excess(ledger, request->size)) || request->cannot_evict ||
-        !gp_caching_needs_eviction(ledger, request->pool ? &request->pool->core : NULL,
-                                   request->size))
+    if (!GP_UNLIKELY(gp_caching_excess(&request->gpu->ledger, request->size)) ||
+        request->cannot_evict || !gp_evict_is_needed(request->gpu, request->pool, request->size))
         return false;
     request->next = GP_STEP_EVICT;
     return true;

@@ -82,6 +82,17 @@ def test_growing_inputs_leave_the_card_to_a_neighbour(sim):
     finish(job)
 
 
+@pytest.mark.parametrize("then", ["alloc", "try_create"])
+def test_a_block_that_was_freed_on_a_stream_makes_way_too(sim, then):
+    job = python("""
+        start()
+        stream = new_stream()
+        free_async(alloc(500 * MIB), stream), call("cuStreamSynchronize", stream)
+        globals()[sys.argv[1]](510 * MIB), tell(stats()["peak_reserved"] // MIB)
+    """)
+    assert told(sim.run_checked([*job, then], {"idle_timeout_ms": 0})) == [[510]]
+
+
 def test_idle_chunks_leave_room_for_what_no_hook_sees(sim):
     job = python("""
         start(), free(alloc(800 * MIB)), alloc(200 * MIB)
