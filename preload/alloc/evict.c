@@ -45,7 +45,6 @@ static bool evict_when_idle(struct gp_cuda_pool *pool, uint64_t size)
                       gp_idle_probe_start(&pool->probe, pool->gpu, pool->backend.context));
     /* Requests share a probe and its deadline, or a busy GPU would delay every miss. */
     uint64_t deadline = pool->probe.started_ns + (is_ordered ? ORDERED_WAIT_NS : WAIT_NS);
-    pool->is_eviction_due |= is_needed;
     gp_gpu_unlock(pool->gpu);
 
     for (; is_waiting && gp_now_ns() < deadline; gp_thread_pause()) {
@@ -73,6 +72,12 @@ bool gp_evict_for(struct gp_gpu *gpu, uint64_t size)
     GP_EACH_POOL (pool, gpu)
         is_done &= evict_when_idle(pool, size);
     return is_done;
+}
+
+void gp_evict_later(struct gp_gpu *gpu, uint64_t size)
+{
+    GP_EACH_POOL (pool, gpu)
+        pool->is_eviction_due |= is_over_bound(pool, size);
 }
 
 /* A chunk's time is that of the tick before it became idle, so one more tick has to pass. */

@@ -14,5 +14,10 @@ bool gp_evict_is_needed(struct gp_gpu *gpu, const struct gp_cuda_pool *pool, uin
 /* Makes room within the bound for `size` more. False if it had to give up. Call with no lock held.
  */
 bool gp_evict_for(struct gp_gpu *gpu, uint64_t size);
+/*
+ * Leaves that to the next cudaFree. Call it under the same hold of the lock as the allocation:
+ * before that, the timer or another free would find the pool within its bound, and forget it.
+ */
+void gp_evict_later(struct gp_gpu *gpu, uint64_t size);
 /* With the GPU's lock held, just after a wait for the pool's context. */
 void gp_evict_due(struct gp_cuda_pool *pool);

@@ -48,8 +48,12 @@ struct gp_request {
 static inline bool gp_request_plan_eviction(struct gp_request *request)
 {
     if (!GP_UNLIKELY(gp_caching_excess(&request->gpu->ledger, request->size)) ||
-        request->cannot_evict || !gp_evict_is_needed(request->gpu, request->pool, request->size))
+        !gp_evict_is_needed(request->gpu, request->pool, request->size))
         return false;
+    if (request->cannot_evict) {
+        gp_evict_later(request->gpu, request->size);
+        return false;
+    }
     request->next = GP_STEP_EVICT;
     return true;
 }

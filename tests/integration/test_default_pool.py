@@ -215,6 +215,21 @@ def test_no_chunk_is_freed_unasked_until_the_gpu_is_idle(machine, hindrance):
     assert told(machine.run_checked([*job, hindrance], {"idle_timeout_ms": 300})) == [[300], [100]]
 
 
+def test_an_eviction_that_was_put_off_is_made_at_the_next_free(sim):
+    job = python("""
+        start()
+        stream = new_stream()
+        free(alloc(500 * MIB))
+        for mib in range(510, 560, 10):
+            resume = stall(stream)
+            block = alloc(mib * MIB)
+            resume(), free(block)
+            tell(stats()["reserved"] // MIB <= mib)
+    """)
+    # With this timeout the timer ticks while each request waits for the GPU.
+    assert told(sim.run_checked(job, {"idle_timeout_ms": 800})) == [[True]] * 5
+
+
 @pytest.mark.parametrize("bound", [{"max_idle_mb": 16}, {"free_idle_chunk": 1}], ids=str)
 @pytest.mark.parametrize(
     "pool",
