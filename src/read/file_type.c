@@ -92,11 +92,26 @@ static bool has_key(const char *json, const char *quoted_key)
     return false;
 }
 
+bool gp_is_verb_result(const char *json)
+{
+    json += strspn(json, BLANKS);
+    if (*json++ != '{')
+        return false;
+    json += strspn(json, BLANKS);
+    struct gp_token first_key = {json, strcspn(json, ":" BLANKS)};
+    return (gp_token_is(first_key, "\"trace\"") || gp_token_is(first_key, "\"ok\"")) &&
+           has_key(json, "\"format\"") && has_key(json, "\"events\"");
+}
+
 static enum gp_status type_of_json(const struct gp_input *input, enum gp_file_type *type)
 {
     const char *json = input->at;
 
     *type = GP_FILE_TRACE;
+    if (gp_is_verb_result(json))
+        return gp_input_fail(input, 1,
+                             "this is a result of a verb's --json; give the trace or snapshot that "
+                             "it was made from");
     if (strstr(json, "\"" GP_TRACE_FORMAT "\"") || strstr(json, "\"" GP_DUMP_FORMAT "\""))
         return GP_OK;
     if (has_key(json, "\"traceEvents\"") || has_key(json, "\"ph\""))

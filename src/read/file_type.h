@@ -12,3 +12,5 @@ enum gp_file_type {
 
 /* For a file that no reader takes, the error says what it is and what to give instead. */
 enum gp_status gp_file_type_of(const struct gp_input *input, enum gp_file_type *type);
+/* Whether the text begins what a verb prints with --json, which names its input's format. */
+bool gp_is_verb_result(const char *json);

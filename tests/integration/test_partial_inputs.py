@@ -140,6 +140,19 @@ def test_our_own_outputs_are_named(sim):
     assert "a web page" in sim.cli("report", "page", status=2).stderr
 
 
+@pytest.mark.parametrize("verb", ["check", "replay", "report", "explain", "tune"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_saved_result_is_not_taken_for_a_damaged_trace(sim, verb, count):
+    (sim.folder / "job").mkdir()
+    for number in range(count):
+        (sim.folder / f"job/{number}.jsonl").write_bytes(TRACE.read_bytes())
+    result = sim.cli(verb, "job", "--json", status=int(verb == "explain")).stdout
+    (sim.folder / "job/result.json").write_text(result)
+
+    assert "a result of a verb's --json" in sim.cli("check", "job/result.json", status=2).stderr
+    assert "skipping job/result.json" in sim.cli("check", "job").stderr
+
+
 def test_a_peak_is_never_later_than_the_end(sim):
     header, *events = records(TRACE)
     late = [each | {"time_ns": each["time_ns"] + 5 * 10**9} for each in events]

@@ -1,6 +1,7 @@
 #include "cli/content.h"
 
 #include "base/file.h"
+#include "read/file_type.h"
 #include "read/reader.h"
 #include "trace/format.h"
 
@@ -48,7 +49,7 @@ static enum cli_content content_by_start(const char *start)
             return CLI_ARCHIVE;
     if (starts_with(start, "Thread,Time,Action,"))
         return CLI_RMM_LOG;
-    if (*first != '{' && *first != '[')
+    if ((*first != '{' && *first != '[') || gp_is_verb_result(first))
         return CLI_UNRELATED;
     if (strstr(start, "\"" GP_TRACE_FORMAT "\""))
         return is_exported(start) ? CLI_EXPORTED_TRACE : CLI_JOB_TRACE;
