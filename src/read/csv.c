@@ -6,6 +6,8 @@
 
 enum gp_status gp_csv_next(struct gp_input *input, struct gp_csv_row *row)
 {
+    size_t blanks = 0;
+
     for (enum gp_status status; (status = gp_input_skip(input, "\r\n")) != GP_END;) {
         size_t length = 0;
         while (status == GP_OK) {
@@ -21,6 +23,8 @@ enum gp_status gp_csv_next(struct gp_input *input, struct gp_csv_row *row)
         input->at += length;
         if (strspn(row->line.text, ",;\t \"") < length)
             return GP_OK;
+        if ((blanks += length + 1) > GP_BLANKS_MAX)
+            return gp_input_refuse_blanks(input);
     }
     return GP_END;
 }

@@ -221,13 +221,21 @@ enum gp_status gp_input_more(struct gp_input *input)
     return got > 0 ? GP_OK : end_or_error(input);
 }
 
+enum gp_status gp_input_refuse_blanks(const struct gp_input *input)
+{
+    return gp_input_fail(input, input->line, "over %s of blanks and separators, with no record",
+                         GP_HUMAN(GP_BLANKS_MAX));
+}
+
 enum gp_status gp_input_skip(struct gp_input *input, const char *characters)
 {
-    for (;;) {
-        for (; *input->at && strchr(characters, *input->at); input->at++)
+    for (size_t skipped = 0;;) {
+        for (; *input->at && strchr(characters, *input->at); input->at++, skipped++)
             input->line += *input->at == '\n';
         if (input->at < input->end)
             return GP_OK;
+        if (skipped > GP_BLANKS_MAX)
+            return gp_input_refuse_blanks(input);
         enum gp_status status = gp_input_more(input);
         if (status != GP_OK)
             return status;

@@ -9,6 +9,8 @@
 #define GP_RECORD_MAX (16 * GP_MIB)
 /* The same for a file's first record, which is all of a dump. */
 #define GP_DOCUMENT_MAX (256 * GP_MIB)
+/* Between two records. A spreadsheet may save a million empty rows. */
+#define GP_BLANKS_MAX (32 * GP_MIB)
 
 struct gp_input {
     const char *path;
@@ -47,6 +49,8 @@ void gp_input_close(struct gp_input *input);
 void gp_input_expect_text(struct gp_input *input);
 /* Lengthens the window, which may move. GP_END at the end of the file. */
 enum gp_status gp_input_more(struct gp_input *input);
+/* For over GP_BLANKS_MAX bytes with no record. An endless pipe of them would fill the disk. */
+enum gp_status gp_input_refuse_blanks(const struct gp_input *input);
 /* Consumes any of `characters`; GP_END if nothing follows them. */
 enum gp_status gp_input_skip(struct gp_input *input, const char *characters);
 /* Fails with "path:line: ...". */

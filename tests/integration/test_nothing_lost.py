@@ -216,3 +216,20 @@ def test_an_endless_pipe_of_bad_input_is_refused(sim, verb, line):
     with subprocess.Popen(["yes", line], stdout=subprocess.PIPE) as endless:
         done = finish(sim.start([CLI, verb, "-"], shim=False, stdin=endless.stdout, preexec_fn=small_disk), 2)
     assert re.match(r"growpool: -:\d+: ", done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("start", "line"),
+    [("", ""), ("", ",,,,,,,"), (LOG.decode(), ""), ('{"format":"growpool-trace","version":1}', " ")],
+    ids=["empty", "separators", "after_a_log", "after_a_header"],
+)
+def test_an_endless_pipe_of_blanks_is_refused(sim, start, line):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (40 * MIB, 40 * MIB))
+
+    writer = ["sh", "-c", 'echo "$0"; exec yes "$1"', start, line]
+    with subprocess.Popen(writer, stdout=subprocess.PIPE) as endless:
+        done = finish(
+            sim.start([CLI, "check", "-"], shim=False, stdin=endless.stdout, preexec_fn=small_disk), 2
+        )
+    assert "with no record" in done.stderr
