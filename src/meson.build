@@ -52,6 +52,7 @@ core = declare_dependency(
     'trace/format.c',
     'trace/leaks.c',
     'trace/live_set.c',
+    'trace/oom_advice.c',
     'trace/oom_cause.c',
     'trace/owner.c',
     'trace/summary.c',

@@ -13,6 +13,8 @@
 #define STREAM_TIMEOUT_NS (5 * GP_NS_PER_S)
 /* A stream that reaches a free wakes nobody, so a request that waits for one looks this often. */
 #define STREAM_POLL_NS (10 * GP_NS_PER_MS)
+/* Nor does another process that frees. Each look is an event in the trace, so these are rarer. */
+#define NEIGHBOUR_POLL_NS (100 * GP_NS_PER_MS)
 
 /* A request can already use all that was freed on its own pool's only lane. */
 static bool could_use_lanes(const struct gp_request *request, const struct gp_cuda_pool *pool)
@@ -71,7 +73,10 @@ static enum gp_next_step choose_step(struct gp_request *request, enum gp_status 
     }
     uint64_t now = gp_now_ns();
     request->frees_seen = gpu->frees;
-    request->wake_ns = gp_min(request->deadline_ns, is_pending ? now + STREAM_POLL_NS : UINT64_MAX);
+    request->wake_ns = request->deadline_ns;
+    if (is_pending || status == GP_DEVICE_FULL)
+        request->wake_ns =
+            gp_min(request->wake_ns, now + (is_pending ? STREAM_POLL_NS : NEIGHBOUR_POLL_NS));
     return now < request->deadline_ns ? GP_STEP_WAIT_FOR_FREE : GP_STEP_NONE;
 }
 

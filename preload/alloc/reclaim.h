@@ -32,7 +32,7 @@ struct gp_request {
         GP_STEP_RETRY,
         GP_STEP_WAIT_FOR_RELEASES, /* of chunks, to be freed by the driver */
         GP_STEP_WAIT_FOR_STREAMS,  /* to reach the frees that are queued on them */
-        GP_STEP_WAIT_FOR_FREE,     /* by another thread, under gpu_allocator_retry_time */
+        GP_STEP_WAIT_FOR_FREE,     /* by anyone, under gpu_allocator_retry_time */
         GP_STEP_DUMP,              /* and then return the error */
     } next;
     unsigned retries;                             /* after a refusal */

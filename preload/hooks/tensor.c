@@ -56,9 +56,10 @@ void gp_tensor_made(struct gp_tensor tensor)
         return;
     struct gp_ledger *ledger = &gpu->ledger;
     bool is_tracked = gp_shim_flags->track_tensors;
+    bool has_grown = gp_thread_has_allocated, was_retry = false;
 
     /* A cache grows only for a tensor that it cannot serve, on the thread that asked. */
-    if (GP_UNLIKELY(gp_thread_has_allocated)) {
+    if (GP_UNLIKELY(has_grown)) {
         gp_thread_has_allocated = false;
         gp_tensor_mark_segments(tensor.device, tensor.addr, tensor.size);
     }
@@ -69,13 +70,17 @@ void gp_tensor_made(struct gp_tensor tensor)
     if (is_tracked)
         note_stack();
     gp_gpu_lock(gpu);
-    if (ledger->tensors.follows_refusal)
+    if (ledger->tensors.follows_refusal) {
+        was_retry = has_grown && gp_oom_was_retry(gpu, tensor.size);
         gp_tensors_note_recovery(ledger);
+    }
     gp_tensors_add(ledger, tensor.size);
     if (is_tracked)
         GP_LEDGER_REPORT(ledger, .op = GP_OP_TENSOR_ALLOC, .addr = tensor.addr, .size = tensor.size,
                          .stream = tensor.stream);
     gp_gpu_unlock(gpu);
+    if (was_retry)
+        gp_dump_at_recovery(gpu);
 }
 
 void gp_tensor_freed(struct gp_tensor tensor)
@@ -107,8 +112,7 @@ void gp_tensor_refused(int device, uint64_t size)
     GP_CANCEL_GUARD();
     note_stack();
     gp_gpu_lock(gpu);
-    bool is_new = gp_oom_record_tensor(gpu, size);
+    gp_oom_record_tensor(gpu, size);
     gp_gpu_unlock(gpu);
-    if (is_new)
-        gp_dump_at_refusal(gpu);
+    gp_dump_at_refusal(gpu);
 }

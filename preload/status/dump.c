@@ -125,6 +125,11 @@ void gp_dump_at_refusal(const struct gp_gpu *gpu)
     dump_to_file("refusal", gpu);
 }
 
+void gp_dump_at_recovery(const struct gp_gpu *gpu)
+{
+    dump_to_file("recovery", gpu);
+}
+
 const char *gp_dump_at_exit(void)
 {
     dump_to_file("exit", NULL);

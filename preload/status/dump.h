@@ -14,6 +14,8 @@
 void gp_dump_prepare(void);
 
 void gp_dump_at_refusal(const struct gp_gpu *gpu);
+/* A framework has served the refused request after all, so this replaces that refusal's dump. */
+void gp_dump_at_recovery(const struct gp_gpu *gpu);
 /* Returns the file that has the last refusal's dump, or NULL. */
 const char *gp_dump_at_exit(void);
 /* `out` gets the document too. */

@@ -9,7 +9,18 @@
 
 #include <unistd.h>
 
-static void record(struct gp_gpu *gpu, CUcontext context, struct gp_event request, uint64_t limit)
+/* Segments that are more than all the plain memory must be virtual. */
+static bool has_expandable_segments(const struct gp_ledger *ledger)
+{
+    uint64_t live[GP_ROUTES], segments = ledger->tensors.segments;
+
+    gp_ledger_by_route(ledger, live);
+    return gp_frameworks_cache() == GP_CACHE_PYTORCH && segments > live[GP_PLAIN] &&
+           live[GP_VIRTUAL] > 0;
+}
+
+static void record(struct gp_gpu *gpu, CUcontext context, struct gp_event request,
+                   struct gp_oom_state known)
 {
     struct gp_ledger *ledger = &gpu->ledger;
     uint64_t guess = request.reason == GP_DEVICE_FULL
@@ -17,9 +28,11 @@ static void record(struct gp_gpu *gpu, CUcontext context, struct gp_event reques
                          : gp_excess(ledger->capacity, ledger->usage.reserved.now);
 
     request.time_ns = gp_shim_now_ns();
+    known.available = gp_gpu_available(gpu, context, guess);
+    known.cache = gp_frameworks_cache();
+    known.expandable |= has_expandable_segments(ledger);
     gp_tensors_report_peak(ledger);
-    gp_ledger_refuse(ledger, request, limit, gp_gpu_available(gpu, context, guess),
-                     gp_frameworks_cache());
+    gp_ledger_refuse(ledger, request, &known);
 }
 
 void gp_oom_record(struct gp_gpu *gpu, CUcontext context, uint64_t size, struct gp_call call,
@@ -27,27 +40,39 @@ void gp_oom_record(struct gp_gpu *gpu, CUcontext context, uint64_t size, struct 
 {
     struct gp_event request = {
         .size = size, .api = call.api, .stream = call.stream, .reason = reason};
-    record(gpu, context, request, gpu->ledger.limit);
+    record(gpu, context, request, (struct gp_oom_state){.limit = gpu->ledger.limit});
 }
 
-bool gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size)
+void gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size)
 {
     const struct gp_ledger *ledger = &gpu->ledger;
     const struct gp_event *last = &ledger->refusal;
-    struct gp_event request = {.size = size, .api = GP_API_TENSOR, .reason = GP_OVER_LIMIT};
+    struct gp_event request = {.size = size, .api = GP_API_TENSOR, .reason = last->reason};
+    struct gp_oom_state known = {.limit = ledger->limit, .for_tensor = gp_min(size, GP_SIZE_MAX)};
+    bool follows_refusal = gp_ledger_unrecovered(ledger) > 0 && !ledger->oom_state.for_tensor;
 
-    /* The framework has not asked the driver, so its own cap was in the way. */
-    if (gp_ledger_unrecovered(ledger) == 0 || last->api == GP_API_TENSOR) {
-        record(gpu, NULL, request, GP_UNLIMITED);
-        return true;
+    if (follows_refusal && last->api == GP_API_MEM_CREATE) {
+        /* An expandable segment asks a page at a time, and has since given back those it got. */
+        known.expandable = true;
+    } else if (follows_refusal && last->size >= known.for_tensor) {
+        request.size = last->size;
+        request.api = last->api;
+    } else {
+        /* The framework has not asked the driver, so its own cap was in the way. */
+        request.reason = GP_OVER_LIMIT;
+        known.limit = GP_UNLIMITED;
     }
-    /* An expandable segment asks a page at a time, and has since given back the pages that it got.
-     */
-    if (last->api != GP_API_MEM_CREATE)
-        return false;
-    request.reason = last->reason;
-    record(gpu, NULL, request, ledger->limit);
-    return true;
+    record(gpu, NULL, request, known);
+}
+
+bool gp_oom_was_retry(const struct gp_gpu *gpu, uint64_t size)
+{
+    const struct gp_ledger *ledger = &gpu->ledger;
+
+    if (ledger->oom_state.cache == GP_CACHE_PYTORCH)
+        return !ledger->oom_state.for_tensor;
+    /* Paddle does not report giving up, so only the size tells that this is the same request. */
+    return size <= ledger->refusal.size && ledger->refusal.size < size + 2 * GP_MIB;
 }
 
 void gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump)
@@ -60,6 +85,8 @@ void gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump)
            GP_HUMAN(refusal->size), gp_api_names[refusal->api], why.headline);
     gp_say("  %s", why.arithmetic);
     gp_say("  live: %s; largest hole: %s", why.live, GP_HUMAN(ledger->oom_state.largest_hole));
+    if (why.sees_tensors)
+        gp_say("  of which: %s", why.split);
     gp_say("  %s", why.advice);
     gp_sites_say_refusal(gpu);
     if (dump)

@@ -8,7 +8,9 @@
 
 void gp_oom_record(struct gp_gpu *gpu, CUcontext context, uint64_t size, struct gp_call call,
                    enum gp_status reason);
-/* A framework has given up on a tensor. False if the latest record tells that already. */
-bool gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size);
+/* PyTorch has given up on a tensor. */
+void gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size);
+/* Whether the first tensor after a refusal, if it took a new block, is the one that was refused. */
+bool gp_oom_was_retry(const struct gp_gpu *gpu, uint64_t size);
 /* Of the latest refusal. `dump` is a file, or NULL. */
 void gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump);

@@ -2,6 +2,16 @@
 
 #include <stdlib.h>
 
+/* A snapshot's blocks are PyTorch's tensors, its chunks are the cache, and it has nothing else. */
+static void see_as_cache(struct gp_oom_state *state, uint64_t tensor)
+{
+    state->from_snapshot = state->has_tensors = true;
+    state->cache = GP_CACHE_PYTORCH;
+    state->tensors = state->live[GP_PLAIN];
+    state->segments = state->reserved;
+    state->for_tensor = tensor;
+}
+
 static struct gp_refusal *note(struct gp_refusals *refusals, const struct gp_event *event)
 {
     struct gp_refusal *last = &refusals->last[event->device];
@@ -13,6 +23,8 @@ static struct gp_refusal *note(struct gp_refusals *refusals, const struct gp_eve
     if (event->oom_state) {
         last->oom_state = *event->oom_state;
         last->event.oom_state = &last->oom_state;
+        if (strcmp(refusals->reader->format, GP_SNAPSHOT_FORMAT) == 0)
+            see_as_cache(&last->oom_state, event->size);
     }
     return last;
 }

@@ -107,7 +107,7 @@ const struct gp_flag gp_flag_table[] = {
     {"sync_after_alloc", GP_FLAG_BOOL, FIELD(sync_after_alloc), "false",
      "wait for the device after each allocation", .paddle = true},
     {"gpu_allocator_retry_time", GP_FLAG_INTEGER, FIELD(retry_ms), "0",
-     "milliseconds that a refused request waits for another thread's free; 0 or -1 is off",
+     "milliseconds that a refused request waits for a free, by any process; 0 or -1 is off",
      .least = -1, .most = INT32_MAX, .paddle = true},
     {"print_allocator_trace_info", GP_FLAG_BOOL, FIELD(print_totals), "false",
      "print the totals after each release of idle chunks", .paddle = true},

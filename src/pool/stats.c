@@ -40,17 +40,35 @@ static uint64_t largest_hole(const struct gp_ledger *ledger)
     return largest;
 }
 
-void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_t limit,
-                      uint64_t available, enum gp_cache cache)
+/* PyTorch has just emptied its cache, so each segment that is left has a tensor. */
+static uint64_t pinned_bytes(const struct gp_ledger *ledger)
+{
+    uint64_t pinned = 0;
+    const struct gp_pool *pool;
+
+    LIST_FOREACH (pool, &ledger->pools, link)
+        for (const struct gp_chunk *chunk = gp_arena_first_chunk(&pool->arena); chunk;
+             chunk = gp_chunk_next(chunk))
+            for (const struct gp_block *block = chunk->first; block; block = block->next)
+                if (block->state == GP_BLOCK_LIVE && block->is_segment)
+                    pinned += gp_min(block->requested, GP_TORCH_PAGE);
+    return pinned;
+}
+
+void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request,
+                      const struct gp_oom_state *known)
 {
     ledger->oom_state = (struct gp_oom_state){
         .capacity = ledger->capacity,
-        .limit = limit,
-        .available = available,
+        .limit = known->limit,
+        .available = known->available,
         .reserved = ledger->usage.reserved.now,
         .largest_hole = largest_hole(ledger),
         .driver_idle = gp_direct_idle(ledger, GP_STREAM_ORDERED) + gp_direct_idle(ledger, GP_GRAPH),
-        .cache = cache,
+        .cache = known->cache,
+        .for_tensor = known->for_tensor,
+        .pinned = known->for_tensor ? pinned_bytes(ledger) : 0,
+        .expandable = known->expandable,
         .has_tensors = gp_tensors_seen(ledger),
         .tensors = ledger->tensors.now,
         .segments = ledger->tensors.segments,

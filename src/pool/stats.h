@@ -9,7 +9,8 @@ uint64_t gp_ledger_idle(struct gp_ledger *ledger);
 void gp_ledger_by_route(const struct gp_ledger *ledger, uint64_t live[static GP_ROUTES]);
 /*
  * Records that the job is being refused. `request` has its size, call, route, reason and time.
- * `limit` is the ledger's, or GP_UNLIMITED if the framework's own cap was in the way.
+ * `known` has what the ledger cannot tell: `available`, `cache`, `for_tensor`, `expandable`, and
+ * `limit`, which is the ledger's, or GP_UNLIMITED if the framework's own cap was in the way.
  */
-void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request, uint64_t limit,
-                      uint64_t available, enum gp_cache cache);
+void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request,
+                      const struct gp_oom_state *known);

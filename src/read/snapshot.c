@@ -1,7 +1,13 @@
 #include "read/snapshot.h"
 
+#include "base/emit.h"
+#include "trace/format.h"
+
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define NAME_BYTES 1024
 
 static bool is_range(uint64_t addr, uint64_t size)
 {
@@ -185,9 +191,53 @@ uint64_t gp_snapshot_largest_hole(const struct gp_snapshot_device *device)
     return largest;
 }
 
+uint64_t gp_snapshot_pinned(const struct gp_snapshot_device *device)
+{
+    uint64_t pinned = 0;
+
+    for (const struct gp_span *segment = gp_spans_first(device->segments); segment;
+         segment = gp_spans_next(segment))
+        pinned += gp_min(segment->size, GP_TORCH_PAGE);
+    return pinned;
+}
+
 void gp_snapshot_destroy(struct gp_snapshot_device *device)
 {
     gp_map_destroy_all(&device->blocks);
     for (struct gp_span *segment; (segment = device->segments); free(segment))
         gp_spans_remove(&device->segments, segment);
+}
+
+static bool is_python(const char *file)
+{
+    return fnmatch("@(*.py|*.pyx|<*>|*ipykernel*)", file, FNM_EXTMATCH) == 0 &&
+           strcmp(file, "<invalid>") != 0;
+}
+
+static const char *shortened(char text[static NAME_BYTES], const char *whole)
+{
+    *stpncpy(text, whole, strnlen(whole, NAME_BYTES - 1)) = '\0';
+    return text;
+}
+
+void gp_snapshot_describe_stack(struct gp_text *out, struct gp_items frames)
+{
+    char file[NAME_BYTES], function[NAME_BYTES];
+    bool in_python = false;
+
+    gp_emit_array(out, "native");
+    for (size_t i = 0; i < frames.count; i++) {
+        bool python = is_python(shortened(file, gp_pickle_text(frames.values[i], "filename")));
+        if (in_python && !python)
+            continue;
+        if (python && !in_python) {
+            gp_emit_array_end(out);
+            gp_emit_array(out, "python");
+        }
+        gp_format_source_line(out, file,
+                              gp_min(gp_pickle_number(frames.values[i], "line", 0), UINT32_MAX),
+                              shortened(function, gp_pickle_text(frames.values[i], "name")));
+        in_python = python;
+    }
+    gp_emit_array_end(out);
 }

@@ -6,6 +6,7 @@
 
 #include "base/map.h"
 #include "base/span.h"
+#include "base/text.h"
 #include "read/pickle.h"
 
 enum gp_snapshot_action {
@@ -38,6 +39,8 @@ struct gp_snapshot_device {
 };
 
 struct gp_snapshot_entry gp_snapshot_entry(struct gp_pickled event);
+/* As a trace's members. Native frames count only up to the innermost of Python's. */
+void gp_snapshot_describe_stack(struct gp_text *out, struct gp_items frames);
 
 /* These return false if the host has no memory. */
 bool gp_snapshot_add_segment(struct gp_snapshot_device *device, struct gp_pickled segment);
@@ -54,4 +57,6 @@ void gp_snapshot_drop_block(struct gp_snapshot_device *device, uint64_t addr);
 /* In address order and ending with NULL, from malloc(); NULL if the host has no memory. */
 struct gp_snapshot_block **gp_snapshot_sorted_blocks(const struct gp_snapshot_device *device);
 uint64_t gp_snapshot_largest_hole(const struct gp_snapshot_device *device);
+/* As in a gp_oom_state. */
+uint64_t gp_snapshot_pinned(const struct gp_snapshot_device *device);
 void gp_snapshot_destroy(struct gp_snapshot_device *device);

@@ -6,11 +6,9 @@
 #include "trace/format.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <unistd.h>
 
 #define MAX_FRAMES 512
-#define NAME_BYTES 1024
 /*
  * Bounds the work: shared references let a small pickle expand without limit. A real snapshot needs
  * about one step per opcode.
@@ -22,6 +20,7 @@ struct device {
     struct gp_snapshot_device state;
     struct gp_items events;
     size_t next, last_oom;
+    bool expandable;
 };
 
 struct conversion {
@@ -81,41 +80,6 @@ static void emit(struct conversion *conversion, struct gp_event event)
         flush(conversion);
 }
 
-static bool is_python(const char *file)
-{
-    return fnmatch("@(*.py|*.pyx|<*>|*ipykernel*)", file, FNM_EXTMATCH) == 0 &&
-           strcmp(file, "<invalid>") != 0;
-}
-
-static const char *shortened(char text[static NAME_BYTES], const char *whole)
-{
-    *stpncpy(text, whole, strnlen(whole, NAME_BYTES - 1)) = '\0';
-    return text;
-}
-
-/* Native frames count only up to the innermost of Python's. */
-static void describe_stack(struct gp_text *out, struct gp_items frames)
-{
-    char file[NAME_BYTES], function[NAME_BYTES];
-    bool in_python = false;
-
-    gp_emit_array(out, "native");
-    for (size_t i = 0; i < frames.count; i++) {
-        bool python = is_python(shortened(file, gp_pickle_text(frames.values[i], "filename")));
-        if (in_python && !python)
-            continue;
-        if (python && !in_python) {
-            gp_emit_array_end(out);
-            gp_emit_array(out, "python");
-        }
-        gp_format_source_line(out, file,
-                              gp_min(gp_pickle_number(frames.values[i], "line", 0), UINT32_MAX),
-                              shortened(function, gp_pickle_text(frames.values[i], "name")));
-        in_python = python;
-    }
-    gp_emit_array_end(out);
-}
-
 /* Returns the stack's id, defining it if new. Most are recognised by their frames' addresses. */
 static uint32_t stack_of(struct conversion *conversion, struct gp_pickled list)
 {
@@ -134,7 +98,7 @@ static uint32_t stack_of(struct conversion *conversion, struct gp_pickled list)
     if (!by_identity || *by_identity)
         return by_identity ? *by_identity : 0;
 
-    describe_stack(&members, frames);
+    gp_snapshot_describe_stack(&members, frames);
     charge_steps(conversion, members.length / 256);
     uint32_t *by_text = gp_map_get_or_create(
         &conversion->stack_ids, gp_hash_string(1, gp_text_string(&members)), sizeof *by_text);
@@ -181,6 +145,9 @@ static void emit_initial_state(struct conversion *conversion, struct device *dev
         check(conversion, gp_snapshot_undo(&device->state, &entry));
         if (entry.action == GP_SNAPSHOT_OOM && !device->last_oom)
             device->last_oom = i + 1;
+        if (entry.action == GP_SNAPSHOT_SEGMENT_ADDED)
+            device->expandable |=
+                strcmp(gp_pickle_text(device->events.values[i], "action"), "segment_map") == 0;
     }
     struct gp_snapshot_block **blocks = gp_snapshot_sorted_blocks(&device->state);
     check(conversion, blocks);
@@ -195,6 +162,7 @@ static void emit_initial_state(struct conversion *conversion, struct device *dev
 static void emit_oom(struct conversion *conversion, const struct device *device,
                      const struct gp_snapshot_entry *entry, uint64_t available)
 {
+    bool is_last = device->next == device->last_oom;
     /*
      * A snapshot records neither the device's size nor PyTorch's memory fraction. If the driver had
      * room, that fraction must have refused the request.
@@ -204,9 +172,10 @@ static void emit_oom(struct conversion *conversion, const struct device *device,
         .limit = GP_UNLIMITED,
         .available = available,
         .reserved = device->state.reserved,
-        .largest_hole =
-            device->next == device->last_oom ? gp_snapshot_largest_hole(&device->state) : 0,
+        .largest_hole = is_last ? gp_snapshot_largest_hole(&device->state) : 0,
         .live[GP_PLAIN] = device->state.live,
+        .pinned = is_last && !device->expandable ? gp_snapshot_pinned(&device->state) : 0,
+        .expandable = device->expandable,
     };
     struct gp_event event = {GP_OP_ALLOC_FAILED, .size = gp_min(entry->size, GP_SIZE_MAX),
                              .stream = entry->stream};
@@ -306,11 +275,13 @@ static void load(struct conversion *conversion, struct gp_pickled root)
                       1 + gp_pickle_list(gp_pickle_member(segments.values[i], "blocks")).count);
          i++) {
         uint64_t device = gp_pickle_number(segments.values[i], "device", 0);
-        if (device < GP_MAX_DEVICES)
-            check(conversion,
-                  gp_snapshot_add_segment(&conversion->devices[device].state, segments.values[i]));
-        else
+        if (device >= GP_MAX_DEVICES) {
             conversion->error = "the snapshot has more than 64 devices";
+            return;
+        }
+        struct device *owner = &conversion->devices[device];
+        check(conversion, gp_snapshot_add_segment(&owner->state, segments.values[i]));
+        owner->expandable |= gp_pickle_number(segments.values[i], "is_expandable", 0);
     }
 }
 

@@ -159,6 +159,9 @@ static void read_oom_state(struct gp_reader *reader, const json_t *object)
         .has_tensors = json_object_get(object, "tensors") != NULL,
         .tensors = gp_json_size(object, "tensors", 0),
         .segments = gp_json_size(object, "segments", 0),
+        .for_tensor = gp_json_size(object, "for_tensor", 0),
+        .pinned = gp_json_size(object, "pinned", 0),
+        .expandable = json_is_true(json_object_get(object, "expandable")),
     };
     for (int route = 0; route < GP_ROUTES; route++)
         oom_state->live[route] =

@@ -112,6 +112,9 @@ enum gp_cache {
     GP_CACHES,
 };
 
+/* PyTorch's expandable segments grow and shrink by this much. One tensor keeps a whole page. */
+#define GP_TORCH_PAGE (20 * GP_MIB)
+
 /* A device at the moment that the job was told "out of memory". */
 struct gp_oom_state {
     uint64_t capacity, limit; /* GP_UNLIMITED if there is none */
@@ -123,6 +126,11 @@ struct gp_oom_state {
     /* If the framework reports its tensors: their bytes, and the live bytes that are its cache. */
     bool has_tensors;
     uint64_t tensors, segments;
+    uint64_t for_tensor; /* the size of the tensor that PyTorch has now given up on; else 0 */
+    uint64_t pinned;     /* then, of each segment that is not expandable, up to a GP_TORCH_PAGE */
+    bool expandable;     /* PyTorch's segments are */
+    /* `capacity` is then only reserved + available, and `live` is the tensors. In no record. */
+    bool from_snapshot;
 };
 
 static inline uint64_t gp_oom_state_live(const struct gp_oom_state *oom_state)

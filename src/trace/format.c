@@ -105,6 +105,11 @@ __attribute__((noinline)) static void put_oom_state(struct gp_text *out,
         gp_emit_number(out, "tensors", state->tensors);
         gp_emit_number(out, "segments", state->segments);
     }
+    if (state->for_tensor)
+        gp_emit_number(out, "for_tensor", state->for_tensor);
+    if (state->pinned)
+        gp_emit_number(out, "pinned", state->pinned);
+    gp_emit_if_true(out, "expandable", state->expandable);
 }
 
 /* The members that every event of its op has. */

@@ -1,168 +1,214 @@
 #include "trace/oom_cause.h"
 
 #include "base/message.h"
+#include "trace/oom_sum.h"
 
 #include <stdio.h>
 
 static const struct {
-    const char *name, *headline, *advice;
+    const char *name, *headline;
 } causes[] = {
-    [GP_CAUSE_LIMIT] = {"over_limit", "over the limit",
-                        "raise gpu_memory_limit_mb, or make the job smaller"},
-    [GP_CAUSE_OTHER_PROCESS] =
-        {"other_process", "another process holds the memory",
-         "nvidia-smi and `growpool top` show which; reserve_mb takes the memory at the start"},
-    [GP_CAUSE_FRAGMENTATION] = {"fragmentation", "fragmentation",
-                                "use_virtual_memory_auto_growth=1 with stitch_page_mb=2 joins free "
-                                "pieces to serve any size"},
-    [GP_CAUSE_FULL] = {"device_full", "the device is truly full",
-                       "make the job smaller, or use a larger device"},
+    [GP_CAUSE_LIMIT] = {"over_limit", "over the limit"},
+    [GP_CAUSE_OTHER_PROCESS] = {"other_process", "another process holds the memory"},
+    [GP_CAUSE_FRAGMENTATION] = {"fragmentation", "fragmentation"},
+    [GP_CAUSE_CACHE_FRAGMENTATION] = {"fragmentation", "fragmentation of the framework's cache"},
+    [GP_CAUSE_FULL] = {"device_full", "the device is truly full"},
     [GP_CAUSE_CACHE] = {"framework_cache",
-                        "held by a framework's cache, whose contents cannot be seen",
-                        "`growpool run --own-tensors` holds only what the tensors need, and shows "
-                        "how much that is"},
-    [GP_CAUSE_INJECTED] = {"injected", "an injected failure",
-                           "unset fail_nth and fail_probability"},
+                        "held by a framework's cache, whose contents cannot be seen"},
+    [GP_CAUSE_INJECTED] = {"injected", "an injected failure"},
 };
 
-/* The terms of the sum. Managed memory counts towards the limit, but need not be on the device. */
-struct sum {
-    uint64_t request, live, held;
-    uint64_t bound;  /* the limit, or else the device's capacity */
-    uint64_t unseen; /* on the device, but not in the ledger */
-    bool by_limit;
-};
-
-static struct sum sum_of(const struct gp_event *refusal)
+/* The most that PyTorch asks the driver for, to make a tensor that its cache cannot serve. */
+static uint64_t pytorch_segment_for(uint64_t tensor, bool expandable)
 {
-    const struct gp_oom_state *oom_state = refusal->oom_state;
-    bool by_limit = refusal->reason == GP_OVER_LIMIT;
-    uint64_t elsewhere = by_limit ? 0 : oom_state->live[GP_MANAGED];
-    struct sum sum = {refusal->size, .held = gp_excess(oom_state->reserved, elsewhere),
-                      .bound = by_limit ? oom_state->limit : oom_state->capacity,
-                      .by_limit = by_limit};
+    bool takes_pages = tensor > GP_MIB && (expandable || tensor < 10 * GP_MIB);
+    uint64_t unit = takes_pages ? GP_TORCH_PAGE : 2 * GP_MIB;
 
-    sum.live = gp_oom_state_live(oom_state) - elsewhere;
-    sum.unseen = by_limit ? 0 : gp_excess(oom_state->capacity, oom_state->available + sum.held);
+    return (tensor + unit - 1) / unit * unit;
+}
+
+static struct gp_oom_sum sum_of(const struct gp_event *refusal)
+{
+    const struct gp_oom_state *state = refusal->oom_state;
+    bool by_limit = refusal->reason == GP_OVER_LIMIT;
+    uint64_t elsewhere = by_limit ? 0 : state->live[GP_MANAGED];
+    struct gp_oom_sum sum = {state,
+                             .request = refusal->size,
+                             .wanted = refusal->size,
+                             .live = gp_oom_state_live(state) - elsewhere,
+                             .held = gp_excess(state->reserved, elsewhere),
+                             .bound = by_limit ? state->limit : state->capacity,
+                             .by_limit = by_limit};
+
+    sum.unseen = by_limit ? 0 : gp_excess(state->capacity, state->available + sum.held);
+    sum.sees_tensors = state->cache && state->has_tensors && state->tensors <= state->segments &&
+                       state->segments <= sum.held;
+    if (sum.sees_tensors) {
+        sum.live = gp_max(sum.live, state->segments); /* a snapshot's live bytes are its tensors */
+        sum.tensors = state->tensors;
+        sum.cached = state->segments - state->tensors;
+        sum.other = sum.live - state->segments;
+        if (state->for_tensor)
+            sum.wanted = gp_min(state->for_tensor, refusal->size);
+        if (refusal->api == GP_API_TENSOR || state->from_snapshot)
+            sum.request = pytorch_segment_for(sum.wanted, state->expandable);
+    }
+    sum.need = sum.live - sum.cached + sum.wanted + sum.unseen;
     return sum;
 }
 
-static enum gp_cause cause_of(const struct gp_event *refusal, const struct sum *sum)
+/* The driver refuses just before free memory reaches 0, by no more than this. */
+static uint64_t driver_margin(const struct gp_oom_sum *sum)
+{
+    return gp_min(64 * GP_MIB, sum->state->capacity / 16);
+}
+
+/* Free memory is read just after the refusal, and by then another process may have freed some. */
+static bool was_freed_since(const struct gp_oom_sum *sum)
+{
+    return !sum->by_limit && !sum->state->from_snapshot &&
+           sum->request + driver_margin(sum) < sum->state->available &&
+           sum->need + sum->cached <= sum->bound;
+}
+
+static enum gp_cause cause_of(enum gp_status reason, const struct gp_oom_sum *sum)
 {
     /* Up to this much of what the ledger lacks is taken to be the process's own context. */
-    uint64_t context = gp_min(sum->unseen, gp_min(GP_GIB, refusal->oom_state->capacity / 16));
-    uint64_t need = sum->live + sum->request;
+    uint64_t context = gp_min(sum->unseen, gp_min(GP_GIB, sum->state->capacity / 16));
+    bool has_holes = sum->by_limit || sum->request > sum->state->available;
 
-    if (refusal->reason == GP_INJECTED)
+    if (reason == GP_INJECTED)
         return GP_CAUSE_INJECTED;
-    if (sum->bound == GP_UNLIMITED)
-        return GP_CAUSE_LIMIT;
-    /* The driver refuses just before free memory reaches 0, which is not fragmentation. */
-    bool has_holes = sum->by_limit || sum->request > refusal->oom_state->available;
-    if (has_holes && need + sum->unseen <= sum->bound)
-        return GP_CAUSE_FRAGMENTATION;
-    if (sum->unseen > context && need + context <= sum->bound)
+    if (gp_oom_by_own_cap(sum))
+        return sum->need <= gp_oom_room(sum) ? GP_CAUSE_CACHE_FRAGMENTATION : GP_CAUSE_LIMIT;
+    if (was_freed_since(sum))
         return GP_CAUSE_OTHER_PROCESS;
-    if (refusal->oom_state->cache && sum->request + context <= sum->bound)
+    if (has_holes && sum->live + sum->request + sum->unseen <= sum->bound)
+        return GP_CAUSE_FRAGMENTATION;
+    if (sum->sees_tensors && sum->need + (has_holes ? 0 : driver_margin(sum)) <= sum->bound)
+        return GP_CAUSE_CACHE_FRAGMENTATION;
+    if (sum->unseen > context && sum->need - sum->unseen + context <= sum->bound)
+        return GP_CAUSE_OTHER_PROCESS;
+    if (sum->state->cache && !sum->sees_tensors && sum->request + context <= sum->bound)
         return GP_CAUSE_CACHE;
     return sum->by_limit ? GP_CAUSE_LIMIT : GP_CAUSE_FULL;
 }
 
-/* Whether the request would still not fit if the shim's own pools wasted nothing. */
-static bool driver_pools_are_in_the_way(const struct gp_oom_state *oom_state, const struct sum *sum)
+/* Appends to an array of char that holds a string. */
+#define APPEND(text, ...) snprintf((text) + strlen(text), sizeof(text) - strlen(text), __VA_ARGS__)
+
+static void show_terms(struct gp_oom_explanation *out, const struct gp_oom_sum *sum)
 {
-    return sum->live + sum->request + sum->unseen + oom_state->driver_idle > sum->bound;
-}
-
-static void show_arithmetic(struct gp_oom_explanation *explanation,
-                            const struct gp_oom_state *oom_state, const struct sum *sum)
-{
-    char *text = explanation->arithmetic, terms[160];
-    size_t room = sizeof explanation->arithmetic;
-    const char *bound = sum->by_limit ? "the limit of" : "the device's";
-    uint64_t total = sum->live + sum->request + sum->unseen;
-    bool is_drivers = driver_pools_are_in_the_way(oom_state, sum);
-
-    int length = snprintf(terms, sizeof terms, "%s %s%s + %s requested", GP_HUMAN(sum->live),
-                          oom_state->cache ? "live or cached by " : "live",
-                          gp_cache_names[oom_state->cache], GP_HUMAN(sum->request));
-    if (sum->unseen)
-        snprintf(terms + length, sizeof terms - length, " + %s in %s", GP_HUMAN(sum->unseen),
-                 explanation->cause == GP_CAUSE_OTHER_PROCESS ? "other processes and the context"
-                                                              : "the context or other processes");
-
-    if (explanation->cause == GP_CAUSE_INJECTED)
-        snprintf(text, room, "the flags asked for it, whatever memory there was");
-    else if (sum->bound == GP_UNLIMITED)
-        snprintf(text, room,
-                 "%s = %s; the driver had %s free, so the job's own cap must have refused it",
-                 terms, GP_HUMAN(total), GP_HUMAN(oom_state->available));
-    else if (explanation->cause == GP_CAUSE_FRAGMENTATION)
-        snprintf(text, room,
-                 "%s = %s, within %s %s; but %s is held in pieces that cannot serve it%s", terms,
-                 GP_HUMAN(total), bound, GP_HUMAN(sum->bound),
-                 GP_HUMAN(is_drivers ? oom_state->driver_idle : gp_excess(sum->held, sum->live)),
-                 is_drivers ? ", by the driver's own pools" : "");
-    else if (total > sum->bound)
-        snprintf(text, room, "%s = %s, which is %s over %s %s", terms, GP_HUMAN(total),
-                 GP_HUMAN(total - sum->bound), bound, GP_HUMAN(sum->bound));
+    if (sum->sees_tensors)
+        APPEND(out->arithmetic, "%s in tensors", GP_HUMAN(sum->tensors));
     else
-        snprintf(text, room, "%s = %s of %s %s, and the driver did not give out the rest", terms,
-                 GP_HUMAN(total), bound, GP_HUMAN(sum->bound));
+        APPEND(out->arithmetic, "%s %s%s", GP_HUMAN(sum->live),
+               sum->state->cache ? "live or cached by " : "live",
+               gp_cache_names[sum->state->cache]);
+    if (sum->other)
+        APPEND(out->arithmetic, " + %s in other libraries", GP_HUMAN(sum->other));
+    APPEND(out->arithmetic, " + %s requested", GP_HUMAN(sum->wanted));
+    if (sum->unseen)
+        APPEND(out->arithmetic, " + %s in %s", GP_HUMAN(sum->unseen),
+               out->cause == GP_CAUSE_OTHER_PROCESS ? "other processes and the context"
+                                                    : "the context or other processes");
+    APPEND(out->arithmetic, " = %s", GP_HUMAN(sum->need));
 }
 
-static void list_routes(struct gp_oom_explanation *explanation,
-                        const struct gp_oom_state *oom_state)
+/* Names what takes a need that fits over the bound. */
+static void show_waste(struct gp_oom_explanation *out, const struct gp_oom_sum *sum)
 {
-    size_t length = 0;
+    bool is_drivers =
+        out->cause == GP_CAUSE_FRAGMENTATION && gp_oom_driver_pools_are_in_the_way(sum);
+    uint64_t idle = is_drivers ? sum->state->driver_idle : gp_excess(sum->held, sum->live);
+    uint64_t waste = sum->cached + (out->cause == GP_CAUSE_FRAGMENTATION ? idle : 0);
+    uint64_t room = gp_oom_room(sum);
 
+    APPEND(out->arithmetic, "; but %s is held ", GP_HUMAN(waste));
+    if (out->cause == GP_CAUSE_CACHE_FRAGMENTATION)
+        APPEND(out->arithmetic, "free in %s's cache", gp_cache_names[sum->state->cache]);
+    else
+        APPEND(out->arithmetic, "in pieces that cannot serve it%s",
+               is_drivers ? ", by the driver's own pools" : "");
+    if (sum->need + waste > room)
+        return;
+    if (sum->need - sum->wanted + sum->request + waste > room)
+        APPEND(out->arithmetic, ", and the request takes a new segment of %s",
+               GP_HUMAN(sum->request));
+    else
+        APPEND(out->arithmetic, ", and rounding takes more than the %s that is left",
+               GP_HUMAN(room - sum->need - waste));
+}
+
+static void show_arithmetic(struct gp_oom_explanation *out, const struct gp_oom_sum *sum)
+{
+    const char *bound = sum->by_limit               ? "the limit of"
+                        : sum->state->from_snapshot ? "the job's reserved and free"
+                                                    : "the device's";
+
+    if (out->cause == GP_CAUSE_INJECTED) {
+        APPEND(out->arithmetic, "the flags asked for it, whatever memory there was");
+        return;
+    }
+    show_terms(out, sum);
+    if (out->cause == GP_CAUSE_FRAGMENTATION || out->cause == GP_CAUSE_CACHE_FRAGMENTATION) {
+        APPEND(out->arithmetic, ", within %s %s",
+               gp_oom_by_own_cap(sum) ? "what the job's own cap has allowed," : bound,
+               GP_HUMAN(gp_oom_room(sum)));
+        show_waste(out, sum);
+    } else if (gp_oom_by_own_cap(sum)) {
+        APPEND(out->arithmetic,
+               "; the driver had %s free, so the job's own cap must have refused it",
+               GP_HUMAN(sum->state->available));
+    } else if (sum->need > sum->bound) {
+        APPEND(out->arithmetic, ", which is %s over %s %s", GP_HUMAN(sum->need - sum->bound), bound,
+               GP_HUMAN(sum->bound));
+    } else {
+        APPEND(out->arithmetic, " of %s %s, %s", bound, GP_HUMAN(sum->bound),
+               was_freed_since(sum) ? "just after the refusal; so the rest was freed only then"
+                                    : "and the driver did not give out the rest");
+    }
+}
+
+static void show_live(struct gp_oom_explanation *out, const struct gp_oom_sum *sum)
+{
     for (int route = 0; route < GP_ROUTES; route++)
-        if (oom_state->live[route])
-            length += snprintf(explanation->live + length, sizeof explanation->live - length,
-                               "%s%s %s", length ? ", " : "", GP_HUMAN(oom_state->live[route]),
-                               gp_route_names[route]);
+        if (sum->state->live[route])
+            APPEND(out->live, "%s%s %s", *out->live ? ", " : "", GP_HUMAN(sum->state->live[route]),
+                   gp_route_names[route]);
+    if (!*out->live)
+        APPEND(out->live, "nothing");
+    if (sum->sees_tensors)
+        APPEND(out->split, "%s in tensors, %s cached by %s", GP_HUMAN(sum->tensors),
+               GP_HUMAN(sum->cached), gp_cache_names[sum->state->cache]);
+    if (sum->sees_tensors && !sum->state->from_snapshot)
+        APPEND(out->split, ", %s in other libraries", GP_HUMAN(sum->other));
 }
 
-static const char *advice_on_fragmentation(const struct gp_oom_state *oom_state,
-                                           const struct sum *sum, const struct gp_flags *flags)
+static const char *headline_of(enum gp_cause cause, const struct gp_oom_sum *sum)
 {
-    bool has_small_pages = flags->page <= 2 * GP_MIB;
-
-    if (driver_pools_are_in_the_way(oom_state, sum) || (flags->stitched && has_small_pages))
-        return causes[sum->by_limit ? GP_CAUSE_LIMIT : GP_CAUSE_FULL].advice;
-    if (flags->stitched)
-        return "stitch_page_mb=2 leaves less unused in each page";
-    if (has_small_pages)
-        return "use_virtual_memory_auto_growth=1 joins free pieces to serve any size";
-    return causes[GP_CAUSE_FRAGMENTATION].advice;
-}
-
-/* It never names a setting that the job had already. */
-static const char *advice_on(enum gp_cause cause, const struct gp_oom_state *oom_state,
-                             const struct sum *sum, const struct gp_flags *flags)
-{
-    if (cause == GP_CAUSE_FRAGMENTATION)
-        return advice_on_fragmentation(oom_state, sum, flags);
-    if (cause == GP_CAUSE_OTHER_PROCESS && flags->reserve)
-        return "nvidia-smi and `growpool top` show which";
-    if (cause == GP_CAUSE_CACHE && oom_state->cache == GP_CACHE_CUPY)
-        return "cupy.cuda.set_allocator(None) holds only what the arrays need, and shows how much "
-               "that is";
-    if (cause == GP_CAUSE_LIMIT && sum->bound == GP_UNLIMITED)
-        return "raise the fraction in set_per_process_memory_fraction(), or make the job smaller";
-    return causes[cause].advice;
+    if (cause == GP_CAUSE_FULL && sum->state->from_snapshot)
+        return "the device, or the job's limit, is truly full";
+    if (cause == GP_CAUSE_OTHER_PROCESS && was_freed_since(sum))
+        return "another process held the memory";
+    return causes[cause].headline;
 }
 
 struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal,
                                          const struct gp_flags *flags)
 {
-    struct sum sum = sum_of(refusal);
-    enum gp_cause cause = cause_of(refusal, &sum);
-    struct gp_oom_explanation explanation = {cause, causes[cause].name, causes[cause].headline,
-                                             advice_on(cause, refusal->oom_state, &sum, flags),
-                                             .live = "nothing"};
+    struct gp_oom_sum sum = sum_of(refusal);
+    enum gp_cause cause = cause_of(refusal->reason, &sum);
+    struct gp_oom_explanation explanation = {cause,
+                                             causes[cause].name,
+                                             headline_of(cause, &sum),
+                                             .sees_tensors = sum.sees_tensors,
+                                             .tensors = sum.tensors,
+                                             .cached = sum.cached,
+                                             .other = sum.other};
 
-    list_routes(&explanation, refusal->oom_state);
-    show_arithmetic(&explanation, refusal->oom_state, &sum);
+    show_live(&explanation, &sum);
+    show_arithmetic(&explanation, &sum);
+    gp_oom_advise(&explanation, &sum, flags);
     return explanation;
 }

@@ -53,8 +53,8 @@ def test_a_limited_job_is_checked_and_replayed(gpu):
     assert device["driver_allocs"] < device["recorded"]["driver_allocs"]
 
 
-@pytest.mark.parametrize(("options", "cause"), [([], "framework_cache"), (["--own-tensors"], "over_limit")])
-def test_a_job_that_dies_of_its_limit_is_dumped_and_explained(gpu, options, cause):
+@pytest.mark.parametrize("options", [[], ["--own-tensors"]])
+def test_a_job_that_dies_of_its_limit_is_dumped_and_explained(gpu, options):
     job = python("""
         import torch
         kept = torch.ones(768 * MIB, dtype=torch.uint8, device="cuda")
@@ -71,7 +71,7 @@ def test_a_job_that_dies_of_its_limit_is_dumped_and_explained(gpu, options, caus
     assert "OutOfMemoryError" in said
     for name in ("dump.json", "trace.jsonl"):
         last = gpu.cli_json("explain", name, status=1)["last_refusal"]
-        assert (last["verdict"], last["size"]) == (cause, 512 * MIB)
+        assert (last["verdict"], last["size"]) == ("over_limit", 512 * MIB)
         assert last["arithmetic"] in said
 
 

@@ -3,8 +3,10 @@
 import json
 import shutil
 import stat
+import time
 
 import pytest
+from snapshots import event, frames, save, segment
 from support import MIB, PROGRAMS, finish, python, records, told
 
 LIMIT = "gpu_memory_limit_mb"
@@ -192,3 +194,65 @@ def test_a_link_planted_between_two_dumps_is_not_followed(sim):
 def test_a_dump_that_cannot_be_written_is_reported_once(sim, path, cause):
     done = sim.run(python("start(); try_alloc(500 * MIB); alloc(1)"), {"dump_file": path}, CARD)
     assert done.stderr.count("\n") == 1 and cause in done.stderr
+
+
+def test_a_request_with_a_retry_time_gets_what_a_neighbour_frees(sim):
+    neighbour = sim.start(python("start(); alloc(100 * MIB); pause()"), env=CARD, shim=False)
+    neighbour.stdout.readline()
+    flags = FILES | {"gpu_allocator_retry_time": 600000}
+    job = sim.start(python("start(); alloc(MIB); tell(); alloc(60 * MIB)"), flags, CARD)
+    job.stdout.readline()
+    while job.poll() is None and "alloc_failed" not in (sim.folder / "trace.jsonl").read_text():
+        time.sleep(0.01)
+    finish(neighbour)
+    assert finish(job, timeout=60).stderr == ""
+    sim.cli("check", "trace.jsonl")
+
+
+@pytest.mark.parametrize("allocator", [None, "platform"])
+def test_jaxs_arena_is_named_though_no_request_was_refused(sim, allocator):
+    shutil.copy(PROGRAMS / "liblayer3.so", sim.folder / "xla_cuda_plugin.so")
+    job = python("ctypes.CDLL('./xla_cuda_plugin.so'); start(); alloc(90 * MIB)")
+    sim.run(job, FILES, CARD | {"XLA_PYTHON_CLIENT_ALLOCATOR": allocator})
+    for name in FILES.values():
+        text = sim.cli("explain", name).stdout
+        assert "no request was refused" in text
+        assert ("XLA_PYTHON_CLIENT_MEM_FRACTION" in text) == (allocator is None)
+
+
+def test_a_higher_limit_is_not_advised_on_a_device_that_has_no_more(sim):
+    _, trace, _ = explained(sim, FILL, {LIMIT: 100})
+    assert "a higher limit alone is not enough" in trace["last_refusal"]["advice"]
+
+
+def test_own_tensors_is_not_advised_to_a_job_that_has_turned_it_off(sim):
+    _, trace, _ = explained(sim, TORCH + FILL, {LIMIT: 100, "serve_stream_ordered": 1})
+    assert trace["last_refusal"]["advice"].startswith("PyTorch kept its cache: leave PYTORCH_CUDA_ALLOC_CONF")
+
+
+def explained_snapshot(sim, request, **more):
+    """200 MiB of tensors in a cache of 1000, and 10 MiB free."""
+    segments = [segment(at, 100, -400) | more for at in (0, 1000)]
+    oom = event("oom", 0, request, device_free=10 * MIB, frames=frames(88))
+    save(sim.folder / "s", {"segments": segments, "device_traces": [[oom]]})
+    return sim.cli_json("explain", "s", status=1), sim.cli("explain", "s", status=1).stdout
+
+
+@pytest.mark.parametrize("expandable", [False, True])
+def test_a_snapshots_remedies_reach_pytorchs_tensors(sim, expandable):
+    found, text = explained_snapshot(sim, 500, is_expandable=expandable)
+    last = found["last_refusal"]
+    assert (last["fragmented"], last["tensors"], last["cached"]) == ("cache", 200 * MIB, 800 * MIB)
+    assert ("expandable_segments:True" in last["advice"]) == (not expandable)
+    assert found["remedies_need"] == "--own-tensors"
+    assert [each["use_virtual_memory_auto_growth"] for each in found["remedies"]] == ["true"]
+    assert "    --own-tensors --set" in text and "after that request is unknown" in text
+    assert "asked for by  train.py:88 (forward)" in text and "200.00 MiB  train.py:7 (forward)" in text
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(806, "fragmentation"), (900, "device_full")])
+def test_a_snapshot_with_no_room_to_spare_gets_only_a_lower_bound(sim, size, verdict):
+    found, text = explained_snapshot(sim, size)
+    assert (found["last_refusal"]["verdict"], found["remedies"]) == (verdict, [])
+    assert f"at least {size - 10}.00 MiB more" in text and "a lower bound" in text
+    assert "own-tensors" not in text and "expandable" not in text

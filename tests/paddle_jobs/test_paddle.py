@@ -321,3 +321,29 @@ def test_its_tensors_are_seen_and_its_leak_is_named(sim, plugin_folder, flags, j
     growing = sim.cli_json("report", *sim.traces())["devices"][0]["growing"]
     assert [site["name"] for site in growing] == ["train.py:16 (tensor_of)"] * (job == "leak")
     assert ("more  train.py:16 (tensor_of)" in done.stderr) == (job == "leak")
+
+
+@pytest.mark.parametrize(("mb", "verdict"), [(90, "fragmentation"), (99, "over_limit")])
+def test_a_fragmented_pool_is_told_from_true_need(sim, plugin_folder, paddle, mb, verdict):
+    plan = [
+        {"op": "alloc", "bytes": 80 * MIB},
+        {"op": "free", "index": 0},
+        large(4),
+        {"op": "try_alloc", "mb": mb},
+    ]
+    flags, limit = {"gpu_allocator_retry_time": 0}, {"GROWPOOL_GPU_MEMORY_LIMIT_MB": 100}
+    assert not paddle(plan, flags | {"trace_file": "t"}, limit)[-1]["ok"]
+    last = sim.cli_json("explain", "t", status=1)["last_refusal"]
+    assert (last["verdict"], last["tensors"], last["cached"]) == (verdict, 4 * MIB, 76 * MIB)
+    assert "PYTORCH" not in last["advice"]
+
+    env = limit | {"CUSTOM_DEVICE_ROOT": plugin_folder, "ASAN_OPTIONS": "detect_leaks=0"}
+    command = [CLI, "run", "--own-tensors", "--", PYTHON, HERE / "run_plan.py"]
+    steps = json.loads(sim.run(command, flags, env, shim=False, stdin=json.dumps(plan)).stdout)
+    assert steps[-1]["ok"] == ("--own-tensors" in last["advice"]) == (verdict == "fragmentation")
+
+
+def test_a_refusal_that_paddle_mends_leaves_no_fatal_dump(sim, paddle):
+    plan = [{"op": "alloc", "bytes": 60 * MIB}, {"op": "free", "index": 0}, large(70)]
+    paddle(plan, {"dump_file": "d", "gpu_allocator_retry_time": 0}, {"GROWPOOL_GPU_MEMORY_LIMIT_MB": 100})
+    assert sim.cli_json("explain", "d")["last_refusal"]["recovered"]

@@ -8,6 +8,7 @@ test(
     'test_pool.c',
     'test_stitch.c',
     'test_values.c',
+    'test_verdicts.c',
     dependencies: [analysis, dependency('criterion', include_type: 'system')],
   ),
   timeout: 300,

@@ -1,122 +1,14 @@
-#include "tuning/candidates.h"
+#include "input/refusal_sites.h"
+#include "tuning/remedies.h"
 
 #include "analysis/refusals.h"
 #include "base/clock.h"
-#include "flags/value.h"
 #include "trace/oom_cause.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-static const char least_growth[] =
-    "auto_growth_chunk_size_in_mb=0 small_pool_auto_growth_chunk_size_in_mb=0 "
-    "large_pool_auto_growth_chunk_size_in_mb=0 "
-    "small_pool_pre_alloc_in_mb=0 large_pool_pre_alloc_in_mb=0 allocator_strategy=auto_growth";
-
-/* What is tried, the mildest first. */
-static const char *const remedies[] = {
-    least_growth,
-    "allocator_strategy=caching",
-    "reserve_mb=0",
-    "free_when_no_cache_hit=true",
-    "small_pool_size_in_mb=1 small_pool_auto_growth_chunk_size_in_mb=2",
-    "use_virtual_memory_auto_growth=true allocator_strategy=auto_growth",
-    "use_virtual_memory_auto_growth=true allocator_strategy=auto_growth stitch_page_mb=2",
-    "stitch_page_mb=2",
-    "allocator_strategy=passthrough reserve_mb=0",
-};
-
-#define LIMIT_FLAG "gpu_memory_limit_mb"
-
-static void add_limit(struct cli_candidates *candidates, int device, uint64_t need)
-{
-    struct gp_flags flags = candidates->reader->flags;
-    struct gp_text limits = {0};
-
-    need += flags.overhead == GP_UNLIMITED ? 0 : flags.overhead;
-    need = gp_min(gp_round_up(need, GP_MIB), GP_SIZE_MAX);
-    struct gp_limit old = flags.limits[device];
-    for (struct gp_limit *limit = flags.limits; limit < flags.limits + GP_MAX_DEVICES; limit++)
-        if (limit->bytes == old.bytes && limit->percent == old.percent)
-            *limit = (struct gp_limit){.bytes = need};
-    gp_value_print(&limits, &flags, gp_flag_named(LIMIT_FLAG));
-    cli_candidates_add(candidates, LIMIT_FLAG "=%s", gp_text_string(&limits));
-    gp_text_destroy(&limits);
-}
-
-/* Tries limits from one that needs all free pool memory to be usable, to one that needs none. */
-static void add_higher_limits(struct cli_candidates *candidates, const struct gp_refusal *refusal)
-{
-    const struct gp_flags *flags = &candidates->reader->flags;
-    uint64_t unit = flags->stitched || flags->stream_ordered ? flags->page : flags->alignment;
-    uint64_t live = gp_oom_state_live(&refusal->oom_state),
-             slack = gp_excess(refusal->oom_state.reserved, live);
-
-    for (int quarters = 0; quarters <= 4; quarters++) {
-        uint64_t need = live + slack * quarters / 4 + gp_round_up(refusal->event.size, unit);
-        if (need > refusal->oom_state.limit)
-            add_limit(candidates, refusal->event.device, need);
-    }
-}
-
-static bool try_remedies(struct cli_candidates *candidates, const struct gp_refusal *refusal)
-{
-    const struct gp_oom_state *oom_state = &refusal->oom_state;
-    struct gp_replay_setup setup = {
-        .capacity = candidates->reader->has_pool ? 0 : oom_state->capacity,
-        .retry = {refusal->attempt_seq, refusal->event.device,
-                  gp_excess(oom_state->reserved, oom_state->live[GP_MANAGED]) +
-                      oom_state->available,
-                  refusal->peak_reserved},
-    };
-
-    for (size_t i = 0; i < GP_COUNT(remedies); i++)
-        cli_candidates_add(candidates, "%s", remedies[i]);
-    if (refusal->event.reason == GP_OVER_LIMIT)
-        add_higher_limits(candidates, refusal);
-    return cli_candidates_run(candidates, setup);
-}
-
-/* Whether `settings` only add to the earlier ones, or are a still higher limit. */
-static bool is_redundant(const char *settings, const char *earlier)
-{
-    return *earlier && (strstr(settings, earlier) || strstr(earlier, LIMIT_FLAG));
-}
-
-/* A candidate that changes nothing is the recording itself. */
-static json_t *list_remedies(const struct cli_candidates *candidates)
-{
-    json_t *found = json_array();
-    const char *last = "";
-
-    for (size_t i = 0; i < candidates->count; i++) {
-        const struct cli_candidate *candidate = candidates->all[i];
-        bool is_new = (*candidate->settings || !candidates->reader->has_pool) &&
-                      !is_redundant(candidate->settings, last);
-        if (candidate->result->retry_served && is_new) {
-            json_array_append_new(found, cli_candidate_settings(candidate));
-            last = candidate->settings;
-        }
-    }
-    return found;
-}
-
-static void print_remedies(const json_t *found)
-{
-    json_t *settings, *value;
-    const char *name;
-    size_t i;
-
-    puts(json_array_size(found) ? "  A replay up to that request serves it with any one of these:"
-                                : "  A replay finds no flags under which it would have succeeded.");
-    json_array_foreach (found, i, settings) {
-        fputs(json_object_size(settings) ? "   " : "    growpool's defaults", stdout);
-        json_object_foreach (settings, name, value)
-            printf(strchr(json_string_value(value), '*') ? " --set '%s=%s'" : " --set %s=%s", name,
-                   json_string_value(value));
-        putchar('\n');
-    }
-}
+#define MAX_HOLDER_ROWS 5
 
 static json_t *request_json(const struct gp_refusal *refusal)
 {
@@ -125,6 +17,25 @@ static json_t *request_json(const struct gp_refusal *refusal)
                      event->device, "size", (json_int_t)event->size, "api",
                      gp_api_names[event->api], "reason", gp_reason_names[event->reason], "time_ns",
                      (json_int_t)event->time_ns);
+}
+
+static json_t *cache_json(const struct gp_oom_state *oom_state,
+                          const struct gp_oom_explanation *why)
+{
+    const char *fragmented = why->cause == GP_CAUSE_CACHE_FRAGMENTATION ? "cache"
+                             : why->cause == GP_CAUSE_FRAGMENTATION     ? "pool"
+                                                                        : NULL;
+    json_t *object = json_pack("{s:s?}", "fragmented", fragmented);
+
+    if (why->sees_tensors)
+        json_object_update_new(
+            object,
+            json_pack("{s:o, s:o, s:o, s:o, s:o, s:b}", "tensors", cli_json_size(why->tensors),
+                      "cached", cli_json_size(why->cached), "other", cli_json_size(why->other),
+                      "segments", cli_json_size(oom_state->segments), "for_tensor",
+                      oom_state->for_tensor ? cli_json_size(oom_state->for_tensor) : json_null(),
+                      "expandable", oom_state->expandable));
+    return object;
 }
 
 static json_t *refusal_json(const struct gp_reader *reader, const struct gp_refusal *refusal)
@@ -151,6 +62,7 @@ static json_t *refusal_json(const struct gp_reader *reader, const struct gp_refu
                                      oom_state->cache ? gp_cache_names[oom_state->cache] : NULL,
                                      "verdict", explanation.name, "arithmetic",
                                      explanation.arithmetic, "advice", explanation.advice));
+    json_object_update_new(object, cache_json(oom_state, &explanation));
     return object;
 }
 
@@ -188,12 +100,44 @@ static void print_refusal(const struct gp_reader *reader, const struct gp_refusa
     }
     struct gp_oom_explanation explanation = gp_oom_explain(&refusal->event, &reader->flags);
     printf("  live          %s\n", explanation.live);
+    if (explanation.sees_tensors)
+        printf("  %-14s%s\n", oom_state->from_snapshot ? "cache" : "of which", explanation.split);
     if (reader->has_chunks)
         printf("  reserved      %s, and the driver had %s free\n  largest hole  %s\n",
                GP_HUMAN(oom_state->reserved), GP_HUMAN(oom_state->available),
                GP_HUMAN(oom_state->largest_hole));
     printf("  verdict       %s\n                %s\n  advice        %s\n", explanation.headline,
            explanation.arithmetic, explanation.advice);
+}
+
+static void print_sites(const json_t *sites)
+{
+    const json_t *asked_by = json_object_get(sites, "asked_by");
+    const json_t *holders = json_object_get(sites, "holders");
+
+    if (asked_by)
+        cli_line("  asked for by  %s%s", gp_json_text(asked_by, "name"),
+                 gp_json_text(asked_by, "calls"));
+    for (size_t i = 0; i < gp_min(json_array_size(holders), MAX_HOLDER_ROWS); i++) {
+        const json_t *site = json_array_get(holders, i);
+        cli_line("  %-14s%11s  %s%s", i ? "" : "held by", GP_HUMAN(gp_json_size(site, "bytes", 0)),
+                 gp_json_text(site, "name"), gp_json_text(site, "calls"));
+    }
+}
+
+/* Prints an error and returns false if the input cannot be read again. */
+static bool report_sites(struct gp_reader *reader, const struct gp_refusal *last, json_t *result)
+{
+    json_t *sites = cli_refusal_sites(reader, last);
+    if (!sites)
+        return false;
+
+    if (result)
+        json_object_update(json_object_get(result, "last_refusal"), sites);
+    else
+        print_sites(sites);
+    json_decref(sites);
+    return true;
 }
 
 static void report(const struct gp_refusals *refusals, const struct gp_refusal *last,
@@ -273,9 +217,6 @@ static void note_caveats(const struct gp_reader *reader, const struct gp_refusal
 static bool advise(const struct cli_request *request, struct gp_reader *reader,
                    const struct gp_refusal *last, json_t *result)
 {
-    struct cli_candidates candidates = {reader, .chosen = &request->flags};
-    bool readable = true;
-
     if (reader->is_dump) {
         cli_note(reader, result,
                  "only a trace can be replayed to find flags that would have helped");
@@ -283,18 +224,32 @@ static bool advise(const struct cli_request *request, struct gp_reader *reader,
         cli_note(
             reader, result,
             "a verdict needs the device's memory, which the log does not record; give --capacity");
-    } else if (last->event.reason == GP_OVER_LIMIT && !reader->has_pool) {
-        cli_note(reader, result, "the snapshot does not record that cap, so no flags were tried");
-    } else if (last->event.reason != GP_INJECTED && last->attempt_seq &&
-               (readable = try_remedies(&candidates, last))) {
-        json_t *found = list_remedies(&candidates);
+    } else if (last->event.reason == GP_OVER_LIMIT && last->oom_state.limit == GP_UNLIMITED) {
+        cli_note(reader, result, "the %s does not record that cap, so no flags were tried",
+                 reader->has_pool ? "trace" : "snapshot");
+    } else if (last->event.reason != GP_INJECTED && last->attempt_seq) {
+        json_t *found = cli_remedies(reader, &request->flags, last);
+        if (!found)
+            return false;
         if (!result)
-            print_remedies(found);
+            cli_print_remedies(found, last);
         json_object_set_new(result, "remedies", found);
+        if (last->oom_state.from_snapshot)
+            json_object_set_new(result, "remedies_need", json_string("--own-tensors"));
     }
-    cli_candidates_destroy(&candidates);
     note_caveats(reader, last, result);
-    return readable;
+    return true;
+}
+
+/* JAX takes its arena once, and refuses an array that does not fit there without asking for more.
+ */
+static void note_arena(const struct gp_reader *reader, json_t *result)
+{
+    if (strcmp(gp_json_text(reader->header, "cache"), gp_cache_names[GP_CACHE_JAX]) == 0)
+        cli_note(reader, result,
+                 "if JAX reported RESOURCE_EXHAUSTED, its own arena may be the cause, which by "
+                 "default is 75%% of the device or of the limit; XLA_PYTHON_CLIENT_MEM_FRACTION "
+                 "sets that share");
 }
 
 static int explain_one(const struct cli_trace *trace)
@@ -315,7 +270,9 @@ static int explain_one(const struct cli_trace *trace)
             report_no_history(reader, result);
         else
             report(refusals, last, result);
-        if (!last || advise(request, reader, last, result))
+        if (!last || !last->in_a_row)
+            note_arena(reader, result);
+        if (!last || (report_sites(reader, last, result) && advise(request, reader, last, result)))
             status = last && last->in_a_row ? CLI_FINDINGS : CLI_CLEAN;
     }
     gp_refusals_destroy(refusals);
@@ -335,9 +292,10 @@ const struct cli_verb cli_explain = {
     .rereads = true,
     .options = CLI_TAKES(CLI_CAPACITY) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
     .details = "Tells the refusals that the job recovered from apart from the last one. For that\n"
-               "one it gives the request, what was live, and a verdict with its arithmetic. From\n"
-               "a trace it then finds, by replay, flags that would have served it. It exits with\n"
-               "1 if the job did not recover.\n",
+               "one it gives the request, what was live, and a verdict with its arithmetic; after\n"
+               "--tensors, also who asked and who held the memory. From a trace it then finds,\n"
+               "by replay, flags that would have served it. It exits with 1 if the job did not\n"
+               "recover.\n",
     .examples = "  growpool run --limit 10GB --dump oom.json -- python train.py\n"
                 "  growpool explain oom.json\n",
     .run = explain,

@@ -1,0 +1,164 @@
+/* What to do about a refusal. It never names a setting that the job had, or that has no room. */
+#include "trace/oom_sum.h"
+
+#include "base/message.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define LOWER_BOUND "a lower bound, since the job's later needs are unknown"
+
+#define ADVISE(out, ...) snprintf((out)->advice, sizeof(out)->advice, __VA_ARGS__)
+
+/* What the job would hold with the request, if its cache stayed as it is. */
+static uint64_t held_with_request(const struct gp_oom_sum *sum)
+{
+    return sum->live + sum->state->driver_idle + sum->request;
+}
+
+static bool device_has_room(const struct gp_oom_sum *sum)
+{
+    return sum->request <= sum->state->available + gp_excess(sum->held, sum->live);
+}
+
+static uint64_t least_limit(const struct gp_oom_sum *sum, const struct gp_flags *flags)
+{
+    uint64_t overhead = flags->overhead == GP_UNLIMITED ? 0 : flags->overhead;
+
+    if (!sum->sees_tensors || !sum->by_limit || gp_oom_by_own_cap(sum) || !device_has_room(sum) ||
+        held_with_request(sum) <= sum->bound)
+        return 0;
+    return gp_min(gp_round_up(held_with_request(sum) + overhead, GP_MIB), GP_SIZE_MAX);
+}
+
+static void advise_more_memory(struct gp_oom_explanation *out, const struct gp_oom_sum *sum)
+{
+    if (gp_oom_by_own_cap(sum))
+        ADVISE(out, "raise the fraction in set_per_process_memory_fraction(), or make the job "
+                    "smaller");
+    else if (sum->state->from_snapshot && sum->request > sum->state->available)
+        ADVISE(out,
+               "make the job smaller, or give it at least %s more, by a higher limit or a larger "
+               "device; that is " LOWER_BOUND,
+               GP_HUMAN(sum->request - sum->state->available));
+    else if (!sum->by_limit)
+        ADVISE(out, "make the job smaller, or use a larger device");
+    else if (!device_has_room(sum))
+        ADVISE(out,
+               "make the job smaller: the device had only %s free, so a higher limit alone "
+               "is not enough",
+               GP_HUMAN(sum->state->available));
+    else if (out->least_limit)
+        ADVISE(out,
+               "make the job smaller, or raise gpu_memory_limit_mb to at least %" PRIu64
+               "; that is " LOWER_BOUND,
+               out->least_limit / GP_MIB);
+    else
+        ADVISE(out, "raise gpu_memory_limit_mb, or make the job smaller");
+}
+
+static void advise_on_pools(struct gp_oom_explanation *out, const struct gp_oom_sum *sum,
+                            const struct gp_flags *flags)
+{
+    bool has_small_pages = flags->page <= 2 * GP_MIB;
+
+    if (gp_oom_driver_pools_are_in_the_way(sum) || (flags->stitched && has_small_pages))
+        advise_more_memory(out, sum);
+    else if (flags->stitched)
+        ADVISE(out, "stitch_page_mb=2 leaves less unused in each page");
+    else
+        ADVISE(out, "use_virtual_memory_auto_growth=1%s joins free pieces to serve any size",
+               has_small_pages ? "" : " with stitch_page_mb=2");
+}
+
+/* Whether an allocator has room that wastes some `bytes`, and `percent` of what the tensors need.
+ */
+static bool has_room_for(const struct gp_oom_sum *sum, uint64_t bytes, uint64_t percent)
+{
+    return sum->need + bytes + (sum->tensors + sum->wanted) / 100 * percent <= gp_oom_room(sum);
+}
+
+static void advise_on_cache_fragmentation(struct gp_oom_explanation *out,
+                                          const struct gp_oom_sum *sum,
+                                          const struct gp_flags *flags)
+{
+    const struct gp_oom_state *state = sum->state;
+    bool is_pytorch = state->cache == GP_CACHE_PYTORCH;
+
+    /* The percentages are about the least that the benchmark's jobs run in. */
+    out->own_tensors_fits =
+        !flags->stream_ordered && has_room_for(sum, is_pytorch ? flags->page : 0, 1);
+    if (is_pytorch && !state->for_tensor)
+        ADVISE(out, "PyTorch empties its cache only for its own requests; before another "
+                    "library's, call torch.cuda.empty_cache()");
+    else if (is_pytorch && !state->expandable &&
+             has_room_for(sum, GP_TORCH_PAGE + gp_excess(state->pinned, sum->tensors), 2))
+        ADVISE(out, "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True lets PyTorch give back the "
+                    "free pages between its tensors");
+    else if (out->own_tensors_fits)
+        ADVISE(out, "`growpool run --own-tensors` holds only what the tensors need%s%s",
+               state->expandable ? ", in place of expandable_segments" : "",
+               state->from_snapshot ? "; the job must then record no snapshot" : "");
+    else
+        advise_more_memory(out, sum);
+}
+
+static void advise_on_unseen_cache(struct gp_oom_explanation *out, enum gp_cache cache,
+                                   const struct gp_flags *flags)
+{
+    static const char *const variables[GP_CACHES] = {
+        [GP_CACHE_PYTORCH] = "PYTORCH_CUDA_ALLOC_CONF",
+        [GP_CACHE_PADDLE] = "FLAGS_use_system_allocator",
+        [GP_CACHE_JAX] = "XLA_PYTHON_CLIENT_ALLOCATOR",
+    };
+
+    if (cache == GP_CACHE_CUPY)
+        ADVISE(out, "cupy.cuda.set_allocator(None) holds only what the arrays need, and shows how "
+                    "much that is");
+    else if (flags->stream_ordered)
+        ADVISE(out, "%s kept its cache: leave %s as `growpool run` sets it", gp_cache_names[cache],
+               variables[cache]);
+    else
+        ADVISE(out, "`growpool run --own-tensors` holds only what the tensors need, and shows how "
+                    "much that is");
+}
+
+static void advise_on_other_process(struct gp_oom_explanation *out, const struct gp_oom_sum *sum,
+                                    const struct gp_flags *flags)
+{
+    /* Expandable segments come from the driver, never from the reserve. */
+    bool could_reserve = !flags->reserve && !sum->state->expandable;
+
+    if (sum->request <= sum->state->available && flags->retry_ms <= 0)
+        ADVISE(out, "gpu_allocator_retry_time waits for another process to free memory");
+    else
+        ADVISE(out, "nvidia-smi and `growpool top` show which%s",
+               could_reserve ? "; reserve_mb takes the memory at the start" : "");
+}
+
+void gp_oom_advise(struct gp_oom_explanation *explanation, const struct gp_oom_sum *sum,
+                   const struct gp_flags *flags)
+{
+    explanation->least_limit = least_limit(sum, flags);
+    switch (explanation->cause) {
+    case GP_CAUSE_LIMIT:
+    case GP_CAUSE_FULL:
+        advise_more_memory(explanation, sum);
+        break;
+    case GP_CAUSE_OTHER_PROCESS:
+        advise_on_other_process(explanation, sum, flags);
+        break;
+    case GP_CAUSE_FRAGMENTATION:
+        advise_on_pools(explanation, sum, flags);
+        break;
+    case GP_CAUSE_CACHE_FRAGMENTATION:
+        advise_on_cache_fragmentation(explanation, sum, flags);
+        break;
+    case GP_CAUSE_CACHE:
+        advise_on_unseen_cache(explanation, sum->state->cache, flags);
+        break;
+    case GP_CAUSE_INJECTED:
+        ADVISE(explanation, "unset fail_nth and fail_probability");
+        break;
+    }
+}
