@@ -95,6 +95,10 @@ static void advise_on_cache_fragmentation(struct gp_oom_explanation *out,
              has_room_for(sum, GP_TORCH_PAGE + gp_excess(state->pinned, sum->tensors), 2))
         ADVISE(out, "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True lets PyTorch give back the "
                     "free pages between its tensors");
+    else if (out->own_tensors_fits && !is_pytorch)
+        /* With Paddle's own FLAGS_allocator_strategy, our pool would fragment just as Paddle's. */
+        ADVISE(out, "`growpool run --own-tensors --set allocator_strategy=caching` holds only what "
+                    "the tensors need");
     else if (out->own_tensors_fits)
         ADVISE(out, "`growpool run --own-tensors` holds only what the tensors need%s%s",
                state->expandable ? ", in place of expandable_segments" : "",

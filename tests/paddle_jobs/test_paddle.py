@@ -338,9 +338,10 @@ def test_a_fragmented_pool_is_told_from_true_need(sim, plugin_folder, paddle, mb
     assert "PYTORCH" not in last["advice"]
 
     env = limit | {"CUSTOM_DEVICE_ROOT": plugin_folder, "ASAN_OPTIONS": "detect_leaks=0"}
-    command = [CLI, "run", "--own-tensors", "--", PYTHON, HERE / "run_plan.py"]
+    advised = "--own-tensors --set allocator_strategy=caching"
+    command = [CLI, "run", *advised.split(), "--", PYTHON, HERE / "run_plan.py"]
     steps = json.loads(sim.run(command, flags, env, shim=False, stdin=json.dumps(plan)).stdout)
-    assert steps[-1]["ok"] == ("--own-tensors" in last["advice"]) == (verdict == "fragmentation")
+    assert steps[-1]["ok"] == (advised in last["advice"]) == (verdict == "fragmentation")
 
 
 def test_a_refusal_that_paddle_mends_leaves_no_fatal_dump(sim, paddle):
