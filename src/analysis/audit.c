@@ -1,6 +1,6 @@
 #include "analysis/audit.h"
 
-#include "analysis/ranges.h"
+#include "analysis/audit_tensors.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -17,6 +17,7 @@ struct device {
     struct gp_ranges blocks, chunks;
     struct gp_ranges va_ranges, aliases; /* a stitched pool's reservations and mappings */
     struct gp_ranges direct[GP_ROUTES];  /* one byte for each, since a handle has no extent */
+    struct gp_tensor_audit cache;
     uint64_t capacity, reserved, driver_pools[GP_ROUTES];
 };
 
@@ -144,12 +145,11 @@ static bool add_view_pieces(struct gp_audit *audit, struct device *device,
 
 static void audit_alloc(struct gp_audit *audit, struct device *device, const struct gp_event *event)
 {
-    bool has_pool = audit->reader->has_pool;
-    if (has_pool)
+    if (audit->reader->has_pool)
         audit_alignment(audit, device, event->addr);
 
     struct gp_range *block = add_block(audit, device, event, event->addr, event->size);
-    if (!block || !has_pool)
+    if (!block || !audit->reader->has_pool)
         return;
     bool in_view = gp_ranges_overlapping(&device->aliases, event->addr, 1);
     if (in_view ? !add_view_pieces(audit, device, event, block)
@@ -286,6 +286,20 @@ static void close_pool(struct device *device, uint32_t pool)
     device->reserved -= gp_ranges_drop_pool(&device->chunks, pool);
 }
 
+static void audit_cache(struct gp_audit *audit, struct device *device, const struct gp_event *event)
+{
+    struct gp_ranges *blocks = event->direct ? &device->direct[event->direct] : &device->blocks;
+    const struct gp_range *block =
+        event->op == GP_OP_SEGMENT ? gp_ranges_starting_at(blocks, event->addr) : NULL;
+    struct gp_error finding;
+
+    enum gp_status status =
+        gp_tensor_audit_feed(&device->cache, audit->reader, event, block, &finding);
+    if (status == GP_INVALID)
+        report(audit, "%s", finding.text);
+    audit->out_of_memory |= status == GP_NO_HOST_MEMORY;
+}
+
 struct gp_audit *gp_audit_new(const struct gp_reader *reader, gp_finding_handler *handler,
                               void *context)
 {
@@ -303,6 +317,7 @@ bool gp_audit_feed(struct gp_audit *audit, const struct gp_event *event)
     struct device *device = &audit->devices[event->device];
 
     audit_order(audit, event);
+    audit_cache(audit, device, event);
     if (event->direct) {
         audit_direct(audit, device, event);
         return !audit->out_of_memory;
@@ -376,6 +391,7 @@ void gp_audit_delete(struct gp_audit *audit)
         gp_ranges_destroy(&audit->devices[device].chunks);
         gp_ranges_destroy(&audit->devices[device].va_ranges);
         gp_ranges_destroy(&audit->devices[device].aliases);
+        gp_tensor_audit_destroy(&audit->devices[device].cache);
         for (int route = 0; route < GP_ROUTES; route++)
             gp_ranges_destroy(&audit->devices[device].direct[route]);
     }

@@ -10,7 +10,7 @@ const char *gp_holding_name(const struct gp_holding *holding, enum gp_grouping g
     case GP_BY_SCOPE:
         return holding->scope ? holding->scope : "(no scope)";
     case GP_BY_ROUTE:
-        return gp_route_names[holding->route];
+        return holding->is_tensor ? "tensor" : gp_route_names[holding->route];
     default:
         return holding->owner->site;
     }
@@ -18,7 +18,12 @@ const char *gp_holding_name(const struct gp_holding *holding, enum gp_grouping g
 
 static uint64_t key_of(const struct gp_holding *holding, enum gp_grouping grouping)
 {
-    uint64_t key = grouping == GP_BY_STACK ? (uintptr_t)holding->owner : 0;
+    const struct gp_owner *owner = holding->owner;
+    uint64_t key = grouping == GP_BY_STACK ? (uintptr_t)owner : 0;
+
+    if (grouping == GP_BY_CALL)
+        return gp_hash_combine(gp_hash((uintptr_t)owner->site),
+                               (uintptr_t)owner->frames[owner->depth - 1]);
     for (enum gp_grouping part = 0; part < GP_BY_ALL_FOUR; part++)
         if (part == grouping || grouping == GP_BY_ALL_FOUR)
             key = gp_hash_combine(key, (uintptr_t)gp_holding_name(holding, part));
@@ -35,23 +40,40 @@ static int largest_first(const void *left, const void *right)
     return (a->first > b->first) - (a->first < b->first);
 }
 
+static bool add(struct gp_holders *holders, struct gp_map *by_owner,
+                const struct gp_holding *holding, enum gp_grouping grouping)
+{
+    struct gp_holder *holder =
+        gp_map_get_or_create(&holders->by_key, key_of(holding, grouping), sizeof *holder);
+    uint64_t *owner_bytes =
+        gp_map_get_or_create(by_owner, (uintptr_t)holding->owner, sizeof *owner_bytes);
+    if (!holder || !owner_bytes)
+        return false;
+
+    if (holder->blocks++ == 0) {
+        holder->first = holding;
+        holder->name = gp_holding_name(holding, grouping);
+    }
+    holder->bytes += holding->size;
+    *owner_bytes += holding->size;
+    if (!holder->owner || *owner_bytes > holder->owner_bytes) {
+        holder->owner = holding->owner;
+        holder->owner_bytes = *owner_bytes;
+    }
+    return true;
+}
+
 struct gp_holders gp_holders_of(const struct gp_device_profile *device, enum gp_grouping grouping)
 {
     struct gp_holders holders = {0};
+    struct gp_map by_owner = {0};
+    bool has_memory = true;
 
-    for (size_t i = 0; i < device->holding_count; i++) {
-        const struct gp_holding *holding = &device->holdings[i];
-        struct gp_holder *holder =
-            gp_map_get_or_create(&holders.by_key, key_of(holding, grouping), sizeof *holder);
-        if (!holder)
-            return holders;
-        if (holder->blocks++ == 0) {
-            holder->first = holding;
-            holder->name = gp_holding_name(holding, grouping);
-        }
-        holder->bytes += holding->size;
-    }
-    holders.sorted = (struct gp_holder **)gp_map_sorted(&holders.by_key, largest_first);
+    for (size_t i = 0; i < device->holding_count && has_memory; i++)
+        has_memory = add(&holders, &by_owner, &device->holdings[i], grouping);
+    gp_map_destroy_all(&by_owner);
+    if (has_memory)
+        holders.sorted = (struct gp_holder **)gp_map_sorted(&holders.by_key, largest_first);
     return holders;
 }
 

@@ -41,8 +41,11 @@ bool gp_profile_first_pass(void *context, const struct gp_event *event)
     if (!(gp_op_forms[event->op].keys & GP_KEY_DEVICE))
         return true;
     struct gp_device_profile *device = device_for(profile, event->device);
-    uint64_t peak = device ? device->tally.usage.requested.peak : 0;
-    if (!device || !gp_tally_feed(&device->tally, &profile->reader->flags, event))
+    if (!device)
+        return false;
+    uint64_t peak = device->tally.usage.requested.peak,
+             tensor_peak = device->tally.tensors.bytes.peak;
+    if (!gp_tally_feed(&device->tally, &profile->reader->flags, event))
         return false;
 
     device->events++;
@@ -51,6 +54,7 @@ bool gp_profile_first_pass(void *context, const struct gp_event *event)
     device->refusals += gp_reader_is_refusal(profile->reader, event);
     device->capacity = event->op == GP_OP_DEVICE_OPEN ? event->size : device->capacity;
     profile->has_stacks |= event->stack != 0;
+    profile->has_tensor_events |= event->op == GP_OP_TENSOR_ALLOC;
     profile->last_ns = gp_max(profile->last_ns, event->time_ns);
     if (!event->carried) {
         profile->first_ns = profile->has_events ? profile->first_ns : event->time_ns;
@@ -62,9 +66,13 @@ bool gp_profile_first_pass(void *context, const struct gp_event *event)
         device->sizes[size_class].bytes += event->size;
     }
     if (device->tally.usage.requested.peak > peak) {
-        device->peak_event = device->events;
+        device->peak_event = tensor_peak ? device->peak_event : device->events;
         device->peak_ns = event->time_ns;
         device->reserved_at_peak = device->tally.usage.reserved.now;
+    }
+    if (device->tally.tensors.bytes.peak > tensor_peak) {
+        device->peak_event = device->events;
+        device->tensor_peak_ns = event->time_ns;
     }
     return true;
 }
@@ -76,6 +84,14 @@ static bool summarise(struct gp_profile *profile, struct gp_device_profile *devi
     return owner && gp_summary_feed(&device->summary, event, owner);
 }
 
+bool gp_profile_only_pass(void *context, const struct gp_event *event)
+{
+    struct gp_profile *profile = context;
+    return !(gp_op_forms[event->op].keys & GP_KEY_DEVICE) ||
+           (gp_profile_first_pass(profile, event) &&
+            summarise(profile, profile->devices[event->device], event));
+}
+
 static bool add_holding(struct gp_profile *profile, struct gp_device_profile *device,
                         const struct gp_event *alloc)
 {
@@ -84,10 +100,22 @@ static bool add_holding(struct gp_profile *profile, struct gp_device_profile *de
         alloc->size,
         gp_event_route(alloc),
         alloc->direct != 0,
+        alloc->op == GP_OP_TENSOR_ALLOC,
         gp_owner_of(profile->owners, profile->reader, alloc->stack),
         alloc->scope ? gp_intern(&profile->owners->table.names, alloc->scope) : NULL};
+
+    device->held_at_peak += alloc->size;
     return holding.owner && (holding.scope || !alloc->scope) &&
            GP_APPEND(device->holdings, device->holding_count, holding);
+}
+
+static bool is_holding(const struct gp_profile *profile, const struct gp_device_profile *device,
+                       const struct gp_live_event *each)
+{
+    if (!gp_live_event_is_block(each))
+        return each->event.op == GP_OP_TENSOR_ALLOC;
+    return !gp_tally_has_tensor_events(&device->tally) ||
+           !gp_live_set_is_segment(&profile->live_set, &each->event);
 }
 
 static bool record_peak(struct gp_profile *profile, int index)
@@ -100,7 +128,7 @@ static bool record_peak(struct gp_profile *profile, int index)
         const struct gp_event *event = &each->event;
         if (event->device != index || !has_memory)
             continue;
-        if (gp_live_event_is_block(each))
+        if (is_holding(profile, device, each))
             has_memory = add_holding(profile, device, event);
         else if (event->op == GP_OP_CHUNK_ALLOC)
             has_memory = GP_APPEND(device->chunks, device->chunk_count,
@@ -135,6 +163,7 @@ static bool sample(struct gp_profile *profile, struct gp_device_profile *device,
     last->refusals += gp_reader_is_refusal(profile->reader, event);
     update_extremes(&last->live, device->running.usage.requested.now, is_first);
     update_extremes(&last->reserved, device->running.usage.reserved.now, is_first);
+    update_extremes(&last->tensors, device->running.tensors.bytes.now, is_first);
     return true;
 }
 

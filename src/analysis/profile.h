@@ -1,7 +1,8 @@
 /*
  * A trace's profile, for `report` and `diff`. The first pass finds each device's totals and the
- * moment of its peak; the second records who holds what at that moment. Memory use is proportional
- * to the live blocks and the call sites.
+ * moment of its peak; the second records who holds what at that moment. If the device has tensor
+ * events, that is the tensors' peak, and they stand in for the cache's segments. Memory use is
+ * proportional to the live blocks and the call sites.
  */
 #pragma once
 
@@ -16,7 +17,7 @@
 struct gp_holding {
     uint64_t addr, size;
     enum gp_route route;
-    bool is_direct;
+    bool is_direct, is_tensor;
     const struct gp_owner *owner;
     const char *scope; /* interned, or NULL */
 };
@@ -26,7 +27,7 @@ struct gp_sample {
     uint64_t end; /* in nanoseconds; or in events, if the input has no times */
     struct gp_extremes {
         uint64_t least, most, last;
-    } live, reserved;
+    } live, reserved, tensors;
     uint64_t refusals;
 };
 
@@ -38,7 +39,9 @@ struct gp_device_profile {
     /* From the first pass. */
     struct gp_tally tally;
     uint64_t capacity, events, refusals, driver_ns, wait_ns;
-    uint64_t peak_event, peak_ns, reserved_at_peak;
+    uint64_t peak_event;                /* after which the holders are recorded */
+    uint64_t peak_ns, reserved_at_peak; /* at the peak of live blocks */
+    uint64_t tensor_peak_ns;
     struct {
         uint64_t count, bytes;
     } sizes[GP_SIZE_CLASSES];
@@ -48,6 +51,7 @@ struct gp_device_profile {
     struct gp_run *chunks;
     struct gp_alias *aliases;
     size_t holding_count, chunk_count, alias_count;
+    uint64_t held_at_peak; /* by the holdings together */
     struct gp_summary summary;
     struct gp_sample *samples;
     size_t sample_count;
@@ -63,7 +67,7 @@ struct gp_profile {
     size_t device_count;
     uint64_t first_ns; /* of the first event that was not carried */
     uint64_t last_ns;
-    bool has_events, has_stacks;
+    bool has_events, has_stacks, has_tensor_events;
     size_t max_samples; /* per device; set it before the second pass, or leave it 0 */
     struct gp_live_set live_set;
 };
@@ -74,6 +78,8 @@ void gp_profile_destroy(struct gp_profile *profile);
 /* Each takes a struct gp_profile, and returns false if the host has no memory. */
 bool gp_profile_first_pass(void *profile, const struct gp_event *event);
 bool gp_profile_second_pass(void *profile, const struct gp_event *event);
+/* In place of both, for the totals and the summaries alone. */
+bool gp_profile_only_pass(void *profile, const struct gp_event *event);
 
 static inline bool gp_profile_has_times(const struct gp_profile *profile)
 {

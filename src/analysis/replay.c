@@ -270,27 +270,13 @@ static struct gp_replayed_device *device_of(struct gp_replay *replay, const stru
     return replay->devices[index] = device;
 }
 
-struct gp_replay *gp_replay_new(const struct gp_replay_setup *setup)
+/* The event's device has been opened. */
+static bool take_request(void *context, const struct gp_event *event, uint64_t line)
 {
-    struct gp_replay *replay = calloc(1, sizeof *replay);
-    if (replay) {
-        replay->setup = *setup;
-        replay->idle_timeout_ns = gp_flags_idle_timeout_ns(setup->flags);
-    }
-    return replay;
-}
-
-bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint64_t line)
-{
-    if (!(gp_op_forms[event->op].keys & GP_KEY_DEVICE) || gp_op_is_in_cache(event->op))
-        return true;
-    struct gp_replayed_device *device = device_of(replay, event);
-    if (!device || !gp_tally_feed(&device->recorded, replay->setup.recorded, event))
-        return false;
-    if (gp_op_is_answer(event->op))
-        return !replay->setup.exact || gp_fake_device_script(&device->fake, event, line);
-
+    struct gp_replay *replay = context;
+    struct gp_replayed_device *device = replay->devices[event->device];
     uint64_t last_line = device->pending_line;
+
     run_pending(replay, device);
     expect_answers_used(replay, device, last_line);
     device->pending = *event;
@@ -298,8 +284,39 @@ bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint
     return !replay->out_of_memory;
 }
 
+struct gp_replay *gp_replay_new(const struct gp_replay_setup *setup)
+{
+    struct gp_replay *replay = calloc(1, sizeof *replay);
+    if (replay) {
+        replay->setup = *setup;
+        replay->idle_timeout_ns = gp_flags_idle_timeout_ns(setup->flags);
+        gp_own_tensors_init(&replay->filter, setup->own_tensors, take_request, replay);
+    }
+    return replay;
+}
+
+bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint64_t line)
+{
+    if (!(gp_op_forms[event->op].keys & GP_KEY_DEVICE))
+        return true;
+    struct gp_replayed_device *device = device_of(replay, event);
+    if (!device || !gp_tally_feed(&device->recorded, replay->setup.recorded, event))
+        return false;
+    if (gp_op_is_answer(event->op))
+        return !replay->setup.exact || gp_fake_device_script(&device->fake, event, line);
+
+    replay->result.has_tensor_events |= event->op == GP_OP_TENSOR_ALLOC;
+    if (!replay->setup.own_tensors)
+        return gp_op_is_in_cache(event->op) || take_request(replay, event, line);
+    if (event->seq && event->seq == replay->setup.retry.seq &&
+        !gp_own_tensors_flush(&replay->filter))
+        return false;
+    return gp_own_tensors_feed(&replay->filter, event, line);
+}
+
 const struct gp_replay_result *gp_replay_finish(struct gp_replay *replay)
 {
+    replay->out_of_memory |= !gp_own_tensors_flush(&replay->filter);
     replay->finishing = true;
     for (int i = 0; i < GP_MAX_DEVICES; i++) {
         struct gp_replayed_device *device = replay->devices[i];
@@ -335,5 +352,7 @@ void gp_replay_delete(struct gp_replay *replay)
         gp_tally_destroy(&device->recorded);
         free(device);
     }
+    if (replay)
+        gp_own_tensors_destroy(&replay->filter);
     free(replay);
 }

@@ -13,8 +13,11 @@ struct gp_replay_setup {
     const struct gp_flags *recorded;
     uint64_t capacity; /* of each device; 0 takes the recorded one, or else has no bound */
     bool exact;
+    /* Replays what --own-tensors would see of this framework's tensors, in place of its cache. */
+    enum gp_cache own_tensors;
 
-    /* A recorded failure to try again, with the device memory that the job could have. */
+    /* A recorded failure to try again, with the device memory that the job could have. Under
+     * `own_tensors`, it may be a tensor's refusal. */
     struct {
         uint64_t seq;
         int device;
@@ -37,6 +40,7 @@ struct gp_replay_result {
         struct gp_usage usage;
     } first_failure;
 
+    bool has_tensor_events;
     bool retry_served; /* and every request before it */
 
     uint64_t unmatched; /* frees of no live block, and allocations over a live one */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/fake_device.h"
+#include "analysis/own_tensors.h"
 #include "analysis/replay.h"
 #include "analysis/tally.h"
 
@@ -21,6 +22,7 @@ struct gp_replay {
     struct gp_replay_setup setup;
     uint64_t idle_timeout_ns;
     struct gp_replayed_device *devices[GP_MAX_DEVICES];
+    struct gp_own_tensors filter; /* if the setup asks for it */
     struct gp_replay_result result;
     bool finishing; /* the trace may end before the last request's answers */
     bool out_of_memory;

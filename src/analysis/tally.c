@@ -28,9 +28,28 @@ static struct share *share_of(struct gp_tally *tally, const struct gp_event *eve
     return gp_map_get_or_create(&tally->shares, pool, sizeof(struct share));
 }
 
+static void count_tensors(struct gp_tally *tally, const struct gp_event *event)
+{
+    struct gp_gauge *bytes = &tally->tensors.bytes;
+
+    if (event->op == GP_OP_TENSOR_ALLOC) {
+        tally->tensors.allocations++;
+        gp_gauge_add(bytes, event->size);
+    } else if (event->op == GP_OP_TENSOR_FREE) {
+        tally->tensors.frees++;
+        bytes->now = gp_excess(bytes->now, event->size);
+    }
+    tally->tensors.peak =
+        gp_max(tally->tensors.peak, event->op == GP_OP_TENSOR_PEAK ? event->size : bytes->peak);
+}
+
 bool gp_tally_feed(struct gp_tally *tally, const struct gp_flags *recorded,
                    const struct gp_event *event)
 {
+    if (gp_op_is_in_cache(event->op)) {
+        count_tensors(tally, event);
+        return true;
+    }
     struct gp_usage *usage = &tally->usage;
     struct share *share = share_of(tally, event);
     uint64_t rounded = event->direct ? event->size : gp_round_up(event->size, recorded->alignment);

@@ -181,6 +181,11 @@ GP_HOT bool gp_live_set_feed(struct gp_live_set *live_set, const struct gp_event
     return true;
 }
 
+bool gp_live_set_is_segment(const struct gp_live_set *live_set, const struct gp_event *alloc)
+{
+    return find(live_set, GP_OP_SEGMENT, alloc);
+}
+
 const struct gp_live_event *gp_live_set_ended_by(const struct gp_live_set *live_set,
                                                  const struct gp_event *event,
                                                  const struct gp_live_event *previous)
@@ -193,6 +198,8 @@ const struct gp_live_event *gp_live_set_ended_by(const struct gp_live_set *live_
             each = TAILQ_NEXT(each, link);
         return each;
     }
+    if (event->op == GP_OP_TENSOR_FREE)
+        return previous ? NULL : find(live_set, GP_OP_TENSOR_ALLOC, event);
     each = event->op == GP_OP_FREE && !previous ? find(live_set, GP_OP_ALLOC, event) : NULL;
     return each && !each->freed ? each : NULL;
 }

@@ -29,12 +29,16 @@ void gp_live_set_destroy(struct gp_live_set *live_set);
 /* False if the host has no memory. */
 bool gp_live_set_feed(struct gp_live_set *live_set, const struct gp_event *event);
 /*
- * The live blocks that `event` ends: a free's one, or all of a pool that closes. Gives the one
- * after `previous`, or with NULL the first; NULL at the end. Ask before feeding the event.
+ * The live blocks or the tensor that `event` ends: a free's one, or all the blocks of a pool that
+ * closes. Gives the one after `previous`, or with NULL the first; NULL at the end. Ask before
+ * feeding the event.
  */
 const struct gp_live_event *gp_live_set_ended_by(const struct gp_live_set *live_set,
                                                  const struct gp_event *event,
                                                  const struct gp_live_event *previous);
+
+/* Whether the live block that `alloc` made is part of a framework's cache. */
+bool gp_live_set_is_segment(const struct gp_live_set *live_set, const struct gp_event *alloc);
 
 static inline bool gp_live_event_is_block(const struct gp_live_event *each)
 {

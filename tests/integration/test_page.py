@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from support import HOSTILE, MIB, python
+from support import HOSTILE, MIB, python, with_tensors
 
 pytestmark = pytest.mark.extra
 
@@ -138,3 +138,15 @@ def test_the_page_stays_small_however_much_is_live(sim, show):
     assert (sim.folder / "page.html").stat().st_size < 5e6
     blocks = page.locator("#holders td:nth-child(3)").all_text_contents()
     assert sum(map(int, blocks)) == 60_000
+
+
+def test_the_page_has_the_tensors_over_time_and_as_the_holders(sim, show):
+    job = with_tensors("""
+        start(); alloc(4 * MIB); at = alloc(60 * MIB)
+        tensor(at, 12 * MIB), tensor(at, -12 * MIB)
+    """)
+    sim.run(job, {"trace_file": "t", "track_tensors": 1})
+    page = show("t")
+    assert "peak tensors\n12.00 MiB" in page.inner_text("#figures")
+    assert page.inner_text("#holders tbody tr").startswith("12.00 MiB\t75.0%")
+    assert pixels(page, "chart", [0x1A, 0x9C, 0x5B])[0] == pytest.approx(240 - 228 * 12 / 64, abs=3)

@@ -63,6 +63,7 @@ cli = executable(
   'tuning/candidates.c',
   'tuning/remedies.c',
   'tuning/search.c',
+  'tuning/takeover.c',
   c_args: '-DLIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),
   dependencies: [analysis, api_headers],
   install: true,

@@ -30,6 +30,7 @@ enum cli_option {
     CLI_FOR,
     CLI_CAPACITY,
     CLI_LEAKS,
+    CLI_GROWTH,
     CLI_MAX_PEAK,
     CLI_TOLERANCE,
     CLI_RANK,

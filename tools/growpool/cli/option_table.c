@@ -35,6 +35,7 @@ const struct cli_option_form cli_options[CLI_OPTIONS] = {
     [CLI_SET] = {"set", "NAME=VALUE", .help = "set a flag (see `growpool flags`); may be repeated"},
     [CLI_CAPACITY] = {"capacity", "SIZE", .help = "each device's memory (default: as recorded)"},
     [CLI_LEAKS] = {"leaks", NULL, .help = "count blocks that are live at the end as findings"},
+    [CLI_GROWTH] = {"growth", NULL, .help = "count call sites that keep growing as findings"},
     [CLI_SIMULATE] = {"simulate", NULL, .help = "use the simulated GPU, which runs no kernels"},
     [CLI_SIM_DEVICES] = {"sim-devices", "N", .help = "how many simulated devices (default: 1)"},
     [CLI_SIM_MEMORY] = {"sim-memory", "SIZE", .help = "the memory of each (default: 80GB)"},

@@ -1,4 +1,4 @@
-#include "input/traces.h"
+#include "input/profiling.h"
 
 #include "analysis/audit.h"
 #include "analysis/replay.h"
@@ -15,7 +15,8 @@
 struct checking {
     struct gp_reader *reader;
     struct gp_audit *audit;
-    struct gp_replay *replay; /* NULL if the input has no pool to compare with */
+    struct gp_replay *replay;   /* NULL if the input has no pool to compare with */
+    struct gp_profile *profile; /* NULL without --growth */
     json_t *result;
     bool leaks_count;
     uint64_t max_peak; /* or 0 */
@@ -32,8 +33,9 @@ static void report_finding(void *context, uint64_t line, const char *reason)
     if (++checking->findings > MAX_FINDINGS)
         return;
     if (checking->result) {
-        json_array_append_new(json_object_get(checking->result, "findings"),
-                              json_pack("{s:I, s:s}", "line", (json_int_t)line, "reason", reason));
+        json_array_append_new(
+            json_object_get(checking->result, "findings"),
+            json_pack("{s:I, s:o}", "line", (json_int_t)line, "reason", cli_json_string(reason)));
     } else {
         cli_clear_progress();
         cli_line("%s:%" PRIu64 ": %s", checking->reader->path, line, reason);
@@ -98,6 +100,34 @@ static void compare_peaks(struct checking *checking)
     }
 }
 
+static void report_growth(struct checking *checking)
+{
+    const struct gp_profile *profile = checking->profile;
+
+    if (gp_reader_lacks_history(checking->reader))
+        report_finding(checking, 1, "growth cannot be judged: it has no history");
+    if (cli_cache_hides_tensors(profile))
+        report_finding(
+            checking, 1,
+            cli_tracking_would_help(profile)
+                ? "growth cannot be judged: a framework's cache hides the tensors; record with "
+                  "`run --tensors`"
+                : "growth cannot be judged: a framework's cache was on, and reports no tensors");
+    for (int device = 0; device < GP_MAX_DEVICES; device++) {
+        if (!profile->devices[device])
+            continue;
+        struct gp_sites sites = cli_growing_sites(profile, device);
+        for (const struct gp_site *site = sites.rows; site < sites.rows + sites.count; site++) {
+            char *reason = cli_format("growth: %s more on device %d since the warm-up, by %.200s%s",
+                                      GP_HUMAN(site->amount.bytes), device, site->owner->site,
+                                      GP_CALLS(site->owner, 3));
+            report_finding(checking, checking->reader->line, reason);
+            free(reason);
+        }
+        free(sites.rows);
+    }
+}
+
 static bool take(void *context, const struct gp_event *event)
 {
     struct checking *checking = context;
@@ -107,6 +137,7 @@ static bool take(void *context, const struct gp_event *event)
         checking->first_refused_free = checking->reader->line;
     return gp_audit_feed(checking->audit, event) &&
            (!checking->max_peak || follow_peak(checking, event)) &&
+           (!checking->profile || gp_profile_only_pass(checking->profile, event)) &&
            (!checking->replay || gp_replay_feed(checking->replay, event, checking->reader->line));
 }
 
@@ -175,7 +206,10 @@ static int check_trace(const struct cli_trace *trace)
                                 .max_peak = cli_size(request, CLI_MAX_PEAK)};
     struct gp_flags flags = gp_replay_flags(&reader->flags, &request->flags);
     struct gp_replay_setup setup = {&flags, &reader->flags, .exact = true};
+    struct gp_profile profile;
 
+    gp_profile_init(&profile, reader, trace->context);
+    checking.profile = request->given[CLI_GROWTH] ? &profile : NULL;
     json_object_set_new(result, "findings", json_array());
     json_object_set_new(result, "live", json_array());
     checking.audit = cli_check_alloc(gp_audit_new(reader, report_finding, &checking));
@@ -187,7 +221,10 @@ static int check_trace(const struct cli_trace *trace)
         if (checking.replay)
             compare_with_replay(&checking);
         compare_peaks(&checking);
-        if (trace->left_out->shares_name && (checking.max_peak || checking.leaks_count))
+        if (checking.profile)
+            report_growth(&checking);
+        if (trace->left_out->shares_name &&
+            (checking.max_peak || checking.leaks_count || checking.profile))
             report_finding(&checking, 1, trace->left_out->text);
         gp_audit_each_live(checking.audit, report_live, &checking);
         add_notes(&checking);
@@ -195,6 +232,7 @@ static int check_trace(const struct cli_trace *trace)
     }
     gp_replay_delete(checking.replay);
     gp_audit_delete(checking.audit);
+    gp_profile_destroy(&profile);
     for (int device = 0; device < GP_MAX_DEVICES; device++)
         gp_tally_destroy(&checking.tallies[device]);
     return !readable ? CLI_TROUBLE : checking.findings ? CLI_FINDINGS : CLI_CLEAN;
@@ -202,20 +240,26 @@ static int check_trace(const struct cli_trace *trace)
 
 static int check(struct cli_request *request)
 {
-    return cli_each_trace(request, check_trace, NULL);
+    struct gp_owners owners = {0};
+
+    int status = cli_each_trace(request, check_trace, &owners);
+    gp_owners_destroy(&owners);
+    return status;
 }
 
 const struct cli_verb cli_check = {
     .name = "check",
     .summary = "verify a trace",
     .operands = CLI_TRACES,
-    .options =
-        CLI_TAKES(CLI_LEAKS) | CLI_TAKES(CLI_MAX_PEAK) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
+    .options = CLI_TAKES(CLI_LEAKS) | CLI_TAKES(CLI_GROWTH) | CLI_TAKES(CLI_MAX_PEAK) |
+               CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
     .details = "Verifies that no live blocks overlap, that each lies aligned in a chunk, that no\n"
                "free is double or unknown, that no chunk goes while in use, that the limit held\n"
-               "and that no event is missing. Then it replays the trace and compares every\n"
-               "address.\n",
+               "and that no event is missing; and likewise for any tensors and their segments.\n"
+               "Then it replays the trace and compares every address. Under a framework's cache,\n"
+               "--growth fails unless the trace was recorded with --tensors.\n",
     .examples = "  growpool check job.*.jsonl\n"
-                "  growpool check --leaks --max-peak 20GB traces/\n",
+                "  growpool check --leaks --max-peak 20GB traces/\n"
+                "  growpool check --growth job.jsonl\n",
     .run = check,
 };

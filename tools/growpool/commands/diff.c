@@ -17,7 +17,7 @@ enum side {
 struct peaks {
     uint64_t rank; /* GP_UNLIMITED if it has none */
     int device;
-    uint64_t requested[SIDES], reserved[SIDES];
+    uint64_t requested[SIDES], reserved[SIDES], tensors[SIDES];
 };
 
 struct site {
@@ -64,6 +64,7 @@ static void add_device(struct comparison *comparison, const struct gp_device_pro
     peaks->device = index;
     peaks->requested[side] = gp_max(peaks->requested[side], peak.requested);
     peaks->reserved[side] = gp_max(peaks->reserved[side], peak.reserved);
+    peaks->tensors[side] = gp_max(peaks->tensors[side], device->tally.tensors.peak);
     add_sites(comparison, device, GP_AT_PEAK);
     add_sites(comparison, device, GP_AT_LAST_ALLOCATION);
 }
@@ -80,12 +81,16 @@ static uint64_t rank_to_match(struct comparison *comparison, const struct cli_so
                                                                          : rank;
 }
 
-static void add_notes(struct comparison *comparison, const struct gp_reader *reader)
+static void add_notes(struct comparison *comparison, const struct gp_profile *profile)
 {
+    const struct gp_reader *reader = profile->reader;
     json_t *result = comparison->notes ? json_pack("{s:[]}", "notes") : NULL, *note;
     size_t i;
 
     cli_note_extent(reader, result);
+    if (cli_tracking_would_help(profile))
+        cli_note(reader, result,
+                 "its call sites leave out the tensors; `run --tensors` names those");
     json_array_foreach (json_object_get(result, "notes"), i, note)
         json_array_append_new(
             comparison->notes,
@@ -106,7 +111,7 @@ static int add_source(void *context, struct cli_source *source)
         if (profile.devices[i])
             add_device(comparison, profile.devices[i], source->reader.earlier_peaks[i], rank, i);
     if (readable)
-        add_notes(comparison, &source->reader);
+        add_notes(comparison, &profile);
     comparison->lacks_events |= source->left_out.shares_name;
     comparison->lacks_chunks |= !source->reader.has_chunks;
     gp_profile_destroy(&profile);
@@ -145,9 +150,16 @@ static bool has_grown(const struct comparison *comparison, const uint64_t pair[S
                (double)pair[BEFORE] * comparison->tolerance.percent / 100;
 }
 
+/* A run whose framework does not report its tensors has no peak of them to compare. */
+static bool has_tensors(const struct peaks *peaks)
+{
+    return peaks->tensors[BEFORE] && peaks->tensors[AFTER];
+}
+
 static bool is_over(const struct comparison *comparison, const struct peaks *peaks)
 {
     return has_grown(comparison, peaks->requested) ||
+           (has_tensors(peaks) && has_grown(comparison, peaks->tensors)) ||
            (!comparison->lacks_chunks && has_grown(comparison, peaks->reserved));
 }
 
@@ -180,6 +192,8 @@ static void print_comparison(const struct comparison *comparison, struct peaks *
             printf("rank %" PRIu64 ", ", (*peaks)->rank);
         printf("device %d\n", (*peaks)->device);
         print_pair("peak live", (*peaks)->requested);
+        if (has_tensors(*peaks))
+            print_pair("peak tensors", (*peaks)->tensors);
         if (!comparison->lacks_chunks)
             print_pair("peak reserved", (*peaks)->reserved);
     }
@@ -209,10 +223,11 @@ static json_t *comparison_json(const struct comparison *comparison, struct peaks
     for (; *peaks; peaks++)
         json_array_append_new(
             devices,
-            json_pack("{s:o, s:i, s:o, s:o}", "rank", cli_json_size((*peaks)->rank), "device",
-                      (*peaks)->device, "peak_requested", pair_json((*peaks)->requested),
-                      "peak_reserved",
-                      comparison->lacks_chunks ? json_null() : pair_json((*peaks)->reserved)));
+            json_pack(
+                "{s:o, s:i, s:o, s:o, s:o}", "rank", cli_json_size((*peaks)->rank), "device",
+                (*peaks)->device, "peak_requested", pair_json((*peaks)->requested), "peak_tensors",
+                has_tensors(*peaks) ? pair_json((*peaks)->tensors) : json_null(), "peak_reserved",
+                comparison->lacks_chunks ? json_null() : pair_json((*peaks)->reserved)));
     for (size_t i = 0; sites[i] && i < MAX_JSON_ROWS; i++)
         json_array_append_new(changed, json_pack("{s:o, s:o, s:o, s:o}", "name",
                                                  cli_json_string(sites[i]->name), "at_peak",
@@ -284,8 +299,10 @@ const struct cli_verb cli_diff = {
     .operands = CLI_TWO_TRACES,
     .rereads = true,
     .options = CLI_TAKES(CLI_TOLERANCE) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
-    .details = "Compares the peaks of each rank and device, and what each call site had live at\n"
-               "the peak and at the end. Without --tolerance it only reports.\n",
+    .details =
+        "Compares the peaks of each rank and device, and what each call site had live at\n"
+        "the peak and at the end, which is the last allocation. Without --tolerance it only\n"
+        "reports.\n",
     .examples = "  growpool diff main.jsonl branch.jsonl --tolerance 1%\n",
     .run = diff,
 };

@@ -1,5 +1,7 @@
 #include "render/export.h"
 
+#include "analysis/own_tensors.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -62,8 +64,9 @@ static bool export_folded(struct cli_exporting *exporting, struct cli_source *so
 struct copying {
     struct cli_exporting *exporting;
     const struct gp_reader *reader;
-    struct gp_live_set live_set; /* for a log */
-    struct gp_text record;       /* for an array */
+    struct gp_live_set live_set;  /* for a log */
+    struct gp_own_tensors filter; /* for a log of tensors */
+    struct gp_text record;        /* for an array */
 };
 
 static bool find_device(void *context, const struct gp_event *event)
@@ -94,11 +97,12 @@ static void put_row(const struct copying *copying, const struct gp_event *when, 
             block->stream);
 }
 
-static bool put_rows(void *context, const struct gp_event *event)
+static bool put_rows(void *context, const struct gp_event *event, uint64_t line)
 {
     struct copying *copying = context;
     const struct gp_live_event *ended = NULL;
 
+    (void)line;
     if (!cli_exports(copying->exporting, event->device))
         return true;
     if (event->op == GP_OP_ALLOC || event->op == GP_OP_FREE)
@@ -111,6 +115,16 @@ static bool put_rows(void *context, const struct gp_event *event)
     return gp_live_set_feed(&copying->live_set, event);
 }
 
+/* A log has one level of blocks, so any tensors take the place of their segments. */
+static bool put_requests(void *context, const struct gp_event *event)
+{
+    struct copying *copying = context;
+    const struct gp_reader *reader = copying->reader;
+
+    return reader->flags.track_tensors ? gp_own_tensors_feed(&copying->filter, event, reader->line)
+                                       : put_rows(copying, event, reader->line);
+}
+
 static bool export_rmm(struct cli_exporting *exporting, struct cli_source *source)
 {
     struct copying copying = {exporting, .reader = &source->reader};
@@ -118,8 +132,12 @@ static bool export_rmm(struct cli_exporting *exporting, struct cli_source *sourc
     if (exporting->device == GP_UNLIMITED && !cli_stream(&source->reader, find_device, exporting))
         return false;
     gp_live_set_init(&copying.live_set);
+    gp_own_tensors_init(&copying.filter, gp_own_tensors_framework(&source->reader), put_rows,
+                        &copying);
     fputs("Thread,Time,Action,Pointer,Size,Stream\n", exporting->out);
-    bool readable = cli_stream_again(&source->reader, put_rows, &copying);
+    bool readable = cli_stream_again(&source->reader, put_requests, &copying);
+    cli_check_memory(gp_own_tensors_flush(&copying.filter));
+    gp_own_tensors_destroy(&copying.filter);
     gp_live_set_destroy(&copying.live_set);
     return readable;
 }
@@ -241,7 +259,8 @@ const struct cli_verb cli_export = {
     .details = "chrome is for Perfetto: memory over time, and each block's life. folded is the\n"
                "stacks of what was live at the peak, in bytes, for flame graph tools. rmm is the\n"
                "CSV log of NVIDIA's RMM. json, which --json also chooses, is one array of each\n"
-               "process's header and then its events.\n",
+               "process's header and then its events. Each has the tensors of a trace that was\n"
+               "recorded with --tensors.\n",
     .examples =
         "  growpool export job.jsonl --format chrome --out perfetto.json\n"
         "  growpool export job.jsonl --format folded | flamegraph.pl --countname bytes >peak.svg\n",

@@ -1,6 +1,6 @@
-#include "input/traces.h"
+#include "tuning/candidates.h"
 
-#include "analysis/replay.h"
+#include "analysis/own_tensors.h"
 #include "pool/pool.h"
 
 #include <inttypes.h>
@@ -193,10 +193,12 @@ static int replay_trace(const struct cli_trace *trace)
     const struct cli_request *request = trace->request;
     struct gp_reader *reader = trace->reader;
     json_t *result = trace->result;
-    struct gp_flags flags = gp_replay_flags(&reader->flags, &request->flags);
+    bool own_tensors = request->given[CLI_OWN_TENSORS];
+    struct gp_flags flags = cli_replay_flags(reader, &request->flags, own_tensors);
     struct gp_replay_setup setup = {&flags, &reader->flags,
                                     .capacity = cli_size(request, CLI_CAPACITY)};
-    setup.exact = gp_reader_replays_exactly(reader) && !setup.capacity &&
+    setup.own_tensors = own_tensors ? gp_own_tensors_framework(reader) : GP_NO_CACHE;
+    setup.exact = gp_reader_replays_exactly(reader) && !setup.capacity && !own_tensors &&
                   gp_replay_flags_match(&flags, &reader->flags);
 
     if (!setup.exact)
@@ -221,7 +223,12 @@ static int replay_trace(const struct cli_trace *trace)
         const struct gp_replay_result *outcome = gp_replay_finish(replaying.replay);
         if (!outcome)
             cli_die("out of memory");
-        status = report(reader, outcome, setup.exact, result);
+        if (own_tensors && !outcome->has_tensor_events)
+            gp_say("%s: --own-tensors needs tensor events, and it has none; record with `run "
+                   "--tensors`",
+                   reader->path);
+        else
+            status = report(reader, outcome, setup.exact, result);
     }
     gp_replay_delete(replaying.replay);
     return status;
@@ -236,12 +243,13 @@ const struct cli_verb cli_replay = {
     .name = "replay",
     .summary = "run a trace again, under its own flags or others",
     .operands = CLI_TRACES,
-    .options = CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_CAPACITY) |
-               CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
+    .options = CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_OWN_TENSORS) |
+               CLI_TAKES(CLI_CAPACITY) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
     .details = "Runs the trace's requests through the shim's own pool, with no GPU, and prints\n"
                "the peaks and driver calls beside the recorded ones. If a request would fail, it\n"
                "names the first and exits with 1. Flags come from the trace and the options, not\n"
-               "the environment.\n",
+               "the environment. With --own-tensors, it replays the tensors of a trace that was\n"
+               "recorded with --tensors, in place of the framework's cache.\n",
     .examples = "  growpool replay job.jsonl --set auto_growth_chunk_size_in_mb=64\n"
                 "  growpool replay rmm_log.csv.gz --capacity 24GB --json\n",
     .run = replay,

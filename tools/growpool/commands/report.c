@@ -46,6 +46,15 @@ static void print_heading(const struct gp_profile *profile)
                  seconds(profile->last_ns));
 }
 
+/* Not if the peak was among the events that are gone. */
+static bool has_tensor_peak_time(const struct gp_profile *profile,
+                                 const struct gp_device_profile *device)
+{
+    const struct gp_tally *tally = &device->tally;
+    return gp_profile_has_times(profile) && gp_tally_has_tensor_events(tally) &&
+           tally->tensors.bytes.peak == tally->tensors.peak;
+}
+
 static void print_figures(const struct gp_profile *profile, int index)
 {
     const struct gp_device_profile *device = profile->devices[index];
@@ -55,6 +64,10 @@ static void print_figures(const struct gp_profile *profile, int index)
     printf("\ndevice %d\n  peak live       %s", index, GP_HUMAN(usage->requested.peak));
     if (gp_profile_has_times(profile))
         printf(", at %.3f s", seconds(device->peak_ns));
+    if (device->tally.tensors.peak)
+        printf("\n  peak tensors    %s", GP_HUMAN(device->tally.tensors.peak));
+    if (has_tensor_peak_time(profile, device))
+        printf(", at %.3f s", seconds(device->tensor_peak_ns));
     if (profile->reader->has_chunks)
         printf("\n  peak reserved   %s\n  utilisation     %.1f%%", GP_HUMAN(usage->reserved.peak),
                percent(usage->requested.peak, usage->reserved.peak));
@@ -85,7 +98,8 @@ static void print_sizes(const struct gp_device_profile *device)
 
 static void print_holders(const struct gp_device_profile *device, enum gp_grouping grouping)
 {
-    struct gp_holders holders = cli_holders(device, grouping);
+    bool is_by_site = grouping == GP_BY_SITE;
+    struct gp_holders holders = cli_holders(device, is_by_site ? GP_BY_CALL : grouping);
     size_t count = holders.by_key.count;
     uint64_t rest = 0;
 
@@ -99,34 +113,79 @@ static void print_holders(const struct gp_device_profile *device, enum gp_groupi
     for (size_t i = 0; i < count && !is_empty; i++) {
         const struct gp_holder *holder = holders.sorted[i];
         if (i < MAX_TEXT_ROWS)
-            cli_line("  %12s %5.1f%% %7" PRIu64 " block(s)  %.200s", GP_HUMAN(holder->bytes),
-                     percent(holder->bytes, device->tally.usage.requested.peak), holder->blocks,
-                     holder->name);
+            cli_line("  %12s %5.1f%% %7" PRIu64 " block(s)  %.200s%s", GP_HUMAN(holder->bytes),
+                     percent(holder->bytes, device->held_at_peak), holder->blocks, holder->name,
+                     is_by_site ? GP_CALLS(holder->owner, 1) : "");
         else
             rest += holder->bytes;
     }
     if (rest)
-        printf("  %12s %5.1f%% in %zu more\n", GP_HUMAN(rest),
-               percent(rest, device->tally.usage.requested.peak), count - MAX_TEXT_ROWS);
+        printf("  %12s %5.1f%% in %zu more\n", GP_HUMAN(rest), percent(rest, device->held_at_peak),
+               count - MAX_TEXT_ROWS);
     gp_holders_destroy(&holders);
+}
+
+static void print_growth(const struct gp_profile *profile, int index)
+{
+    struct gp_sites growing = cli_growing_sites(profile, index);
+
+    if (growing.count)
+        puts("\n  still growing after the warm-up");
+    else if (profile->has_events && !cli_cache_hides_tensors(profile))
+        puts("\n  nothing keeps growing after the warm-up");
+    for (size_t i = 0; i < growing.count && i < MAX_TEXT_ROWS; i++)
+        cli_line("  %12s more, from %s  %.200s%s", GP_HUMAN(growing.rows[i].amount.bytes),
+                 GP_HUMAN(growing.rows[i].after_warmup), growing.rows[i].owner->site,
+                 GP_CALLS(growing.rows[i].owner, 3));
+    if (cli_cache_hides_tensors(profile))
+        puts(cli_tracking_would_help(profile)
+                 ? "\n  whether tensors leak is not known: `run --tensors` would name them"
+                 : "\n  whether tensors leak is not known: the cache reports none");
+    free(growing.rows);
 }
 
 static void print_device(const struct gp_profile *profile, int index)
 {
     const struct gp_device_profile *device = profile->devices[index];
-    struct gp_sites growing = cli_growing_sites(profile, index);
+    uint64_t tensors = device->tally.tensors.bytes.peak;
 
     print_figures(profile, index);
     print_sizes(device);
+    if (gp_tally_has_tensor_events(&device->tally))
+        printf("\n  the holders below are at the tensors' peak: %s of tensors, and %s of blocks "
+               "outside the cache\n",
+               GP_HUMAN(tensors), GP_HUMAN(gp_excess(device->held_at_peak, tensors)));
     for (enum gp_grouping grouping = 0; grouping < GP_BY_ALL_FOUR; grouping++)
         print_holders(device, grouping);
-    if (profile->has_events)
-        puts(growing.count ? "\n  still growing after the warm-up"
-                           : "\n  nothing keeps growing after the warm-up");
-    for (size_t i = 0; i < growing.count && i < MAX_TEXT_ROWS; i++)
-        cli_line("  %12s more, from %s  %.200s", GP_HUMAN(growing.rows[i].amount.bytes),
-                 GP_HUMAN(growing.rows[i].after_warmup), growing.rows[i].owner->site);
-    free(growing.rows);
+    print_growth(profile, index);
+}
+
+/* Adds to a site's row, and returns it. */
+static json_t *with_stack(json_t *row, const struct gp_owner *owner)
+{
+    json_t *stack = json_array();
+
+    for (size_t i = 0; i < owner->depth; i++)
+        json_array_append_new(stack, cli_json_string(owner->frames[i]));
+    json_object_set_new(row, "calls", cli_json_string(GP_CALLS(owner, 1)));
+    json_object_set_new(row, "stack", stack);
+    return row;
+}
+
+struct figure {
+    const char *key;
+    uint64_t value;
+    bool known;
+};
+
+static json_t *object_of(const struct figure *figures, size_t count)
+{
+    json_t *object = json_object();
+
+    for (size_t i = 0; i < count; i++)
+        json_object_set_new(object, figures[i].key,
+                            cli_json_size(figures[i].known ? figures[i].value : GP_UNLIMITED));
+    return object;
 }
 
 static json_t *holders_json(const struct gp_device_profile *device, enum gp_grouping grouping)
@@ -134,13 +193,32 @@ static json_t *holders_json(const struct gp_device_profile *device, enum gp_grou
     struct gp_holders holders = cli_holders(device, grouping);
     json_t *list = json_array();
 
-    for (size_t i = 0; holders.sorted[i] && i < MAX_JSON_ROWS; i++)
-        json_array_append_new(list, json_pack("{s:o, s:o, s:o}", "name",
-                                              cli_json_string(holders.sorted[i]->name), "bytes",
-                                              cli_json_size(holders.sorted[i]->bytes), "blocks",
-                                              cli_json_size(holders.sorted[i]->blocks)));
+    for (size_t i = 0; holders.sorted[i] && i < MAX_JSON_ROWS; i++) {
+        const struct gp_holder *holder = holders.sorted[i];
+        json_t *row =
+            json_pack("{s:o, s:o, s:o}", "name", cli_json_string(holder->name), "bytes",
+                      cli_json_size(holder->bytes), "blocks", cli_json_size(holder->blocks));
+        bool is_site = grouping == GP_BY_SITE || grouping == GP_BY_CALL;
+        json_array_append_new(list, is_site ? with_stack(row, holder->owner) : row);
+    }
     gp_holders_destroy(&holders);
     return list;
+}
+
+static json_t *tensors_json(const struct gp_profile *profile,
+                            const struct gp_device_profile *device)
+{
+    const struct gp_tally *tally = &device->tally;
+    bool has_events = gp_tally_has_tensor_events(tally);
+    const struct figure figures[] = {
+        {"peak", tally->tensors.peak, true},
+        {"peak_time_ns", device->tensor_peak_ns, has_tensor_peak_time(profile, device)},
+        {"other_at_peak", gp_excess(device->held_at_peak, tally->tensors.bytes.peak), has_events},
+        {"live_at_end", tally->tensors.bytes.now, has_events},
+        {"allocations", tally->tensors.allocations, has_events},
+        {"frees", tally->tensors.frees, has_events},
+    };
+    return tally->tensors.peak ? object_of(figures, GP_COUNT(figures)) : json_null();
 }
 
 static json_t *figures_json(const struct gp_profile *profile, int index)
@@ -148,11 +226,7 @@ static json_t *figures_json(const struct gp_profile *profile, int index)
     const struct gp_device_profile *device = profile->devices[index];
     const struct gp_usage *usage = &device->tally.usage;
     bool has_pool = profile->reader->has_pool, has_chunks = profile->reader->has_chunks;
-    const struct {
-        const char *key;
-        uint64_t value;
-        bool known;
-    } figures[] = {
+    const struct figure figures[] = {
         {"device", index, true},
         {"peak_requested", usage->requested.peak, true},
         {"peak_allocated", usage->allocated.peak, true},
@@ -169,22 +243,21 @@ static json_t *figures_json(const struct gp_profile *profile, int index)
         {"driver_ns", device->driver_ns, has_pool},
         {"wait_ns", device->wait_ns, has_pool},
     };
-    json_t *object = json_object(), *growing = json_array();
+    json_t *object = object_of(figures, GP_COUNT(figures)), *growing = json_array();
     struct gp_sites sites = cli_growing_sites(profile, index);
 
-    for (size_t i = 0; i < GP_COUNT(figures); i++)
-        json_object_set_new(object, figures[i].key,
-                            cli_json_size(figures[i].known ? figures[i].value : GP_UNLIMITED));
+    json_object_set_new(object, "tensors", tensors_json(profile, device));
     json_object_set_new(object, "utilisation",
                         has_chunks
                             ? json_real(percent(usage->requested.peak, usage->reserved.peak) / 100)
                             : json_null());
     for (size_t i = 0; i < sites.count && i < MAX_JSON_ROWS; i++)
-        json_array_append_new(growing,
-                              json_pack("{s:o, s:o, s:o}", "name",
-                                        cli_json_string(sites.rows[i].owner->site), "growth",
-                                        cli_json_size(sites.rows[i].amount.bytes), "after_warmup",
-                                        cli_json_size(sites.rows[i].after_warmup)));
+        json_array_append_new(
+            growing, with_stack(json_pack("{s:o, s:o, s:o}", "name",
+                                          cli_json_string(sites.rows[i].owner->site), "growth",
+                                          cli_json_size(sites.rows[i].amount.bytes), "after_warmup",
+                                          cli_json_size(sites.rows[i].after_warmup)),
+                                sites.rows[i].owner));
     json_object_set_new(object, "growing", growing);
     free(sites.rows);
     return object;
@@ -203,6 +276,7 @@ static json_t *device_json(const struct gp_profile *profile, int index)
                                                    cli_json_size(device->sizes[i].bytes)));
     for (enum gp_grouping grouping = 0; grouping < GP_BY_ALL_FOUR; grouping++)
         json_object_set_new(at_peak, groupings[grouping].key, holders_json(device, grouping));
+    json_object_set_new(at_peak, "by_call", holders_json(device, GP_BY_CALL));
     json_object_set_new(object, "sizes", sizes);
     json_object_set_new(object, "at_peak", at_peak);
     return object;
@@ -225,12 +299,15 @@ static void add_notes(const struct gp_profile *profile, json_t *result)
                      "reserved",
                      i, GP_HUMAN(reader->earlier_peaks[i].requested),
                      GP_HUMAN(reader->earlier_peaks[i].reserved));
-    if (*cache)
-        cli_note(reader, result,
-                 "%.20s's cache was on, so what looks live is its segments; `run --own-tensors` "
-                 "shows the tensors",
-                 cache);
-    if (reader->has_pool && reader->flags.stacks == GP_STACKS_OFF)
+    if (cli_cache_hides_tensors(profile))
+        cli_note(reader, result, "%.20s's cache was on, so what looks live is its segments; %s",
+                 *cache ? cache : "a framework",
+                 cli_tracking_would_help(profile)
+                     ? "`run --tensors` names the tensors, and any that leak"
+                     : "it reports no tensors, so they are seen only with it off, as under `run "
+                       "--own-tensors`");
+    if (!cli_tracking_would_help(profile) && reader->has_pool &&
+        reader->flags.stacks == GP_STACKS_OFF)
         cli_note(reader, result,
                  "to see who holds the memory, record with --set trace_stacks=python, or native");
 }
@@ -291,8 +368,9 @@ const struct cli_verb cli_report = {
     .options = CLI_TAKES(CLI_HTML) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
     .details = "Gives each device's peaks, time in the driver and sizes; what was live at its\n"
                "peak, by library, call site, scope and route; and the call sites that keep\n"
-               "growing after the first fifth of its allocations.\n",
-    .examples = "  growpool run --trace job.jsonl --set trace_stacks=python -- python train.py\n"
+               "growing after the first fifth of its allocations. If the trace was recorded with\n"
+               "--tensors, the tensors stand in for the segments of the framework's cache.\n",
+    .examples = "  growpool run --tensors --trace job.jsonl -- python train.py\n"
                 "  growpool report job.jsonl --html report.html\n"
                 "  growpool report snapshot.pickle\n",
     .run = report,

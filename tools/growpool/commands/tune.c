@@ -1,14 +1,11 @@
 /* All that it prints is a shell script: the settings, and the rest as comments. */
-#include "tuning/search.h"
+#include "tuning/takeover.h"
 
 #include "analysis/tally.h"
 #include "flags/value.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-/* A smaller saving is not worth what --own-tensors gives up. */
-#define WORTHWHILE 0.02
 
 /* A job has one environment, so of several traces, the one that holds the most decides. */
 struct decision {
@@ -23,9 +20,11 @@ struct tuning {
     uint64_t floor, largest_floor; /* peak live: summed over the devices, and the largest */
     uint64_t first_stream, capacity, refusals;
     enum cli_goal goal;
-    bool is_snapshot, has_events, has_streams, has_driver_pools;
+    bool is_snapshot, has_events, has_streams, has_driver_pools, has_tensors, has_tensor_streams;
+    uint64_t first_tensor_stream;
     struct gp_flags chosen;
     struct cli_candidates candidates;
+    struct cli_takeover takeover; /* if it has tensors */
 };
 
 static bool first_pass(void *context, const struct gp_event *event)
@@ -37,6 +36,13 @@ static bool first_pass(void *context, const struct gp_event *event)
         tuning->has_streams |= event->stream != tuning->first_stream;
         tuning->has_events = true;
     }
+    if (event->op == GP_OP_TENSOR_ALLOC) {
+        tuning->first_tensor_stream =
+            tuning->has_tensors ? tuning->first_tensor_stream : event->stream;
+        tuning->has_tensor_streams |= event->stream != tuning->first_tensor_stream;
+        tuning->has_tensors = true;
+        tuning->has_events |= !event->carried;
+    }
     tuning->refusals += gp_reader_is_refusal(tuning->trace->reader, event);
     tuning->has_driver_pools |= event->op == GP_OP_DRIVER_POOLS;
     return gp_tally_feed(&tuning->tallies[event->device], &tuning->trace->reader->flags, event);
@@ -47,11 +53,15 @@ static double change(uint64_t to, uint64_t from)
     return from ? 100 * ((double)to / (double)from - 1) : 0;
 }
 
-static void print_row(const struct tuning *tuning, const char *label, struct cli_cost cost,
-                      const char *settings)
+static bool takes_over(const struct tuning *tuning, const struct cli_candidate *best)
+{
+    return tuning->is_snapshot || (best && best == tuning->takeover.best);
+}
+
+static void print_row(uint64_t floor, const char *label, struct cli_cost cost, const char *settings)
 {
     cli_line("#   %-22s %13s %+10.1f%% %13" PRIu64 "%s%s", label, GP_HUMAN(cost.peak),
-             change(cost.peak, tuning->floor), cost.calls, *settings ? "  " : "", settings);
+             change(cost.peak, floor), cost.calls, *settings ? "  " : "", settings);
 }
 
 /* A trace that lost its start holds chunks that no replay would, so comparing is unfair. */
@@ -77,19 +87,30 @@ static void print_table(const struct tuning *tuning, const struct cli_candidate 
     cli_line("# %s: %zu settings tried", reader->path, tuning->candidates.count);
     printf("#   %-22s %13s %11s %13s\n#   %-22s %13s\n", "", "peak reserved", "over floor",
            "driver calls", "floor (peak live)", GP_HUMAN(tuning->floor));
-    print_row(tuning,
+    print_row(tuning->floor,
               tuning->is_snapshot               ? "PyTorch held"
               : compares_with_recording(reader) ? "recorded"
               : reader->has_chunks              ? "its flags, replayed"
                                                 : "growpool's defaults",
               baseline(tuning), "");
     if (best)
-        print_row(tuning, tuning->is_snapshot ? "--own-tensors would" : "best",
+        print_row(tuning->floor, tuning->is_snapshot ? "--own-tensors would" : "best",
                   cli_cost_of(best, false), "");
     for (size_t i = 0; i < GP_COUNT(others) && !tuning->is_snapshot; i++)
         if (others[i] && others[i] != best && (i < 2 || others[i] != others[0]))
-            print_row(tuning, labels[i], cli_cost_of(others[i], false),
+            print_row(tuning->floor, labels[i], cli_cost_of(others[i], false),
                       *others[i]->settings ? others[i]->settings : "no change");
+}
+
+static void print_takeover(const struct cli_takeover *takeover)
+{
+    if (!takeover->best) {
+        puts("#   --own-tensors would not fit");
+        return;
+    }
+    printf("#   %-22s %13s\n", "floor (by tensor)", GP_HUMAN(takeover->floor));
+    print_row(takeover->floor, "--own-tensors would", cli_cost_of(takeover->best, false),
+              takeover->best->settings);
 }
 
 static bool helps(const struct tuning *tuning, const struct cli_candidate *best)
@@ -97,13 +118,21 @@ static bool helps(const struct tuning *tuning, const struct cli_candidate *best)
     struct cli_cost before = baseline(tuning), after = cli_cost_of(best, false);
 
     if (!tuning->is_snapshot)
-        return *best->settings;
+        return *best->settings || takes_over(tuning, best);
     for (int i = 0; i < GP_MAX_DEVICES && tuning->capacity; i++)
         if (tuning->tallies[i].usage.reserved.peak > tuning->capacity)
             return true;
-    return tuning->goal == CLI_FEWEST_CALLS
-               ? after.calls < before.calls
-               : (double)after.peak < (1 - WORTHWHILE) * (double)before.peak;
+    return cli_takeover_is_worthwhile(before, after, tuning->goal);
+}
+
+/* --own-tensors has to beat both the recording and the `best` flags that keep the cache. */
+static bool takeover_helps(const struct tuning *tuning, const struct cli_candidate *best)
+{
+    if (!tuning->takeover.best || !best)
+        return tuning->takeover.best;
+    struct cli_cost cost = cli_cost_of(tuning->takeover.best, false);
+    return cli_takeover_is_worthwhile(baseline(tuning), cost, tuning->goal) &&
+           cli_takeover_is_worthwhile(cli_cost_of(best, false), cost, tuning->goal);
 }
 
 /* Paddle reads the FLAGS_ names too; and they give way to a GROWPOOL_ one that is set already. */
@@ -123,7 +152,7 @@ static json_t *shell_lines(const struct tuning *tuning, const struct cli_candida
     char variable[GP_VARIABLE_MAX];
     const char *name;
 
-    if (tuning->is_snapshot && helps(tuning, best))
+    if (takes_over(tuning, best) && helps(tuning, best))
         json_array_append_new(lines, json_string("eval \"$(growpool env --own-tensors)\""));
     json_object_foreach (settings, name, value)
         if (helps(tuning, best))
@@ -161,7 +190,8 @@ static void print_advice(const struct tuning *tuning, const struct cli_candidate
     if (!helps(tuning, best))
         puts(tuning->is_snapshot && tuning->goal == CLI_LEAST_MEMORY
                  ? "# PyTorch wastes little here, so growpool would not help with memory."
-                 : "# No setting does better.");
+             : tuning->has_tensors ? "# No setting does better, and --own-tensors would not help."
+                                   : "# No setting does better.");
     else
         printf("# This changes peak reserved by %+.1f%% (%s %s), and driver calls from %" PRIu64
                " to %" PRIu64 ":\n",
@@ -174,24 +204,41 @@ static void print_advice(const struct tuning *tuning, const struct cli_candidate
     json_decref(lines);
 }
 
-static json_t *cost_json(const struct tuning *tuning, struct cli_cost cost)
+static json_t *cost_json(uint64_t floor, struct cli_cost cost)
 {
     return json_pack("{s:o, s:o, s:f}", "peak_reserved", cli_json_size(cost.peak), "driver_calls",
-                     cli_json_size(cost.calls), "over_floor",
-                     change(cost.peak, tuning->floor) / 100);
+                     cli_json_size(cost.calls), "over_floor", change(cost.peak, floor) / 100);
+}
+
+static json_t *takeover_json(const struct tuning *tuning, const struct cli_candidate *best)
+{
+    const struct cli_takeover *takeover = &tuning->takeover;
+    if (!takeover->best)
+        return json_null();
+
+    json_t *object = cost_json(takeover->floor, cli_cost_of(takeover->best, false));
+    json_object_update_new(object,
+                           json_pack("{s:o, s:b, s:o}", "floor", cli_json_size(takeover->floor),
+                                     "helps", takes_over(tuning, best), "flags",
+                                     cli_candidate_settings(takeover->best)));
+    return object;
 }
 
 static void fill_result(const struct tuning *tuning, const struct cli_candidate *best,
                         json_t *result)
 {
+    uint64_t floor = best && best == tuning->takeover.best ? tuning->takeover.floor : tuning->floor;
+
+    json_object_set_new(result, "own_tensors", takeover_json(tuning, best));
     json_object_update_new(
         result,
-        json_pack(
-            "{s:o, s:o, s:o, s:o, s:b, s:o, s:o}", "tried", cli_json_size(tuning->candidates.count),
-            "floor", cli_json_size(tuning->floor), "recorded", cost_json(tuning, baseline(tuning)),
-            "best", best ? cost_json(tuning, cli_cost_of(best, false)) : json_null(), "helps",
-            best && helps(tuning, best), "flags", best ? cli_candidate_settings(best) : json_null(),
-            "lines", best ? shell_lines(tuning, best) : json_array()));
+        json_pack("{s:o, s:o, s:o, s:o, s:b, s:o, s:o}", "tried",
+                  cli_json_size(tuning->candidates.count), "floor", cli_json_size(tuning->floor),
+                  "recorded", cost_json(tuning->floor, baseline(tuning)), "best",
+                  best ? cost_json(floor, cli_cost_of(best, false)) : json_null(), "helps",
+                  best && helps(tuning, best), "flags",
+                  best ? cli_candidate_settings(best) : json_null(), "lines",
+                  best ? shell_lines(tuning, best) : json_array()));
 }
 
 static bool overrides_given(const struct gp_reader *reader, const struct cli_candidate *best)
@@ -219,17 +266,17 @@ static void add_notes(const struct tuning *tuning, const struct cli_candidate *b
                  " refused request(s) are not tried again; `growpool explain` does that",
                  tuning->refusals);
     cli_note_fresh_start(reader, result);
-    if (*cache)
+    if (*cache && !tuning->has_tensors)
         cli_note(reader, result,
                  "it has only the segments of %.20s's cache. What the tensors need, and so what "
                  "--own-tensors would save, cannot be known from it; "
-                 "record with --own-tensors, or tune a PyTorch snapshot",
+                 "record with --tensors, or tune a PyTorch snapshot",
                  cache);
     if (tuning->has_driver_pools)
         cli_note(reader, result,
                  "the driver served its cudaMallocAsync, which no setting here affects; see "
                  "serve_stream_ordered");
-    if (best && tuning->has_streams && !reader->has_pool)
+    if (tuning->has_tensor_streams || (best && tuning->has_streams && !reader->has_pool))
         cli_note(reader, result,
                  "it has several streams. The replay takes each free to be done at once, so the "
                  "real peak will be somewhat higher");
@@ -249,13 +296,20 @@ static int search(struct tuning *tuning)
     if (!cli_search(&tuning->candidates, tuning->capacity, tuning->largest_floor,
                     tuning->is_snapshot))
         return CLI_TROUBLE;
+    if (tuning->has_tensors &&
+        !cli_takeover_search(&tuning->takeover, trace->reader, &tuning->chosen, tuning->capacity,
+                             tuning->goal))
+        return CLI_TROUBLE;
 
     const struct cli_candidate *best = cli_best_candidate(&tuning->candidates, tuning->goal, true);
+    if (!trace->result)
+        print_table(tuning, best);
+    if (!trace->result && tuning->has_tensors)
+        print_takeover(&tuning->takeover);
+    best = takeover_helps(tuning, best) ? tuning->takeover.best : best;
     if (trace->result)
         fill_result(tuning, best, trace->result);
-    else
-        print_table(tuning, best);
-    if (best && !trace->result)
+    else if (best)
         print_advice(tuning, best);
     add_notes(tuning, best);
     return best ? CLI_CLEAN : CLI_FINDINGS;
@@ -268,8 +322,9 @@ static int report_no_events(const struct tuning *tuning)
         held += tuning->tallies[i].usage.reserved.peak;
 
     json_object_update_new(tuning->trace->result,
-                           json_pack("{s:i, s:n, s:n, s:n, s:n, s:n, s:[]}", "tried", 0, "floor",
-                                     "recorded", "best", "helps", "flags", "lines"));
+                           json_pack("{s:i, s:n, s:n, s:n, s:n, s:n, s:n, s:[]}", "tried", 0,
+                                     "floor", "own_tensors", "recorded", "best", "helps", "flags",
+                                     "lines"));
     cli_note(tuning->trace->reader, tuning->trace->result,
              "it has no allocations, only one moment, with %s live in %s of segments. The peak, "
              "and so what any setting would save, cannot be known from it",
@@ -296,6 +351,7 @@ static int tune_trace(const struct cli_trace *trace)
     if (readable)
         status = tuning->has_events ? search(tuning) : report_no_events(tuning);
     cli_candidates_destroy(&tuning->candidates);
+    cli_candidates_destroy(&tuning->takeover.candidates);
     free(tuning);
     return status;
 }
@@ -325,8 +381,9 @@ const struct cli_verb cli_tune = {
                CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
     .details = "Replays the trace under many settings, and prints the best as lines for a shell,\n"
                "to add to those that it was recorded with. A flag given by --set is not varied.\n"
-               "For a PyTorch snapshot, it sets what PyTorch held beside what --own-tensors\n"
-               "would. It exits with 1 if no setting fits.\n",
+               "For a trace recorded with --tensors, or a PyTorch snapshot, it sets what the\n"
+               "framework held beside what --own-tensors would. It exits with 1 if no setting\n"
+               "fits.\n",
     .examples = "  growpool tune job.jsonl\n"
                 "  growpool tune job.jsonl --for calls --capacity 24GB\n"
                 "  growpool tune snapshot.pickle\n",

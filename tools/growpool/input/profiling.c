@@ -24,9 +24,27 @@ struct gp_sites cli_sites_at(const struct gp_device_profile *device, enum gp_mom
     return sites;
 }
 
-struct gp_sites cli_growing_sites(const struct gp_profile *profile, int device)
+bool cli_cache_hides_tensors(const struct gp_profile *profile)
 {
     bool has_cache = *gp_json_text(profile->reader->header, "cache");
+
+    for (int i = 0; i < GP_MAX_DEVICES; i++)
+        has_cache |= profile->devices[i] && profile->devices[i]->summary.has_segments;
+    return has_cache && !profile->has_tensor_events;
+}
+
+bool cli_tracking_would_help(const struct gp_profile *profile)
+{
+    const char *cache = gp_json_text(profile->reader->header, "cache");
+
+    return cli_cache_hides_tensors(profile) && !profile->reader->flags.track_tensors &&
+           strcmp(cache, gp_cache_names[GP_CACHE_JAX]) != 0 &&
+           strcmp(cache, gp_cache_names[GP_CACHE_CUPY]) != 0;
+}
+
+struct gp_sites cli_growing_sites(const struct gp_profile *profile, int device)
+{
+    bool has_cache = cli_cache_hides_tensors(profile);
     struct gp_sites sites = gp_summary_growing(&profile->devices[device]->summary, has_cache);
     cli_check_memory(!sites.failed);
     return sites;

@@ -1,4 +1,5 @@
-/* Chrome's trace format, for Perfetto: counters per device, a slice per block, and refusals. */
+/* Chrome's trace format, for Perfetto: counters per device, a slice per block or tensor, and
+ * refusals. */
 #include "render/export.h"
 
 #include "base/emit.h"
@@ -44,13 +45,16 @@ static void draw_block(struct drawing *drawing, const struct gp_event *alloc, bo
     const struct gp_owner *owner = cli_check_alloc(
         (void *)gp_owner_of(&drawing->exporting->owners, drawing->reader, alloc->stack));
     struct gp_text *entry = &drawing->entry;
+    bool is_tensor = alloc->op == GP_OP_TENSOR_ALLOC;
     char category[32];
 
     begin(drawing, begins ? "b" : "e",
           alloc->stack   ? owner->site
           : alloc->scope ? alloc->scope
+          : is_tensor    ? "tensor"
                          : gp_route_names[gp_event_route(alloc)]);
-    snprintf(category, sizeof category, "device %d", alloc->device);
+    /* A tensor may have its segment's address, which is its id within the category. */
+    snprintf(category, sizeof category, "device %d%s", alloc->device, is_tensor ? " tensors" : "");
     gp_emit_word(entry, "cat", category);
     gp_emit_object(entry, "id2");
     gp_emit_address(entry, "local", alloc->addr);
@@ -67,7 +71,7 @@ static void draw_blocks(struct drawing *drawing, const struct gp_event *event)
 {
     const struct gp_live_event *ended = NULL;
 
-    if (event->op == GP_OP_ALLOC)
+    if (event->op == GP_OP_ALLOC || event->op == GP_OP_TENSOR_ALLOC)
         draw_block(drawing, event, true);
     while ((ended = gp_live_set_ended_by(&drawing->live_set, event, ended)))
         draw_block(drawing, &ended->event, false);
@@ -95,6 +99,13 @@ static bool draw(void *context, const struct gp_event *event)
         gp_emit_number(&drawing->entry, "live", tally->usage.requested.now);
         if (drawing->reader->has_chunks)
             gp_emit_number(&drawing->entry, "reserved", tally->usage.reserved.now);
+        finish(drawing, "}}");
+    }
+    if (event->op == GP_OP_TENSOR_ALLOC || event->op == GP_OP_TENSOR_FREE) {
+        snprintf(name, sizeof name, "device %d tensors", event->device);
+        begin(drawing, "C", name);
+        gp_emit_object(&drawing->entry, "args");
+        gp_emit_number(&drawing->entry, "bytes", tally->tensors.bytes.now);
         finish(drawing, "}}");
     }
     if (gp_reader_is_refusal(drawing->reader, event)) {

@@ -70,9 +70,13 @@ static json_t *samples_json(const struct gp_device_profile *device)
     json_t *list = json_array();
     for (size_t i = 0; i < device->sample_count; i++) {
         const struct gp_sample *at = &device->samples[i];
-        json_array_append_new(list, ROW(at->end, at->refusals, at->live.least, at->live.most,
-                                        at->live.last, at->reserved.least, at->reserved.most,
-                                        at->reserved.last));
+        const uint64_t row[] = {at->end,           at->refusals,      at->live.least,
+                                at->live.most,     at->live.last,     at->reserved.least,
+                                at->reserved.most, at->reserved.last, at->tensors.least,
+                                at->tensors.most,  at->tensors.last};
+        json_array_append_new(
+            list,
+            row_of(row, GP_COUNT(row) - (gp_tally_has_tensor_events(&device->tally) ? 0 : 3)));
     }
     return list;
 }
@@ -138,9 +142,16 @@ void cli_page_add(struct cli_page *page, const struct gp_profile *profile, int i
 
     while (json_array_size(growing) > gp_max(GROWING / panels, 1))
         json_array_remove(growing, json_array_size(growing) - 1);
+    for (size_t i = 0; i < json_array_size(growing); i++)
+        json_object_del(json_array_get(growing, i), "stack");
     page->name_bytes_left += NAME_BYTES / panels;
     json_object_set_new(figures, "trace", shortened(basename(reader->path)));
     json_object_set_new(figures, "cache", shortened(gp_json_text(reader->header, "cache")));
+    json_object_set_new(figures, "held_at_peak", cli_json_size(device->held_at_peak));
+    json_object_set_new(figures, "has_tensors",
+                        json_boolean(gp_tally_has_tensor_events(&device->tally)));
+    json_object_set_new(figures, "hides_tensors", json_boolean(cli_cache_hides_tensors(profile)));
+    json_object_set_new(figures, "can_track", json_boolean(cli_tracking_would_help(profile)));
     json_object_set_new(figures, "has_times", json_boolean(gp_profile_has_times(profile)));
     json_object_set_new(figures, "has_stacks", json_boolean(profile->has_stacks));
     json_object_set_new(figures, "samples", samples_json(device));

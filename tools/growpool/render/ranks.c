@@ -64,17 +64,19 @@ static void add_rows(json_t *rows, const struct cli_process *process)
 
     for (int i = 0; i < GP_MAX_DEVICES; i++) {
         const struct gp_usage *usage = &process->refusals.tallies[i].usage;
+        uint64_t tensors = process->refusals.tallies[i].tensors.peak;
         if (process->events[i] == 0 && (i > 0 || reader->devices_seen))
             continue;
         json_array_append_new(
             rows,
             json_pack(
-                "{s:o, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:s, s:o}", "rank",
+                "{s:o, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:s, s:o}", "rank",
                 cli_json_size(process->rank), "device", i, "host",
                 cli_json_string(gp_json_text(reader->header, "host")), "pid",
                 cli_json_size(gp_json_size(reader->header, "pid", GP_UNLIMITED)), "events",
                 cli_json_size(process->events[i]), "peak_requested",
-                cli_json_size(peak_on(process, i).requested), "peak_reserved",
+                cli_json_size(peak_on(process, i).requested), "peak_tensors",
+                cli_json_size(tensors ? tensors : GP_UNLIMITED), "peak_reserved",
                 cli_json_size(reader->has_chunks ? peak_on(process, i).reserved : GP_UNLIMITED),
                 "refusals", cli_json_size(reader->has_chunks ? usage->refusals : usage->failures),
                 "last_ns", cli_json_size(process->last_ns), "end", ending_of(process), "trace",
@@ -228,7 +230,16 @@ static void print_findings(const json_t *attempt)
                  process_label(name, failure), seconds);
 }
 
-#define ROW "%5s %6s  %-16.16s %8s %10s %11s %13s %7s  %s%s%s"
+static bool has_tensors(const json_t *rows)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (gp_json_size(json_array_get(rows, i), "peak_tensors", 0))
+            return true;
+    return false;
+}
+
+/* The tensors' column takes its width twice, so that a width of 0 leaves it out. */
+#define ROW "%5s %6s  %-16.16s %8s %10s%*.*s %11s %13s %7s  %s%s%s"
 
 void cli_print_attempts(const json_t *attempts)
 {
@@ -237,17 +248,19 @@ void cli_print_attempts(const json_t *attempts)
 
     json_array_foreach (attempts, i, attempt) {
         const char *job = gp_json_text(attempt, "job");
+        int width = has_tensors(json_object_get(attempt, "ranks")) ? 13 : 0;
         fputs(i ? "\n" : "", stdout);
         if (json_array_size(attempts) > 1)
             cli_line("attempt %" PRIu64 "%s%.100s", gp_json_size(attempt, "attempt", 0),
                      *job ? " of job " : "", job);
-        cli_line(ROW, "rank", "device", "host", "pid", "events", "peak live", "peak reserved",
-                 "refused", "end", "", "");
+        cli_line(ROW, "rank", "device", "host", "pid", "events", width, width, "peak tensors",
+                 "peak live", "peak reserved", "refused", "end", "", "");
         json_array_foreach (json_object_get(attempt, "ranks"), j, row) {
             bool has_rank = !json_is_null(json_object_get(row, "rank"));
             cli_line(ROW, CLI_COUNT_CELL(row, "rank"), CLI_COUNT_CELL(row, "device"),
                      gp_json_text(row, "host"), CLI_COUNT_CELL(row, "pid"),
-                     CLI_COUNT_CELL(row, "events"), CLI_SIZE_CELL(row, "peak_requested"),
+                     CLI_COUNT_CELL(row, "events"), width, width,
+                     CLI_SIZE_CELL(row, "peak_tensors"), CLI_SIZE_CELL(row, "peak_requested"),
                      CLI_SIZE_CELL(row, "peak_reserved"), CLI_COUNT_CELL(row, "refusals"),
                      gp_json_text(row, "end"), has_rank ? "" : "  ",
                      has_rank ? "" : gp_json_text(row, "trace"));

@@ -1,10 +1,27 @@
 #include "tuning/candidates.h"
 
+#include "launch/launch.h"
+
+#include "analysis/own_tensors.h"
 #include "base/array.h"
 #include "flags/value.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
+
+struct gp_flags cli_replay_flags(const struct gp_reader *reader, const struct gp_flags *chosen,
+                                 bool own_tensors)
+{
+    struct gp_flags flags = gp_replay_flags(&reader->flags, chosen);
+    if (!own_tensors)
+        return flags;
+
+    flags.stream_ordered = true; /* so that a recorded `false` is no conflict */
+    cli_own_tensors_flags(&flags);
+    if (gp_flags_idle_is_automatic(&flags))
+        flags.max_idle = GP_UNLIMITED; /* it was 0 because of the cache */
+    return flags;
+}
 
 /* Applies to `chosen` the settings that differ from `base`, and lists them. The last value wins. */
 static char *apply(char *settings, struct gp_flags *chosen, const struct gp_flags *base)
@@ -35,7 +52,7 @@ static char *apply(char *settings, struct gp_flags *chosen, const struct gp_flag
 void cli_candidates_add(struct cli_candidates *candidates, const char *format, ...)
 {
     struct gp_flags chosen = *candidates->chosen;
-    struct gp_flags base = gp_replay_flags(&candidates->reader->flags, &chosen);
+    struct gp_flags base = cli_replay_flags(candidates->reader, &chosen, candidates->own_tensors);
     char wanted[1024];
 
     va_list arguments;
@@ -52,7 +69,7 @@ void cli_candidates_add(struct cli_candidates *candidates, const char *format, .
     }
     struct cli_candidate *candidate = cli_check_alloc(malloc(sizeof *candidate));
     *candidate = (struct cli_candidate){
-        settings, .flags = gp_replay_flags(&candidates->reader->flags, &chosen)};
+        settings, .flags = cli_replay_flags(candidates->reader, &chosen, candidates->own_tensors)};
     cli_check_memory(GP_APPEND(candidates->all, candidates->count, candidate));
 }
 
@@ -79,6 +96,8 @@ bool cli_candidates_run(struct cli_candidates *candidates, struct gp_replay_setu
     struct pass pass = {candidates, candidates->reader->events};
 
     setup.recorded = &candidates->reader->flags;
+    if (candidates->own_tensors)
+        setup.own_tensors = gp_own_tensors_framework(candidates->reader);
     for (size_t i = 0; i < candidates->count; i++) {
         setup.flags = &candidates->all[i]->flags;
         if (!candidates->all[i]->replay)

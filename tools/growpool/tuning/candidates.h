@@ -19,9 +19,14 @@ struct cli_candidate {
 struct cli_candidates {
     struct gp_reader *reader;
     const struct gp_flags *chosen;
+    bool own_tensors; /* replays the trace's tensors, with that option added to the flags */
     struct cli_candidate **all;
     size_t count;
 };
+
+/* Like gp_replay_flags(); with `own_tensors`, for a job that was given that option too. */
+struct gp_flags cli_replay_flags(const struct gp_reader *reader, const struct gp_flags *chosen,
+                                 bool own_tensors);
 
 /* Drops settings that change nothing or that an option fixed, and skips duplicate candidates. */
 void cli_candidates_add(struct cli_candidates *candidates, const char *format, ...) GP_PRINTF(2, 3);

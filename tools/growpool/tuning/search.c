@@ -1,5 +1,7 @@
 #include "tuning/search.h"
 
+#include "analysis/own_tensors.h"
+
 #include <inttypes.h>
 
 /* Peaks within this fraction of the lowest count as equal, and the fewest driver calls wins. */
@@ -67,13 +69,17 @@ static void add_coarse_candidates(struct cli_candidates *candidates, uint64_t fl
                      thresholds[] = {1, 4, 16};
     static const double floors[] = {0.25, 0.5, 1, 1.05, 1.15, 1.3, 1.6, 2};
 
+    /* Paddle's tensors come by cudaMalloc, so they are stitched only if the ordinary pool is. */
+    bool has_plain_tensors =
+        candidates->own_tensors && gp_own_tensors_framework(candidates->reader) == GP_CACHE_PADDLE;
+
     cli_candidates_add(candidates, "%s", "");
     if (!only_pages)
         cli_candidates_add(candidates, PLAIN "allocator_strategy=caching");
     for (size_t i = 0; i < GP_COUNT(pages); i++) {
-        if (only_pages || candidates->reader->flags.stream_ordered)
+        if ((only_pages && !has_plain_tensors) || candidates->reader->flags.stream_ordered)
             cli_candidates_add(candidates, "stitch_page_mb=%d", pages[i]);
-        if (!only_pages)
+        if (!only_pages || has_plain_tensors)
             cli_candidates_add(candidates,
                                PLAIN "use_virtual_memory_auto_growth=true stitch_page_mb=%d",
                                pages[i]);
@@ -122,6 +128,7 @@ bool cli_search(struct cli_candidates *candidates, uint64_t capacity, uint64_t f
     if (!cli_candidates_run(candidates, setup))
         return false;
     size_t tried = candidates->count;
-    add_fine_candidates(candidates);
+    if (!candidates->own_tensors)
+        add_fine_candidates(candidates);
     return candidates->count == tried || cli_candidates_run(candidates, setup);
 }

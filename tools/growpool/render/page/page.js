@@ -18,7 +18,7 @@ function bytes(count) {
 }
 
 function share(count) {
-  return `${((100 * count) / (panel.peak_requested || 1)).toFixed(1)}%`;
+  return `${((100 * count) / (panel.held_at_peak || 1)).toFixed(1)}%`;
 }
 
 function colourOf(name) {
@@ -52,6 +52,7 @@ function prepare(canvas) {
 function drawFigures() {
   const figures = [
     ["peak live", panel.peak_requested, bytes],
+    ["peak tensors", panel.tensors?.peak ?? null, bytes],
     ["peak reserved", panel.peak_reserved, bytes],
     ["utilisation", panel.utilisation, (part) => `${(100 * part).toFixed(1)}%`],
     ["limit", panel.limit, bytes],
@@ -66,17 +67,21 @@ function drawFigures() {
     element("dd", show(value), pair);
   }
 
-  const remarks = panel.growing.map((site) => `Still growing after the warm-up, by ${bytes(site.growth)}: ${site.name}`);
-  if (panel.cache) remarks.push(`${panel.cache}'s cache was on, so what looks live is its segments.`);
-  if (!panel.has_stacks) remarks.push("No stacks were recorded. trace_stacks=python or native names the holders.");
+  const remarks = panel.growing.map((site) => `Still growing after the warm-up, by ${bytes(site.growth)}: ${site.name}${site.calls}`);
+  if (panel.has_tensors) remarks.push("The holders are at the tensors' peak: the tensors, and the blocks outside the cache.");
+  if (panel.hides_tensors) remarks.push(`${panel.cache || "A framework"}'s cache was on, so what looks live is its segments.`);
+  if (panel.can_track) remarks.push("run --tensors names the tensors, and any that leak.");
+  else if (!panel.has_stacks) remarks.push("No stacks were recorded. trace_stacks=python or native names the holders.");
+  byId("tensor-key").hidden = !panel.has_tensors;
   byId("remarks").replaceChildren();
   for (const remark of remarks) element("li", remark, byId("remarks"));
 }
 
-// Memory over time. A sample is [end, refusals, then least, most and last for live and reserved].
+// Memory over time. A sample is [end, refusals, then least, most and last for live, reserved and any tensors].
 
 const LIVE = 2;
 const RESERVED = 5;
+const TENSORS = 8;
 const MARGIN = { left: 72, right: 8, top: 12, bottom: 20 };
 let view;
 let dragStart = null;
@@ -99,16 +104,17 @@ function timeAt(x) {
 // The extremes in each column of pixels, so that no spike is too narrow to show.
 function columnsOf(count) {
   const { samples } = panel;
+  const series = panel.has_tensors ? [LIVE, RESERVED, TENSORS] : [LIVE, RESERVED];
   const columns = [];
   let next = Math.max(0, samples.findIndex((sample) => sample[0] >= view.from));
   for (let x = 1; x <= count; x++) {
-    const before = samples[next - 1] ?? Array(8).fill(0);
+    const before = samples[next - 1] ?? Array(11).fill(0);
     const column = { refusals: 0 };
-    for (const at of [LIVE, RESERVED]) column[at] = { least: before[at + 2], most: before[at + 2] };
+    for (const at of series) column[at] = { least: before[at + 2], most: before[at + 2] };
     const end = x === count ? view.to : view.from + ((view.to - view.from) * x) / count;
     for (; next < samples.length && samples[next][0] <= end; next++) {
       column.refusals += samples[next][1];
-      for (const at of [LIVE, RESERVED]) {
+      for (const at of series) {
         column[at].least = Math.min(column[at].least, samples[next][at]);
         column[at].most = Math.max(column[at].most, samples[next][at + 1]);
       }
@@ -149,11 +155,12 @@ function drawChart(dragEnd) {
   const yOf = (level) => floor - (level / top) * (floor - MARGIN.top);
 
   drawAxes(surface, top, yOf);
-  for (const [at, name] of panel.peak_reserved === null ? [[LIVE, "live"]] : [[RESERVED, "reserved"], [LIVE, "live"]]) {
+  const series = [panel.peak_reserved !== null && [RESERVED, "reserved"], [LIVE, "live"], panel.has_tensors && [TENSORS, "tensors"]];
+  for (const [at, name] of series.filter(Boolean)) {
     pen.fillStyle = theme(name);
     columns.forEach((column, x) => {
       const { least, most } = column[at];
-      pen.globalAlpha = at === LIVE ? 0.25 : 0.12;
+      pen.globalAlpha = at === RESERVED ? 0.12 : 0.25;
       pen.fillRect(MARGIN.left + x, yOf(most), 1, floor - yOf(most));
       pen.globalAlpha = 1;
       pen.fillRect(MARGIN.left + x, yOf(most) - 1, 1, yOf(least) - yOf(most) + 2);
@@ -188,6 +195,7 @@ function watchChart(chart) {
     const column = chart.columns[Math.floor(event.offsetX - MARGIN.left)];
     const lines = column && [
       moment(timeAt(event.offsetX), (view.to - view.from) / 1000),
+      panel.has_tensors && `tensors ${bytes(column[TENSORS].most)}`,
       `live ${bytes(column[LIVE].most)}`,
       panel.peak_reserved !== null && `reserved ${bytes(column[RESERVED].most)}`,
       column.refusals && `${column.refusals} refused`,
