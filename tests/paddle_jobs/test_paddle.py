@@ -321,6 +321,22 @@ def test_its_tensors_are_seen_and_its_leak_is_named(sim, plugin_folder, flags, j
     growing = sim.cli_json("report", *sim.traces())["devices"][0]["growing"]
     assert [site["name"] for site in growing] == ["train.py:16 (tensor_of)"] * (job == "leak")
     assert ("more  train.py:16 (tensor_of)" in done.stderr) == (job == "leak")
+    sim.cli("check", "--growth", *sim.traces(), status=int(job == "leak"))
+
+
+def test_a_replay_of_its_tensors_holds_what_own_tensors_does(sim, plugin_folder):
+    env = {"CUSTOM_DEVICE_ROOT": plugin_folder, "ASAN_OPTIONS": "detect_leaks=0"}
+    for option, trace in [("--tensors", "seen"), ("--own-tensors", "owned")]:
+        sim.cli("run", option, "--trace", trace, "--", PYTHON, HERE / "train.py", "leak", env=env)
+    (real,) = sim.cli_json("report", "owned")["devices"]
+    (replayed,) = sim.cli_json("replay", "--own-tensors", "seen")["devices"]
+    assert replayed["allocations"] == real["allocations"]
+    assert replayed["peak_requested"] == pytest.approx(
+        real["peak_requested"], abs=PADDING * real["allocations"]
+    )
+    # The padding changes which holes fit, in a pool that this job fragments badly.
+    assert replayed["peak_reserved"] == pytest.approx(real["peak_reserved"], rel=0.1)
+    assert sim.cli_json("tune", "seen")["own_tensors"]["floor"] == replayed["peak_requested"]
 
 
 @pytest.mark.parametrize(("mb", "verdict"), [(90, "fragmentation"), (99, "over_limit")])
