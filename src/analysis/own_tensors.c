@@ -187,9 +187,13 @@ static bool take_failure(struct gp_own_tensors *filter, const struct gp_event *e
     } else if (!decide_before(filter, event)) {
         return false;
     }
-    if (event->api == GP_API_TENSOR &&
-        !pass_on(filter, tensor_request(filter, event, GP_OP_ALLOC_FAILED), line))
-        return false;
+    if (event->oom_state && event->oom_state->for_tensor) {
+        struct gp_event attempt = tensor_request(filter, event, GP_OP_ALLOC_FAILED);
+        attempt.size = event->oom_state->for_tensor;
+        attempt.oom_state = NULL;
+        if (!pass_on(filter, attempt, line))
+            return false;
+    }
     return pass_on(filter, *event, line);
 }
 

@@ -131,6 +131,12 @@ struct gp_oom_state {
     bool expandable;     /* PyTorch's segments are */
     /* `capacity` is then only reserved + available, and `live` is the tensors. In no record. */
     bool from_snapshot;
+    /*
+     * Set by `explain`, and in no record: whether it has replayed the tensors, and if that served
+     * the request, the options to run with.
+     */
+    bool tensors_replayed;
+    const char *serving_options;
 };
 
 static inline uint64_t gp_oom_state_live(const struct gp_oom_state *oom_state)

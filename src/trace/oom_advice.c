@@ -87,7 +87,9 @@ static void advise_on_cache_fragmentation(struct gp_oom_explanation *out,
 
     /* The percentages are about the least that the benchmark's jobs run in. */
     out->own_tensors_fits =
-        !flags->stream_ordered && has_room_for(sum, is_pytorch ? flags->page : 0, 1);
+        state->tensors_replayed
+            ? state->serving_options != NULL
+            : !flags->stream_ordered && has_room_for(sum, is_pytorch ? flags->page : 0, 1);
     if (is_pytorch && !state->for_tensor)
         ADVISE(out, "PyTorch empties its cache only for its own requests; before another "
                     "library's, call torch.cuda.empty_cache()");
@@ -95,6 +97,9 @@ static void advise_on_cache_fragmentation(struct gp_oom_explanation *out,
              has_room_for(sum, GP_TORCH_PAGE + gp_excess(state->pinned, sum->tensors), 2))
         ADVISE(out, "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True lets PyTorch give back the "
                     "free pages between its tensors");
+    else if (state->serving_options)
+        ADVISE(out, "`growpool run %s` holds only what the tensors need%s", state->serving_options,
+               state->expandable ? ", in place of expandable_segments" : "");
     else if (out->own_tensors_fits && !is_pytorch)
         /* With Paddle's own FLAGS_allocator_strategy, our pool would fragment just as Paddle's. */
         ADVISE(out, "`growpool run --own-tensors --set allocator_strategy=caching` holds only what "

@@ -340,7 +340,8 @@ def test_a_replay_of_its_tensors_holds_what_own_tensors_does(sim, plugin_folder)
 
 
 @pytest.mark.parametrize(("mb", "verdict"), [(90, "fragmentation"), (99, "over_limit")])
-def test_a_fragmented_pool_is_told_from_true_need(sim, plugin_folder, paddle, mb, verdict):
+@pytest.mark.parametrize("tracked", [0, 1])
+def test_a_fragmented_pool_is_told_from_true_need(sim, plugin_folder, paddle, mb, verdict, tracked):
     plan = [
         {"op": "alloc", "bytes": 80 * MIB},
         {"op": "free", "index": 0},
@@ -348,8 +349,10 @@ def test_a_fragmented_pool_is_told_from_true_need(sim, plugin_folder, paddle, mb
         {"op": "try_alloc", "mb": mb},
     ]
     flags, limit = {"gpu_allocator_retry_time": 0}, {"GROWPOOL_GPU_MEMORY_LIMIT_MB": 100}
-    assert not paddle(plan, flags | {"trace_file": "t"}, limit)[-1]["ok"]
-    last = sim.cli_json("explain", "t", status=1)["last_refusal"]
+    assert not paddle(plan, flags | {"trace_file": "t", "track_tensors": tracked}, limit)[-1]["ok"]
+    explained = sim.cli_json("explain", "t", status=1)
+    last = explained["last_refusal"]
+    assert not tracked or explained["own_tensors"]["served"] == (verdict == "fragmentation")
     assert (last["verdict"], last["tensors"], last["cached"]) == (verdict, 4 * MIB, 76 * MIB)
     assert "PYTORCH" not in last["advice"]
 

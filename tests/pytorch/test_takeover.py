@@ -59,3 +59,33 @@ def test_the_pages_of_a_segment_that_failed_to_grow_are_not_replayed(sim, torch)
     env = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
     trace = run(sim, "--tensors", job, "--limit", 1024, env=env)
     assert sim.cli_json("replay", "--own-tensors", trace)["devices"][0]["peak_reserved"] == 640 * MIB
+
+
+# A tensor pins each segment, or each page of an expandable one. The last is of a size to be given.
+SCATTERED = """
+    torch = import_torch()
+    alloc(100 * MIB)
+    pairs = [(torch.alloc(2 * MIB), torch.alloc(18 * MIB)) for _ in range(40)]
+    [torch.free(large) for _, large in pairs]
+    torch.alloc(int(sys.argv[1]) * MIB)
+"""
+
+
+@both_backends
+@pytest.mark.parametrize(("mb", "served"), [(400, True), (818, True), (824, False)])
+def test_explain_offers_own_tensors_only_if_a_real_run_gets_past(sim, torch, env, mb, served):
+    job = [*torch.job(SCATTERED), mb]
+    limit = ["--limit", 1000, "--set", "overhead_mb=0"]
+    trace = run(sim, "--tensors", job, *limit, status=1, env=env)
+    explained = sim.cli_json("explain", trace, status=1)
+    options = explained["own_tensors"]["options"]
+    assert explained["own_tensors"]["served"] == served
+    assert (f"`growpool run {options}`" in explained["last_refusal"]["advice"]) == served
+    assert ("--own-tensors" in sim.cli("explain", trace, status=1).stdout) == served
+    words = (options or "--own-tensors --set stitch_page_mb=2").split()
+    sim.cli("run", *words, *limit, "--", *job, status=int(not served))
+
+
+def test_explain_replays_no_tensors_that_the_trace_lacks(sim, torch):
+    sim.cli("run", "--trace", "t", "--limit", 1000, "--", *torch.job(SCATTERED), 400, status=1)
+    assert sim.cli_json("explain", "t", status=1)["own_tensors"] is None

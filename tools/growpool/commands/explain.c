@@ -252,19 +252,35 @@ static void note_arena(const struct gp_reader *reader, json_t *result)
                  "sets that share");
 }
 
+/* The advice has to agree with the replay, so this comes before it. NULL after an error. */
+static json_t *replay_tensors(const struct cli_trace *trace, struct gp_refusals *refusals)
+{
+    const struct gp_refusal *last = gp_refusals_last(refusals);
+    if (!last || !gp_tally_has_tensor_events(&refusals->tallies[last->event.device]))
+        return json_null();
+
+    json_t *remedy = cli_own_tensors_remedy(trace->reader, &trace->request->flags, last);
+    struct gp_oom_state *oom_state = &refusals->last[last->event.device].oom_state;
+    oom_state->tensors_replayed = json_is_object(remedy);
+    oom_state->serving_options = json_string_value(json_object_get(remedy, "options"));
+    return remedy;
+}
+
 static int explain_one(const struct cli_trace *trace)
 {
     const struct cli_request *request = trace->request;
     struct gp_reader *reader = trace->reader;
     json_t *result = trace->result;
     struct gp_refusals *refusals = cli_check_alloc(calloc(1, sizeof *refusals));
+    json_t *own_tensors = NULL;
     int status = CLI_TROUBLE;
 
     refusals->reader = reader;
     refusals->capacity = cli_size(request, CLI_CAPACITY);
     if (reader->is_dump && gp_refusals_read_dump(refusals, reader) != GP_OK) {
         gp_say("%s", reader->input.error->text);
-    } else if (reader->is_dump || cli_stream(reader, take, refusals)) {
+    } else if ((reader->is_dump || cli_stream(reader, take, refusals)) &&
+               (own_tensors = replay_tensors(trace, refusals))) {
         const struct gp_refusal *last = gp_refusals_last(refusals);
         if (gp_reader_lacks_history(reader))
             report_no_history(reader, result);
@@ -274,7 +290,11 @@ static int explain_one(const struct cli_trace *trace)
             note_arena(reader, result);
         if (!last || (report_sites(reader, last, result) && advise(request, reader, last, result)))
             status = last && last->in_a_row ? CLI_FINDINGS : CLI_CLEAN;
+        if (!result)
+            cli_print_own_tensors_remedy(own_tensors);
+        json_object_set(result, "own_tensors", own_tensors);
     }
+    json_decref(own_tensors);
     gp_refusals_destroy(refusals);
     free(refusals);
     return status;
@@ -294,8 +314,8 @@ const struct cli_verb cli_explain = {
     .details = "Tells the refusals that the job recovered from apart from the last one. For that\n"
                "one it gives the request, what was live, and a verdict with its arithmetic; after\n"
                "--tensors, also who asked and who held the memory. From a trace it then finds,\n"
-               "by replay, flags that would have served it. It exits with 1 if the job did not\n"
-               "recover.\n",
+               "by replay, flags that would have served it; and after --tensors, whether\n"
+               "--own-tensors would have. It exits with 1 if the job did not recover.\n",
     .examples = "  growpool run --limit 10GB --dump oom.json -- python train.py\n"
                 "  growpool explain oom.json\n",
     .run = explain,

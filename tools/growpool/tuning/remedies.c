@@ -1,8 +1,11 @@
 #include "tuning/remedies.h"
 
+#include "analysis/own_tensors.h"
 #include "flags/value.h"
 #include "trace/oom_cause.h"
 #include "tuning/candidates.h"
+
+#include <stdlib.h>
 
 #define STITCHED "use_virtual_memory_auto_growth=true allocator_strategy=auto_growth"
 
@@ -80,9 +83,10 @@ static void add_candidates(struct cli_candidates *candidates, const struct gp_re
 static bool replay_up_to(struct cli_candidates *candidates, const struct gp_refusal *refusal)
 {
     const struct gp_oom_state *oom_state = &refusal->oom_state;
+    bool retries_tensor = candidates->own_tensors && oom_state->for_tensor;
     struct gp_replay_setup setup = {
         .capacity = candidates->reader->has_pool ? 0 : oom_state->capacity,
-        .retry = {refusal->attempt_seq, refusal->event.device,
+        .retry = {retries_tensor ? refusal->event.seq : refusal->attempt_seq, refusal->event.device,
                   gp_excess(oom_state->reserved, oom_state->live[GP_MANAGED]) +
                       oom_state->available,
                   refusal->peak_reserved},
@@ -144,6 +148,67 @@ json_t *cli_remedies(struct gp_reader *reader, const struct gp_flags *chosen,
     }
     cli_candidates_destroy(&candidates);
     return found;
+}
+
+static json_t *options_for(const struct cli_candidate *candidate)
+{
+    json_t *settings = cli_candidate_settings(candidate), *value;
+    struct gp_text text = {0};
+    const char *name;
+
+    gp_text_put(&text, "--own-tensors");
+    json_object_foreach (settings, name, value) {
+        char *option = cli_format(" --set %s=%s", name, json_string_value(value));
+        gp_text_put(&text, option);
+        free(option);
+    }
+    json_t *options = json_string(gp_text_string(&text));
+    gp_text_destroy(&text);
+    json_decref(settings);
+    return options;
+}
+
+json_t *cli_own_tensors_remedy(struct gp_reader *reader, const struct gp_flags *chosen,
+                               const struct gp_refusal *refusal)
+{
+    const struct gp_event *event = &refusal->event;
+    struct cli_candidates candidates = {reader, chosen, .own_tensors = true};
+
+    /* The size of PyTorch's own cap is in no trace. */
+    if (!event->oom_state || event->reason == GP_INJECTED ||
+        (event->reason == GP_OVER_LIMIT && refusal->oom_state.limit == GP_UNLIMITED))
+        return json_null();
+    /* Paddle's own pool flags may be in no trace either, so its strategy is always named. */
+    if (gp_own_tensors_framework(reader) == GP_CACHE_PADDLE) {
+        cli_candidates_add(&candidates, "allocator_strategy=caching");
+        cli_candidates_add(&candidates, STITCHED " stitch_page_mb=2");
+    } else {
+        cli_candidates_add(&candidates, "%s", "");
+        cli_candidates_add(&candidates, "stitch_page_mb=2");
+    }
+    json_t *remedy = replay_up_to(&candidates, refusal)
+                         ? json_pack("{s:b, s:n, s:n}", "served", false, "flags", "options")
+                         : NULL;
+    for (size_t i = 0; remedy && i < candidates.count; i++) {
+        const struct cli_candidate *candidate = candidates.all[i];
+        if (candidate->result->retry_served) {
+            json_object_update_new(remedy, json_pack("{s:b, s:o, s:o}", "served", true, "flags",
+                                                     cli_candidate_settings(candidate), "options",
+                                                     options_for(candidate)));
+            break;
+        }
+    }
+    cli_candidates_destroy(&candidates);
+    return remedy;
+}
+
+void cli_print_own_tensors_remedy(const json_t *remedy)
+{
+    if (json_is_true(json_object_get(remedy, "served")))
+        printf("  A replay of the tensors gets past that request with: %s\n",
+               gp_json_text(remedy, "options"));
+    else if (json_is_object(remedy))
+        puts("  A replay of the tensors shows that taking them over would not have been enough.");
 }
 
 static void print_settings(json_t *settings, bool needs_own_tensors)

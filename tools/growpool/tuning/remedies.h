@@ -11,4 +11,12 @@
  */
 json_t *cli_remedies(struct gp_reader *reader, const struct gp_flags *chosen,
                      const struct gp_refusal *refusal);
+/*
+ * For a trace with tensor events: whether --own-tensors would have served the request. An object
+ * with `served`, and if so the mildest `flags`, and the `options` that give them; or JSON's null if
+ * that cannot be tried. Fails like cli_remedies().
+ */
+json_t *cli_own_tensors_remedy(struct gp_reader *reader, const struct gp_flags *chosen,
+                               const struct gp_refusal *refusal);
+void cli_print_own_tensors_remedy(const json_t *remedy);
 void cli_print_remedies(const json_t *found, const struct gp_refusal *refusal);

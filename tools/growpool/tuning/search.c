@@ -74,7 +74,7 @@ static void add_coarse_candidates(struct cli_candidates *candidates, uint64_t fl
         candidates->own_tensors && gp_own_tensors_framework(candidates->reader) == GP_CACHE_PADDLE;
 
     cli_candidates_add(candidates, "%s", "");
-    if (!only_pages)
+    if (!only_pages || has_plain_tensors)
         cli_candidates_add(candidates, PLAIN "allocator_strategy=caching");
     for (size_t i = 0; i < GP_COUNT(pages); i++) {
         if ((only_pages && !has_plain_tensors) || candidates->reader->flags.stream_ordered)
