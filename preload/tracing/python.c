@@ -21,7 +21,10 @@
 #define STRING_LENGTH   16
 #define STRING_STATE    32
 
-#define OWNED_BY_C 3 /* a frame that only marks an entry to the interpreter */
+/* A frame with this owner, or from 3.14 the next, only marks an entry to the interpreter. */
+#define OWNED_BY_C 3
+/* From 3.14, the low bits of a frame's reference to its code say whether it is counted. */
+#define REFERENCE_TAG ((uintptr_t)3)
 
 /* The others, for x86-64, as offsetof() gives them with each version's headers. 0 is "has none". */
 static const struct layout {
@@ -36,6 +39,7 @@ static const struct layout {
     {11, 152, 56, 8, 48, 32, 56, 0, 184, 72, 112, 120, 48, 72},
     {12, 136, 56, 0, 8, 0, 56, 70, 192, 68, 112, 120, 40, 56},
     {13, 152, 0, 72, 8, 0, 56, 70, 200, 68, 112, 120, 40, 56},
+    {14, 152, 0, 72, 8, 0, 56, 74, 208, 68, 112, 120, 40, 56},
 };
 
 struct interpreter {
@@ -79,9 +83,11 @@ static int minor_version(const char *(*get_version)(void))
 static void find_interpreter(void)
 {
     const char *(*get_version)(void) = symbol("Py_GetVersion");
-    /* Debugging and free-threaded builds lay their objects out otherwise. */
-    bool is_unusual = symbol("_Py_NegativeRefcount") || symbol("_Py_ForgetReference") ||
-                      symbol("_Py_MergeZeroLocalRefcount");
+    /*
+     * Debugging and free-threaded builds lay their objects out otherwise. So does one that traces
+     * references, before 3.13, which the check of a code object's size refuses.
+     */
+    bool is_unusual = symbol("_Py_NegativeRefcount") || symbol("_Py_MergeZeroLocalRefcount");
 
     python = (struct interpreter){
         .code_type = symbol("PyCode_Type"),
@@ -103,7 +109,7 @@ static void find_interpreter(void)
             *(const size_t *)(python.code_type + TYPE_BASIC_SIZE) == layouts[i].code_size)
             python.layout = &layouts[i];
     if (!python.layout && gp_shim_flags->stacks == GP_STACKS_PYTHON)
-        GP_SAY_ONCE("trace_stacks knows only ordinary builds of Python 3.10 to 3.13, so this job's "
+        GP_SAY_ONCE("trace_stacks knows only ordinary builds of Python 3.10 to 3.14, so this job's "
                     "stacks are native ones");
 }
 
@@ -167,7 +173,7 @@ static bool read_frame(const char *raw, struct frame *frame)
 {
     const struct layout *layout = python.layout;
 
-    frame->code = pointer_in(raw, layout->code);
+    frame->code = (const char *)((uintptr_t)pointer_in(raw, layout->code) & ~REFERENCE_TAG);
     if (pointer_in(frame->code, OBJECT_TYPE) != python.code_type)
         return false;
     frame->file = pointer_in(frame->code, layout->file);
@@ -180,6 +186,12 @@ static bool read_frame(const char *raw, struct frame *frame)
     return peek(frame->code, layout->first_line, &frame->first_line, sizeof frame->first_line) &&
            pointer_in(frame->file, OBJECT_TYPE) == python.string_type &&
            pointer_in(frame->name, OBJECT_TYPE) == python.string_type;
+}
+
+/* From 3.13, a constructor may return through code whose file and name are both "__init__". */
+static bool is_trampoline(const struct frame *frame)
+{
+    return frame->file == frame->name && frame->first_line == 0;
 }
 
 /* Returns the number of frames read, innermost first; -1 if they do not match the layout. */
@@ -201,9 +213,12 @@ GP_HOT static int walk(struct frame frames[static MAX_FRAMES])
         char owner = 0;
         if (layout->owner)
             peek(raw, layout->owner, &owner, 1);
-        frames[count] = (struct frame){0};
-        if (owner != OWNED_BY_C && !read_frame(raw, &frames[count++]))
-            return trusted ? count - 1 : -1;
+        if (owner < OWNED_BY_C) {
+            frames[count] = (struct frame){0};
+            if (!read_frame(raw, &frames[count]))
+                return trusted ? count : -1;
+            count += !is_trampoline(&frames[count]);
+        }
         raw = pointer_in(raw, layout->previous);
     }
     return count;

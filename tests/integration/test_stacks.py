@@ -146,26 +146,25 @@ def until_the_end():
         free(alloc(512))
 threading.Thread(target=until_the_end, daemon=True).start()
 """
-KNOWN = ["3.10", "3.11", "3.12", "3.13"]
+KNOWN = ["3.10", "3.11", "3.12", "3.13", "3.14"]
+VERSIONS = ["this", *(pytest.param(each, marks=pytest.mark.extra) for each in KNOWN)]
 
 
-def run_python(sim, version):
+def run_python(sim, version, job=JOB):
+    if version == "this" and "{}.{}".format(*sys.version_info) not in KNOWN:
+        pytest.skip("this Python's frames are not known")
     interpreter = sys.executable if version == "this" else ROOT / f".deps/python{version}/bin/python"
     if not shutil.which(interpreter):
         pytest.skip(f"Python {version} comes from conda-forge, which needs micromamba")
-    (sim.folder / "train.py").write_text(JOB)
+    (sim.folder / "train.py").write_text(job)
     done = sim.run([interpreter, "train.py"], PYTHON, {"ASAN_OPTIONS": "detect_leaks=0"})
     trace = records(sim.folder / "t.jsonl")
     stacks = {record["id"]: record for record in trace if record.get("op") == "stack"}
     return done, [stacks[record["stack"]] for record in trace if record.get("op") == "alloc"]
 
 
-@pytest.mark.parametrize(
-    "version", ["this", *(pytest.param(each, marks=pytest.mark.extra) for each in KNOWN)]
-)
+@pytest.mark.parametrize("version", VERSIONS)
 def test_python_frames(sim, version):
-    if version == "this" and "{}.{}".format(*sys.version_info) not in KNOWN:
-        pytest.skip("this Python's frames are not known")
     done, stacks = run_python(sim, version)
     frames = [
         [(file.split("/")[-1], line, name) for file, line, name in each["python"]] for each in stacks[:302]
@@ -184,8 +183,28 @@ def test_python_frames(sim, version):
     )
 
 
+WARM_JOB = """\
+from cuda_calls import *
+class Layer:
+    def __init__(self):
+        free(alloc(512))
+def build(_):
+    Layer()
+start()
+list(map(build, range(200)))
+"""
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_interpreters_own_frames_are_left_out(sim, version):
+    """It pushes one where C calls Python, and one under a constructor that has run often."""
+    _, stacks = run_python(sim, version, WARM_JOB)
+    frames = [[tuple(frame[1:]) for frame in each["python"][2:]] for each in stacks]
+    assert frames == [[(4, "__init__"), (6, "build"), (8, "<module>")]] * 200
+
+
 @pytest.mark.extra
-@pytest.mark.parametrize("version", ["3.13t", "3.14"])
+@pytest.mark.parametrize("version", ["3.13t", "3.14t"])
 def test_an_unknown_python_gets_native_frames(sim, version):
     done, stacks = run_python(sim, version)
     assert done.stderr.count("native ones") == 1
