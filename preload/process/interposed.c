@@ -1,6 +1,7 @@
 #include "process/interposed.h"
 
 #include "base/base.h"
+#include "process/elf_file.h"
 #include "process/fork_gate.h"
 
 #include <link.h>
@@ -73,16 +74,6 @@ static void *exported(const struct dl_phdr_info *library, const char *name)
     return NULL;
 }
 
-/* The library's loaded segment around `addr`, or NULL. */
-static const Elf64_Phdr *segment_around(const struct dl_phdr_info *library, uintptr_t addr)
-{
-    for (const Elf64_Phdr *part = library->dlpi_phdr;
-         part < library->dlpi_phdr + library->dlpi_phnum; part++)
-        if (part->p_type == PT_LOAD && addr - (library->dlpi_addr + part->p_vaddr) < part->p_memsz)
-            return part;
-    return NULL;
-}
-
 struct search {
     const char *symbol;
     uintptr_t caller, start, size;
@@ -97,7 +88,7 @@ struct search {
 static int inspect(struct dl_phdr_info *library, size_t size, void *context)
 {
     struct search *search = context;
-    const Elf64_Phdr *callers = segment_around(library, search->caller);
+    const Elf64_Phdr *callers = gp_elf_segment_around(library, search->caller);
     void *function =
         search->is_past_shim && !search->is_final ? exported(library, search->symbol) : NULL;
     (void)size;
@@ -110,7 +101,7 @@ static int inspect(struct dl_phdr_info *library, size_t size, void *context)
         search->function = function;
         search->is_final = !search->is_past_libc;
     }
-    search->is_past_shim |= segment_around(library, (uintptr_t)inspect) != NULL;
+    search->is_past_shim |= gp_elf_segment_around(library, (uintptr_t)inspect) != NULL;
     search->is_past_libc |= strstr(library->dlpi_name, "/libc.so") != NULL;
     return 0;
 }

@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "process/state.h"
 #include "trace/format.h"
+#include "tracing/mangled.h"
 #include "tracing/modules.h"
 #include "tracing/python.h"
 
@@ -26,28 +27,51 @@ static size_t bytes_known;
 /* A new stack, while it is being described. */
 struct draft {
     struct gp_known_stack stack;
-    const uintptr_t *offsets; /* of the native frames, whose modules the definition needs */
+    /* Of the native frames. A function is a mangled name, or NULL. */
+    const uintptr_t *offsets;
+    const struct gp_loaded_module *modules[GP_MAX_FRAMES];
+    const char *functions[GP_MAX_FRAMES];
     uint64_t text_hash;
     bool failed;
 };
 
-/* Turns the return addresses into offsets, in place. */
-static struct gp_definition *locate(struct gp_unwound *native, uint64_t *text_hash)
+/* Turns the return addresses into offsets, in place. False if the host has no memory. */
+static bool locate(struct draft *draft, struct gp_unwound *native)
 {
     int count = native ? native->count : 0;
     struct gp_definition *stack = calloc(1, sizeof *stack + count * sizeof(struct gp_definition *));
 
+    draft->stack.definition = stack;
     for (int i = 0; stack && i < count; i++) {
         uint64_t offset;
         /* The byte before a return address is in the call. */
-        struct gp_definition *module = gp_module_at((uintptr_t)native->frames[i] - 1, &offset);
+        const struct gp_loaded_module *module =
+            gp_module_at((uintptr_t)native->frames[i] - 1, &offset);
         if (!module)
             continue;
         native->offsets[stack->need_count] = offset;
-        stack->needs[stack->need_count++] = module;
-        *text_hash = gp_hash_combine(gp_hash_combine(*text_hash, module->id), offset);
+        draft->modules[stack->need_count] = module;
+        stack->needs[stack->need_count++] = module->definition;
+        draft->text_hash =
+            gp_hash_combine(gp_hash_combine(draft->text_hash, module->definition->id), offset);
     }
-    return stack;
+    return stack != NULL;
+}
+
+/* Python's frames stand for the native ones from the interpreter outwards, which need no names. */
+static void find_functions(struct draft *draft, bool has_python)
+{
+    size_t count = draft->stack.definition->need_count;
+
+    for (size_t start = 0, end = 0; start < count; start = end) {
+        const struct gp_loaded_module *module = draft->modules[start];
+        if (has_python && module->is_interpreter)
+            return;
+        while (end < count && draft->modules[end] == module)
+            end++;
+        gp_functions_name(module->functions, draft->offsets + start, end - start,
+                          draft->functions + start);
+    }
 }
 
 static void add_python(void *context, struct gp_place place)
@@ -85,6 +109,8 @@ static void define(struct draft *draft)
         gp_emit_array(&members, NULL);
         gp_emit_number(&members, NULL, definition->needs[i]->id);
         gp_emit_address(&members, NULL, draft->offsets[i]);
+        if (draft->functions[i])
+            gp_emit_string(&members, NULL, draft->functions[i]);
         gp_emit_array_end(&members);
     }
     gp_emit_array_end(&members);
@@ -104,15 +130,18 @@ static void define(struct draft *draft)
     gp_text_destroy(&members);
 }
 
-/* The shim has no symbols, so it shows native frames only for want of Python's. */
+/* The shim has no source lines for native frames, and shows them only for want of Python's. */
 static void name(struct draft *draft)
 {
     const struct gp_known_stack *stack = &draft->stack;
     struct gp_naming naming = {.table = &owners};
 
-    for (size_t i = 0; stack->python_count == 0 && i < stack->definition->need_count; i++)
+    for (size_t i = 0; stack->python_count == 0 && i < stack->definition->need_count; i++) {
+        char text[GP_PLAIN_NAME_MAX];
+        const char *function = draft->functions[i] ? gp_plain_name(text, draft->functions[i]) : "";
         gp_naming_add_native(&naming, stack->definition->needs[i]->path, draft->offsets[i],
-                             (struct gp_place){"", "", 0});
+                             (struct gp_place){function, "", 0});
+    }
     for (size_t i = 0; i < stack->python_count; i++)
         gp_naming_add_python(&naming, stack->python[i]);
     draft->stack.owner = gp_naming_finish(&naming, GP_NO_STACK);
@@ -153,9 +182,9 @@ __attribute__((noinline)) static struct gp_known_stack *add(uint64_t hash,
 {
     struct draft draft = {.offsets = raw->native ? raw->native->offsets : NULL};
 
-    draft.stack.definition = locate(raw->native, &draft.text_hash);
-    if (!draft.stack.definition)
+    if (!locate(&draft, raw->native))
         return NULL;
+    find_functions(&draft, raw->python || (raw->caller && raw->caller->python_count > 0));
 
     gp_lock(&lock);
     struct gp_known_stack *stack = complete(&draft, raw);

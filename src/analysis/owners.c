@@ -19,7 +19,7 @@ static void add_natives(struct gp_naming *naming, struct gp_symbols *symbols,
         }
         if (has_python && module->is_interpreter)
             return; /* from here on, Python's own frames tell it better */
-        const struct gp_places *places = gp_symbols_resolve(symbols, module, frame->offset);
+        const struct gp_places *places = gp_symbols_resolve(symbols, frame);
         naming->failed |= !places;
         for (size_t i = 0; places && i < places->count; i++)
             gp_naming_add_native(naming, module->path, frame->offset, places->inlined[i]);

@@ -20,7 +20,7 @@ struct file {
     /* elfutils searches a symbol table from end to end, and PyTorch's has half a million. */
     struct function *functions;
     size_t function_count;
-    struct gp_map places; /* by offset */
+    struct gp_map places; /* by a hash of the offset and its name in the trace */
 };
 
 static bool has_build_id(Dwfl_Module *module, const char *expected)
@@ -180,21 +180,41 @@ static bool look_up(struct gp_symbols *symbols, const struct file *file, uint64_
     return true;
 }
 
-const struct gp_places *gp_symbols_resolve(struct gp_symbols *symbols,
-                                           const struct gp_module *module, uint64_t offset)
+/* With no build id, a name that differs is the only sign that the file here is another build. */
+static bool add_traced_name(struct gp_symbols *symbols, const struct gp_frame *frame,
+                            struct gp_places *places)
+{
+    const char *function = demangled(symbols, frame->function);
+    if (!function || !*function)
+        return function != NULL;
+
+    if (places->count == 0 ||
+        (!*frame->module->build_id && places->inlined[places->count - 1].function != function))
+        *places = (struct gp_places){1, {{function, "", 0}}};
+    return true;
+}
+
+const struct gp_places *gp_symbols_resolve(struct gp_symbols *symbols, const struct gp_frame *frame)
 {
     static const struct gp_places none;
+    const struct gp_module *module = frame->module;
 
     struct file *file = gp_map_get_or_create(
         &symbols->files, gp_hash_string(gp_hash_string(0, module->path), module->build_id),
         sizeof *file);
     if (!file || (!file->tried && !open_file(symbols, file, module)))
         return NULL;
-    struct gp_places *places = gp_map_get(&file->places, offset);
-    if (places || !file->module)
-        return places ? places : &none;
-    places = gp_map_get_or_create(&file->places, offset, sizeof *places);
-    return places && look_up(symbols, file, offset, places) ? places : NULL;
+    if (!file->module && !*frame->function)
+        return &none;
+
+    uint64_t key = gp_hash_string(gp_hash(frame->offset), frame->function);
+    struct gp_places *places = gp_map_get(&file->places, key);
+    if (places)
+        return places;
+    places = gp_map_get_or_create(&file->places, key, sizeof *places);
+    if (!places || (file->module && !look_up(symbols, file, frame->offset, places)))
+        return NULL;
+    return add_traced_name(symbols, frame, places) ? places : NULL;
 }
 
 void gp_symbols_destroy(struct gp_symbols *symbols)

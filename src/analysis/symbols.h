@@ -1,6 +1,7 @@
 /*
  * Resolves a module and offset to function names and lines, by elfutils, if this machine has the
- * same build of the file. Results last until gp_symbols_destroy().
+ * same build of the file. Otherwise the name is the one in the trace, if any. Results last until
+ * gp_symbols_destroy().
  */
 #pragma once
 
@@ -8,7 +9,7 @@
 #include "trace/owner.h"
 
 struct gp_places {
-    size_t count; /* 0 if the module's file is not here, or has no name for the offset */
+    size_t count;               /* 0 if neither the module's file nor the trace has a name */
     struct gp_place inlined[8]; /* the innermost first */
 };
 
@@ -20,7 +21,7 @@ struct gp_symbols {
     const char *first_missing;
 };
 
-/* NULL if the host has no memory. */
+/* For a frame that has a module. NULL if the host has no memory. */
 const struct gp_places *gp_symbols_resolve(struct gp_symbols *symbols,
-                                           const struct gp_module *module, uint64_t offset);
+                                           const struct gp_frame *frame);
 void gp_symbols_destroy(struct gp_symbols *symbols);

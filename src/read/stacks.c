@@ -45,6 +45,8 @@ static const char *read_frame(struct gp_stacks *stacks, const json_t *entry, str
         !gp_token_hex((struct gp_token){json_string_value(second), json_string_length(second)},
                       &frame->offset))
         return "a frame is neither [module, offset] nor [file, line, function]";
+    if (!(frame->function = name_of(stacks, json_array_get(entry, 2))))
+        return NO_MEMORY;
     frame->module = gp_map_get(&stacks->modules, gp_json_whole(first, 0));
     return frame->module ? NULL : "a frame names a module that has not been defined";
 }

@@ -10,7 +10,7 @@ struct gp_module {
     bool is_interpreter;
 };
 
-/* Known by its module and offset, or else by name. */
+/* Known by its module and offset, or else by name. With a module, `function` is mangled, or "". */
 struct gp_frame {
     const struct gp_module *module;
     uint64_t offset;

@@ -65,7 +65,7 @@ def test_a_module_and_a_stack_are_written_once(sim):
 
 
 @pytest.mark.parametrize("fate", ["deleted", "rebuilt", "stripped"])
-def test_without_the_jobs_files_a_library_and_an_offset_remain(sim, recorded, fate):
+def test_without_the_jobs_files_a_library_and_a_function_remain(sim, recorded, fate):
     plugin = sim.folder / "libnet.so.2"
     if fate == "stripped":
         subprocess.run(["strip", plugin], check=True)
@@ -75,7 +75,7 @@ def test_without_the_jobs_files_a_library_and_an_offset_remain(sim, recorded, fa
         shutil.copy(sim.folder / "app", plugin)
     assert holders(sim, "by_library")["libnet"] == 4
     (site,) = [name for name, mib in holders(sim, "by_site").items() if mib == 4]
-    assert site.startswith("libnet+0x")
+    assert site == "net::Layer::weights (libnet)"
     assert ("are not here" in sim.cli("report", "t.jsonl").stderr) == (fate != "stripped")
 
 

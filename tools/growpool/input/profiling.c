@@ -54,7 +54,7 @@ void cli_say_missing_files(const struct gp_owners *owners)
 {
     fflush(stdout);
     if (owners->symbols.missing > 0)
-        gp_say("frames are offsets, not names, in %zu file(s) that are not here or have changed, "
-               "such as %s",
+        gp_say("frames have only what the trace names, and no lines, in %zu file(s) that are not "
+               "here or have changed, such as %s",
                owners->symbols.missing, owners->symbols.first_missing);
 }
