@@ -23,6 +23,11 @@ static const char common_functions[] = "@(*Allocator*|*llocator::*|?(* "
                                        "torch::ADInplaceOrView)::*|operator new*)";
 static const char common_python[] =
     "@(*[/\\\\]@(site|dist)-packages[/\\\\]*|*/lib?(64)/python[23]*|<frozen*)";
+/* These are not the user's either, though one may be a site, as where cuBLAS takes a workspace. */
+static const char framework_libraries[] =
+    "@(lib@(c|pthread|ffi|gomp|python[23]*|torch*|paddle*|phi*|cublas*|cudnn*|cufft*|cusolver*"
+    "|cusparse*|nccl)|python[23]*|ld-linux*)";
+static const char framework_functions[] = "@(_start|?(* )@(torch|pybind11|paddle|phi)::*)";
 
 static bool matches(const char *glob, const char *text)
 {
@@ -83,10 +88,12 @@ static const char *intern(struct gp_naming *naming, const char *text)
     return name;
 }
 
-static void add_label(struct gp_naming *naming, const char *label)
+static void add_label(struct gp_naming *naming, const char *label, bool is_own)
 {
-    if (naming->count < GP_MAX_LABELS)
-        naming->labels[naming->count++] = intern(naming, label);
+    if (naming->count == GP_MAX_LABELS)
+        return;
+    naming->is_own[naming->count] = is_own;
+    naming->labels[naming->count++] = intern(naming, label);
 }
 
 /* The frame that is added next is the site. */
@@ -94,6 +101,15 @@ static void set_site(struct gp_naming *naming, const char *label)
 {
     naming->site = intern(naming, label);
     naming->inside_site = gp_min(naming->count, GP_MAX_LABELS - 1);
+}
+
+/* Whether a file is part of Python, or of an installed package. */
+static bool is_installed(const char *path)
+{
+    char file[LABEL_BYTES];
+
+    snprintf(file, sizeof file, "%s", path);
+    return matches(common_python, file);
 }
 
 void gp_naming_add_native(struct gp_naming *naming, const char *module, uint64_t offset,
@@ -117,56 +133,68 @@ void gp_naming_add_native(struct gp_naming *naming, const char *module, uint64_t
         snprintf(label, sizeof label, "%s+%#" PRIx64, library, offset);
     if (!naming->library && *library)
         naming->library = intern(naming, library);
-    if (!naming->site && !matches(common_libraries, library) &&
-        !(*function ? matches(common_functions, function) : matches(common_if_unnamed, library)))
+    bool is_common =
+        matches(common_libraries, library) ||
+        (*function ? matches(common_functions, function) : matches(common_if_unnamed, library));
+    if (!naming->site && !is_common)
         set_site(naming, label);
-    add_label(naming, label);
+    /* A snapshot's native frames have no module, and are nearly all PyTorch's. */
+    add_label(naming, label,
+              !is_common && module && !is_installed(module) &&
+                  !matches(framework_libraries, library) &&
+                  !matches(framework_functions, function));
 }
 
 /* The site is the innermost frame of the user's own code, or failing that the innermost of all. */
 void gp_naming_add_python(struct gp_naming *naming, struct gp_place place)
 {
-    char label[2 * LABEL_BYTES], file[LABEL_BYTES], site[3 * LABEL_BYTES];
+    char label[2 * LABEL_BYTES], site[3 * LABEL_BYTES];
 
     if (strcmp(place.file, GP_AUTOGRAD_FILE) == 0) {
         snprintf(label, sizeof label, "%.200s", place.function);
         naming->node = naming->node ? naming->node : intern(naming, label);
         if (!naming->has_python)
             set_site(naming, label);
-        add_label(naming, label);
+        add_label(naming, label, true); /* it stands for the user's operation */
         return;
     }
     snprintf(label, sizeof label, "%.200s:%" PRIu32 " (%.200s)", last_part(place.file), place.line,
              place.function);
-    snprintf(file, sizeof file, "%s", place.file);
-    bool is_own = !matches(common_python, file);
+    bool is_own = !is_installed(place.file);
     if (!naming->has_python || (is_own && !naming->has_own_python)) {
         snprintf(site, sizeof site, naming->node ? "%s [%.200s]" : "%s", label, naming->node);
         set_site(naming, site);
     }
     naming->has_python = true;
     naming->has_own_python |= is_own;
-    add_label(naming, label);
+    add_label(naming, label, is_own);
 }
 
 const struct gp_owner *gp_naming_finish(struct gp_naming *naming, const char *library)
 {
     if (naming->count == 0)
-        add_label(naming, GP_NO_STACK);
+        add_label(naming, GP_NO_STACK, false);
     library = naming->library ? naming->library : intern(naming, library);
     if (naming->failed)
         return NULL;
 
     uint64_t hash = gp_hash_combine((uintptr_t)library, (uintptr_t)naming->site);
     for (size_t i = 0; i < naming->count; i++)
-        hash = gp_hash_combine(hash, (uintptr_t)naming->labels[i]);
-    struct gp_owner *owner = gp_map_get_or_create(&naming->table->by_frames, hash,
-                                                  sizeof *owner + naming->count * sizeof(char *));
+        hash = gp_hash_combine(hash, (uintptr_t)naming->labels[i] + naming->is_own[i]);
+    struct gp_owner *owner =
+        gp_map_get_or_create(&naming->table->by_frames, hash,
+                             sizeof *owner + naming->count * (sizeof(char *) + sizeof(bool)));
     if (owner && owner->depth == 0) {
-        *owner = (struct gp_owner){library, naming->site ? naming->site : naming->labels[0],
-                                   naming->count, naming->inside_site, (const char **)(owner + 1)};
-        for (size_t i = 0; i < naming->count; i++)
+        *owner = (struct gp_owner){.library = library,
+                                   .site = naming->site ? naming->site : naming->labels[0],
+                                   .depth = naming->count,
+                                   .inside_site = naming->inside_site,
+                                   .frames = (const char **)(owner + 1)};
+        owner->is_own = (bool *)(owner->frames + owner->depth);
+        for (size_t i = 0; i < naming->count; i++) {
             owner->frames[i] = naming->labels[naming->count - 1 - i];
+            owner->is_own[i] = naming->is_own[naming->count - 1 - i];
+        }
     }
     return owner;
 }

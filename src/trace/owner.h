@@ -18,6 +18,7 @@ struct gp_owner {
     size_t depth;
     size_t inside_site;  /* how many of the frames the site's own has called */
     const char **frames; /* the outermost first */
+    bool *is_own;        /* for each frame: it is the user's, not a framework's or the system's */
 };
 
 /* A zeroed table is empty. */
@@ -40,6 +41,7 @@ struct gp_naming {
     size_t count, inside_site;
     bool has_python, has_own_python, failed;
     const char *labels[GP_MAX_LABELS];
+    bool is_own[GP_MAX_LABELS];
 };
 
 /* `module` is the path of the frame's program or library, or NULL. These come before Python's. */

@@ -150,3 +150,83 @@ def test_the_page_has_the_tensors_over_time_and_as_the_holders(sim, show):
     assert "peak tensors\n12.00 MiB" in page.inner_text("#figures")
     assert page.inner_text("#holders tbody tr").startswith("12.00 MiB\t75.0%")
     assert pixels(page, "chart", [0x1A, 0x9C, 0x5B])[0] == pytest.approx(240 - 228 * 12 / 64, abs=3)
+
+
+def package(*functions):
+    return [[f"/env/site-packages/torch/{name}.py", 1, name] for name in functions]
+
+
+MAIN, FORWARD = [["/me/train.py", 9, "main"]], [["/me/model.py", 5, "forward"]]
+
+
+def trace_of(sim, stacks, allocations, modules=()):
+    """A stack is its native frames and Python's. An allocation is its stack's number, from 1, and size."""
+    trace = [{"op": "module", "id": n, "path": path} for n, path in enumerate(modules, 1)]
+    trace += [
+        {"op": "stack", "id": n, "native": native, "python": frames}
+        for n, (native, frames) in enumerate(stacks, 1)
+    ]
+    trace += [
+        {"op": "alloc", "addr": hex(n << 32), "size": size, "stack": stack}
+        for n, (stack, size) in enumerate(allocations, 1)
+    ]
+    numbered = [each | {"seq": n, "time_ns": n} for n, each in enumerate(trace, 1)]
+    return sim.write_records("t", [{"format": "growpool-trace", "version": 1}, *numbered])
+
+
+def boxes(page):
+    return page.locator("#flame button").all_text_contents()
+
+
+def test_runs_of_framework_frames_are_folded_and_open(sim, show):
+    stacks = [
+        ([], package("linear") + FORWARD + package("call", "module") + MAIN),
+        ([], package("conv") + FORWARD + package("hook", "module") + MAIN),
+    ]
+    page = show(trace_of(sim, stacks, [(1, 3 * MIB), (2, MIB)]))
+    main, forward, layers = "train.py:9 (main)", "model.py:5 (forward)", "▸ linear.py, conv.py"
+    folded = ["all", main, "▸ module.py, call.py, hook.py", forward, layers]
+    assert boxes(page) == folded
+
+    page.locator("#flame button", has_text=forward).click()
+    page.hover("#flame .fold")
+    assert page.inner_text("#tip").startswith(
+        "3 framework frames; click to open\n4.00 MiB, 100.0%\nmodule.py:1"
+    )
+    page.click("#flame .fold")
+    outer, call, hook = [f"{name}.py:1 ({name})" for name in ("module", "call", "hook")]
+    assert boxes(page) == ["all", main, outer, call, forward, "▸ linear.py", hook, forward, "▸ conv.py"]
+    page.check("#unfold")
+    assert boxes(page)[3:] == [call, forward, "linear.py:1 (linear)", hook, forward, "conv.py:1 (conv)"]
+    page.uncheck("#unfold")
+    assert boxes(page) == folded
+
+
+def test_native_frames_are_folded_but_for_the_users_and_the_site(sim, show):
+    modules = ["/none/libc10.so", "/none/app", "/none/libc.so.6", "/none/site-packages/x/libops.so"]
+    allocator, start = [1, "0x1", "_ZN3c105allocEv"], [3, "0x3"]
+    stacks = [
+        ([allocator, [2, "0x2", "main"], start], []),
+        ([allocator, [4, "0x4", "op"], [4, "0x5"], start], []),
+    ]
+    page = show(trace_of(sim, stacks, [(1, 3 * MIB), (2, MIB)], modules))
+    assert boxes(page) == ["all", "▸ libc, libops", "main (app)", "▸ libc10", "op (libops)", "▸ libc10"]
+
+
+def test_the_whole_stack_of_a_site_that_is_too_small_to_draw(sim, show):
+    stacks = [([], MAIN), ([], package("hook", "trainer") + FORWARD + MAIN)]
+    page = show(trace_of(sim, stacks, [(1, 100 * MIB)] + [(2, 4)] * 200))
+    assert boxes(page) == ["all", "train.py:9 (main)"]
+    growing, *held = page.locator("#sites summary").all_text_contents()
+    assert re.fullmatch(r"model.py:5 \(forward\) 6\d\d B more after the warm-up", growing)
+    assert held == ["train.py:9 (main) 100.00 MiB at the peak", "model.py:5 (forward) 800 B at the peak"]
+    for site in page.locator("#sites details", has_text="model.py").all():
+        site.locator("summary").click()
+        site.locator("ol").wait_for()
+        assert site.locator("li").all_text_contents() == [
+            "train.py:9 (main)",
+            "model.py:5 (forward)",
+            "trainer.py:1 (trainer)",
+            "hook.py:1 (hook)",
+        ]
+        assert site.locator("li.framework").count() == 2

@@ -10,7 +10,12 @@ libdir_from_bindir = run_command(
 plan_reader = declare_dependency(sources: 'launch/plan.c', include_directories: '.')
 
 page = custom_target(
-  input: ['render/page/page.html', 'render/page/page.css', 'render/page/page.js'],
+  input: [
+    'render/page/page.html',
+    'render/page/page.css',
+    'render/page/page.js',
+    'render/page/stacks.js',
+  ],
   output: 'page_parts.c',
   command: [find_program('render/page/embed.sh'), '@INPUT@'],
   capture: true,

@@ -5,16 +5,17 @@
 #include <stdlib.h>
 
 /* What all panels may have together. */
-#define MAP_PIECES  6000
-#define MAP_CHUNKS  6000
-#define TABLE_ROWS  2000
-#define STACK_STEPS 120000
-#define NAME_BYTES  900000 /* as they are written */
-#define GROWING     100
+#define MAP_PIECES    6000
+#define MAP_CHUNKS    6000
+#define TABLE_ROWS    2000
+#define STACK_STEPS   120000
+#define NAME_BYTES    900000 /* as they are written */
+#define GROWING       100
+#define GROWING_STEPS 12000
 
 #define NAME_LENGTH 160
 
-extern const char cli_page_html[], cli_page_css[], cli_page_js[];
+extern const char cli_page_html[], cli_page_css[], cli_page_js[], cli_stacks_js[];
 
 struct cli_page {
     json_t *panels, *names;
@@ -103,6 +104,34 @@ static json_t *map_json(struct cli_page *page, const struct gp_device_profile *d
     return object;
 }
 
+/* Appends the site, and then the frames. A framework's frame is negated, unless it is the site. */
+static void add_stack(struct cli_page *page, json_t *row, const struct gp_owner *owner)
+{
+    json_array_append_new(row, name_number(page, owner->site));
+    for (size_t i = 0; i < owner->depth; i++) {
+        json_t *number = name_number(page, owner->frames[i]);
+        if (!owner->is_own[i] && i != owner->depth - 1 - owner->inside_site)
+            json_integer_set(number, -json_integer_value(number));
+        json_array_append_new(row, number);
+    }
+}
+
+static json_t *growing_stacks_json(struct cli_page *page, const struct gp_profile *profile,
+                                   int index, size_t room)
+{
+    struct gp_sites sites = cli_growing_sites(profile, index);
+    json_t *rows = json_array();
+
+    for (size_t i = 0; i < sites.count && sites.rows[i].owner->depth + 4 <= room; i++) {
+        json_t *row = ROW(sites.rows[i].amount.bytes, sites.rows[i].amount.blocks);
+        add_stack(page, row, sites.rows[i].owner);
+        json_array_append_new(rows, row);
+        room -= sites.rows[i].owner->depth + 4;
+    }
+    free(sites.rows);
+    return rows;
+}
+
 /* Rows of bytes, blocks and names. What there is no room for is one last row, with no names. */
 static json_t *holders_json(struct cli_page *page, const struct gp_device_profile *device,
                             enum gp_grouping grouping, size_t room)
@@ -121,10 +150,11 @@ static json_t *holders_json(struct cli_page *page, const struct gp_device_profil
         }
         room -= names + 4;
         json_t *row = ROW((*each)->bytes, (*each)->blocks);
-        for (size_t i = 0; i < names; i++)
-            json_array_append_new(row, name_number(page, grouping == GP_BY_STACK
-                                                             ? holding->owner->frames[i]
-                                                             : gp_holding_name(holding, i)));
+        if (grouping == GP_BY_STACK)
+            add_stack(page, row, holding->owner);
+        else
+            for (size_t i = 0; i < names; i++)
+                json_array_append_new(row, name_number(page, gp_holding_name(holding, i)));
         json_array_append_new(rows, row);
     }
     if (other_blocks)
@@ -158,6 +188,8 @@ void cli_page_add(struct cli_page *page, const struct gp_profile *profile, int i
     json_object_set_new(
         figures, "holders",
         holders_json(page, device, GP_BY_ALL_FOUR, gp_max(8 * TABLE_ROWS / panels, 24)));
+    json_object_set_new(figures, "growing_stacks",
+                        growing_stacks_json(page, profile, index, GROWING_STEPS / panels));
     json_object_set_new(figures, "stacks",
                         holders_json(page, device, GP_BY_STACK, STACK_STEPS / panels));
     json_object_set_new(figures, "map", map_json(page, device, panels));
@@ -185,6 +217,8 @@ static void write_page(const json_t *data, FILE *file)
             return;
         if (hole[3] == 'd')
             json_dump_callback(data, write_data, file, JSON_COMPACT | JSON_REAL_PRECISION(6));
+        else if (hole[3] == 's')
+            fputs(cli_stacks_js, file);
         else
             fputs(hole[3] == 'c' ? cli_page_css : cli_page_js, file);
         at = strstr(hole, "*/") + 2;

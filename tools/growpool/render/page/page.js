@@ -258,56 +258,6 @@ function watchMap(map) {
   };
 }
 
-// The flame graph. A stack is [bytes, blocks, then its frames from the outermost].
-
-function treeOf(stacks) {
-  const root = { label: "all", bytes: 0, children: new Map() };
-  for (const [size, , ...frames] of stacks) {
-    let node = root;
-    root.bytes += size;
-    for (const name of frames.length ? frames : [0]) {
-      if (!node.children.has(name)) {
-        node.children.set(name, { name, label: names[name], bytes: 0, children: new Map(), parent: node });
-      }
-      node = node.children.get(name);
-      node.bytes += size;
-    }
-  }
-  return root;
-}
-
-function drawFlame(focus) {
-  const flame = byId("flame");
-  let deepest = 0;
-
-  function frame(node, depth, left, width) {
-    const button = element("button", width > 0.02 ? node.label : "", flame);
-    const text = `${node.label}\n${bytes(node.bytes)}, ${share(node.bytes)}`;
-    button.setAttribute("aria-label", text);
-    button.style.cssText = `top:${20 * depth}px;left:${100 * left}%;width:${100 * width}%;background:${colourOf(node.name)}`;
-    button.onclick = () => drawFlame(node);
-    button.onpointermove = (event) => showTip(event, text);
-    deepest = Math.max(deepest, depth);
-  }
-  function descend(node, depth, left) {
-    const width = node.bytes / (focus.bytes || 1);
-    if (width < 0.001) return;
-    frame(node, depth, left, width);
-    let next = left;
-    for (const child of [...node.children.values()].sort((a, b) => b.bytes - a.bytes)) {
-      descend(child, depth + 1, next);
-      next += child.bytes / focus.bytes;
-    }
-  }
-
-  const above = [];
-  for (let node = focus.parent; node; node = node.parent) above.unshift(node);
-  flame.replaceChildren();
-  for (const [depth, node] of above.entries()) frame(node, depth, 0, 1);
-  descend(focus, above.length, 0);
-  flame.style.height = `${20 * (deepest + 1)}px`;
-}
-
 // The table. A holder is [bytes, blocks, library, site, scope, route].
 
 const COLUMNS = [
@@ -343,7 +293,7 @@ function drawTable(by, direction) {
 function drawPanel() {
   resetView();
   drawFigures();
-  drawFlame(treeOf(panel.stacks));
+  drawStacks();
   drawTable(COLUMNS[0], -1);
   drawChart();
   drawMap();
