@@ -101,6 +101,7 @@ static void set_site(struct gp_naming *naming, const char *label)
 {
     naming->site = intern(naming, label);
     naming->inside_site = gp_min(naming->count, GP_MAX_LABELS - 1);
+    naming->unnamed = naming->node ? naming->inside_node : naming->inside_site;
 }
 
 /* Whether a file is part of Python, or of an installed package. */
@@ -152,7 +153,10 @@ void gp_naming_add_python(struct gp_naming *naming, struct gp_place place)
 
     if (strcmp(place.file, GP_AUTOGRAD_FILE) == 0) {
         snprintf(label, sizeof label, "%.200s", place.function);
-        naming->node = naming->node ? naming->node : intern(naming, label);
+        if (!naming->node) {
+            naming->node = intern(naming, label);
+            naming->inside_node = gp_min(naming->count, GP_MAX_LABELS - 1);
+        }
         if (!naming->has_python)
             set_site(naming, label);
         add_label(naming, label, true); /* it stands for the user's operation */
@@ -189,6 +193,7 @@ const struct gp_owner *gp_naming_finish(struct gp_naming *naming, const char *li
                                    .site = naming->site ? naming->site : naming->labels[0],
                                    .depth = naming->count,
                                    .inside_site = naming->inside_site,
+                                   .unnamed = naming->unnamed,
                                    .frames = (const char **)(owner + 1)};
         owner->is_own = (bool *)(owner->frames + owner->depth);
         for (size_t i = 0; i < naming->count; i++) {
@@ -208,12 +213,10 @@ void gp_owner_table_destroy(struct gp_owner_table *table)
 const char *gp_owner_calls(char text[static GP_CALLS_MAX], const struct gp_owner *owner,
                            size_t most)
 {
-    size_t shown = gp_min(owner->inside_site, most), length = 0;
+    size_t shown = gp_min(owner->unnamed, most), length = 0;
 
     text[0] = '\0';
-    if (owner->inside_site == 1 && strstr(owner->site, owner->frames[owner->depth - 1]))
-        return text; /* an autograd node, which the site names already */
-    if (owner->inside_site > shown)
+    if (owner->unnamed > shown)
         length = snprintf(text, GP_CALLS_MAX, " > ...");
     for (size_t i = owner->depth - shown; i < owner->depth && length < GP_CALLS_MAX; i++)
         length += snprintf(text + length, GP_CALLS_MAX - length, " > %s", owner->frames[i]);

@@ -17,6 +17,7 @@ struct gp_owner {
     const char *library, *site;
     size_t depth;
     size_t inside_site;  /* how many of the frames the site's own has called */
+    size_t unnamed;      /* those of them inside the autograd node, if the site names one */
     const char **frames; /* the outermost first */
     bool *is_own;        /* for each frame: it is the user's, not a framework's or the system's */
 };
@@ -38,7 +39,7 @@ struct gp_place {
 struct gp_naming {
     struct gp_owner_table *table;
     const char *library, *site, *node;
-    size_t count, inside_site;
+    size_t count, inside_site, inside_node, unnamed;
     bool has_python, has_own_python, failed;
     const char *labels[GP_MAX_LABELS];
     bool is_own[GP_MAX_LABELS];
@@ -55,7 +56,8 @@ void gp_owner_table_destroy(struct gp_owner_table *table);
 
 /*
  * What the site called, down to the allocation, to put after its name: " > ... > linear.py:134
- * (forward)". It has the `most` innermost frames, and lives until the end of the enclosing block.
+ * (forward)". It has the `most` innermost frames, but none that the name already stands for, and
+ * lives until the end of the enclosing block.
  */
 #define GP_CALLS(owner, most) gp_owner_calls((char[GP_CALLS_MAX]){0}, owner, most)
 #define GP_CALLS_MAX          400

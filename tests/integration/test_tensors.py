@@ -95,6 +95,31 @@ def test_a_python_hook_in_backward_is_its_own_site_under_the_call_of_backward(si
     }
 
 
+@pytest.mark.parametrize(("hook", "calls"), [("None", ""), ("autograd.hook", " > autograd.py:4 (hook)")])
+def test_what_a_site_calls_starts_after_the_node_that_it_names(sim, hook, calls):
+    (sim.folder / "site-packages").mkdir()
+    (sim.folder / "site-packages/autograd.py").write_text(
+        "import ctypes, __main__ as job\n"
+        "@ctypes.CFUNCTYPE(ctypes.c_int)\n"
+        "def hook():\n"
+        "    return job.torch.report_tensor(ctypes.c_uint64(job.at), 512, 1, 0) * 0\n"
+        "def backward(hook):\n"
+        "    job.torch.backward(hook, ctypes.c_uint64(job.at), True, False)\n"
+    )
+    job = with_tensors(f"""
+        sys.path.insert(0, "site-packages")
+        import autograd
+        start(); at = alloc(MIB); tensor(at, 512); tensor(at, -512)
+        autograd.backward({hook})
+    """)
+    device, done = dumped(sim, job, TRACKED | {"trace_file": "t"})
+    (site,) = device["sites"]["now"]
+    assert (site["name"], site["calls"]) == ("<string>:8 (<module>) [AddmmBackward0]", calls)
+    assert site["stack"][1:3] == ["autograd.py:6 (backward)", "AddmmBackward0"]
+    for said in (done.stderr, sim.cli("report", "t").stdout):
+        assert f"[AddmmBackward0]{calls}\n" in said
+
+
 def test_an_exception_passes_through_and_leaves_no_node_behind(sim):
     job = with_tensors("""
         start(); at = alloc(MIB); tensor(at, 512); tensor(at, -512)
