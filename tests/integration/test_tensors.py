@@ -109,7 +109,7 @@ def test_what_a_site_calls_starts_after_the_node_that_it_names(sim, hook, calls)
     job = with_tensors(f"""
         sys.path.insert(0, "site-packages")
         import autograd
-        start(); at = alloc(MIB); tensor(at, 512); tensor(at, -512)
+        start(); at = alloc(MIB); tensor(at, 256); tensor(at, -256)
         autograd.backward({hook})
     """)
     device, done = dumped(sim, job, TRACKED | {"trace_file": "t"})
@@ -179,6 +179,41 @@ def test_top_dump_and_the_exit_show_a_leak_in_a_library_with_its_stack(sim):
     assert "trainer.py:3 (step)" in shown.partition("still growing")[2]
     said = finish(process, stdin="\n").stderr
     assert "more  <string>:9 (<module>) > trainer.py:3 (step) > trainer.py:5 (hook)" in said
+
+
+@pytest.mark.parametrize(("verb", "name"), [("report", "t"), ("explain", "dump.json")])
+def test_the_stack_of_a_leak_is_shown_after_the_job_has_ended(sim, verb, name):
+    dumped(sim, leak_under_a_trainer(sim, 100), TRACKED | {"trace_file": "t"}, stdin="\n")
+    held, _, growing = sim.cli(verb, name).stdout.partition("still growing")
+    assert "> trainer.py:2 (step)" in held
+    frames = [line.strip() for line in growing.splitlines()[2:5]]
+    assert frames == ["<string>:9 (<module>)", "trainer.py:3 (step)", "trainer.py:5 (hook)"]
+
+
+def test_a_stack_that_is_cut_says_so(sim):
+    job = with_tensors("""
+        down = lambda depth, n: down(depth - 1, n) if depth else tensor(at + 512 * n, 512)
+        start(); at = alloc(MIB)
+        for n in range(100):
+            down(20, n)
+    """)
+    device, _ = dumped(sim, job, TRACKED)
+    (leak,) = device["sites"]["growing"]
+    assert f"({len(leak['stack']) - 16} outer frame(s)" in sim.cli("explain", "dump.json").stdout
+
+
+def test_explain_splits_the_live_bytes_of_a_dump_with_no_refusal(sim):
+    dumped(sim, with_tensors("start(); alloc(3 * MIB); tensor(alloc(20 * MIB), 8 * MIB)"))
+    said = sim.cli("explain", "dump.json").stdout
+    assert "device 0 has 8.00 MiB in tensors (peak 8.00 MiB), 12.00 MiB cached, 3.00 MiB other" in said
+
+
+@pytest.mark.parametrize("junk", [None, 7, [7, {"name": 7, "stack": [7, None]}], {"now": 7}])
+def test_explain_survives_a_dump_with_damaged_sites(sim, junk):
+    dumped(sim, leak_under_a_trainer(sim, 100), TRACKED, stdin="\n")
+    dump = json.loads((sim.folder / "dump.json").read_text())
+    dump["devices"][0] |= {"tensors": junk, "sites": {"at_peak": junk, "growing": junk}}
+    assert "(null)" not in sim.cli("explain", sim.write_records("damaged.json", [dump])).stdout
 
 
 @pytest.mark.threaded

@@ -65,6 +65,7 @@ cli = executable(
   'render/export_chrome.c',
   'render/page.c',
   'render/ranks.c',
+  'render/sites.c',
   'tuning/candidates.c',
   'tuning/remedies.c',
   'tuning/search.c',

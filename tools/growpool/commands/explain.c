@@ -1,4 +1,5 @@
 #include "input/refusal_sites.h"
+#include "render/sites.h"
 #include "tuning/remedies.h"
 
 #include "analysis/refusals.h"
@@ -171,6 +172,21 @@ static void report(const struct gp_refusals *refusals, const struct gp_refusal *
         print_refusal(reader, last);
 }
 
+/* No other verb reads a dump, so one that has no fatal refusal to explain shows its holders. */
+static void print_dumped_holders(const json_t *dump)
+{
+    json_t *device;
+    size_t i;
+
+    json_array_foreach (json_object_get(dump, "devices"), i, device) {
+        char *label = cli_format("device %s has", CLI_COUNT_CELL(device, "device"));
+        cli_print_tensors(label, device);
+        free(label);
+        if (json_object_get(device, "sites"))
+            cli_print_sites(device, "at_peak");
+    }
+}
+
 static void report_no_history(const struct gp_reader *reader, json_t *result)
 {
     if (result)
@@ -292,6 +308,8 @@ static int explain_one(const struct cli_trace *trace)
             status = last && last->in_a_row ? CLI_FINDINGS : CLI_CLEAN;
         if (!result)
             cli_print_own_tensors_remedy(own_tensors);
+        if (!result && reader->is_dump && status == CLI_CLEAN)
+            print_dumped_holders(reader->header);
         json_object_set(result, "own_tensors", own_tensors);
     }
     json_decref(own_tensors);
@@ -315,7 +333,8 @@ const struct cli_verb cli_explain = {
                "one it gives the request, what was live, and a verdict with its arithmetic; after\n"
                "--tensors, also who asked and who held the memory. From a trace it then finds,\n"
                "by replay, flags that would have served it; and after --tensors, whether\n"
-               "--own-tensors would have. It exits with 1 if the job did not recover.\n",
+               "--own-tensors would have. It exits with 1 if the job did not recover.\n"
+               "Otherwise it also shows a dump's tensors, holders and growing sites.\n",
     .examples = "  growpool run --limit 10GB --dump oom.json -- python train.py\n"
                 "  growpool explain oom.json\n",
     .run = explain,

@@ -1,4 +1,5 @@
 #include "render/page.h"
+#include "render/sites.h"
 
 #include "base/clock.h"
 
@@ -125,6 +126,18 @@ static void print_holders(const struct gp_device_profile *device, enum gp_groupi
     gp_holders_destroy(&holders);
 }
 
+/* Adds to a site's row, and returns it. */
+static json_t *with_stack(json_t *row, const struct gp_owner *owner)
+{
+    json_t *stack = json_array();
+
+    for (size_t i = 0; i < owner->depth; i++)
+        json_array_append_new(stack, cli_json_string(owner->frames[i]));
+    json_object_set_new(row, "calls", cli_json_string(GP_CALLS(owner, 1)));
+    json_object_set_new(row, "stack", stack);
+    return row;
+}
+
 static void print_growth(const struct gp_profile *profile, int index)
 {
     struct gp_sites growing = cli_growing_sites(profile, index);
@@ -133,10 +146,16 @@ static void print_growth(const struct gp_profile *profile, int index)
         puts("\n  still growing after the warm-up");
     else if (profile->has_events && !cli_cache_hides_tensors(profile))
         puts("\n  nothing keeps growing after the warm-up");
-    for (size_t i = 0; i < growing.count && i < MAX_TEXT_ROWS; i++)
+    for (size_t i = 0; i < growing.count && i < MAX_TEXT_ROWS; i++) {
+        json_t *site = with_stack(json_object(), growing.rows[i].owner);
         cli_line("  %12s more, from %s  %.200s%s", GP_HUMAN(growing.rows[i].amount.bytes),
                  GP_HUMAN(growing.rows[i].after_warmup), growing.rows[i].owner->site,
-                 GP_CALLS(growing.rows[i].owner, 3));
+                 gp_json_text(site, "calls"));
+        cli_print_stack(site);
+        json_decref(site);
+    }
+    if (growing.count > MAX_TEXT_ROWS)
+        printf("  and %zu more sites, which --json lists\n", growing.count - MAX_TEXT_ROWS);
     if (cli_cache_hides_tensors(profile))
         puts(cli_tracking_would_help(profile)
                  ? "\n  whether tensors leak is not known: `run --tensors` would name them"
@@ -158,18 +177,6 @@ static void print_device(const struct gp_profile *profile, int index)
     for (enum gp_grouping grouping = 0; grouping < GP_BY_ALL_FOUR; grouping++)
         print_holders(device, grouping);
     print_growth(profile, index);
-}
-
-/* Adds to a site's row, and returns it. */
-static json_t *with_stack(json_t *row, const struct gp_owner *owner)
-{
-    json_t *stack = json_array();
-
-    for (size_t i = 0; i < owner->depth; i++)
-        json_array_append_new(stack, cli_json_string(owner->frames[i]));
-    json_object_set_new(row, "calls", cli_json_string(GP_CALLS(owner, 1)));
-    json_object_set_new(row, "stack", stack);
-    return row;
 }
 
 struct figure {

@@ -1,13 +1,10 @@
 #include "launch/launch.h"
 #include "launch/status_client.h"
-
-#include "read/record.h"
+#include "render/sites.h"
 
 #include <unistd.h>
 
 #define TIMEOUT_MS 1500 /* a job gives a busy device 1 s */
-#define MAX_SITES  10
-#define MAX_FRAMES 8 /* of a site that grows */
 
 static void copy_members(json_t *to, const json_t *from, const char *const *keys)
 {
@@ -36,40 +33,6 @@ static void print_row(const json_t *process, const json_t *device, const char *r
              CLI_SIZE_CELL(device, "limit"), CLI_COUNT_CELL(device, "refusals"), remark);
 }
 
-static void print_tensors(const json_t *tensors)
-{
-    if (tensors)
-        cli_line("%8s live: %s in tensors (peak %s), %s cached, %s other libraries'", "",
-                 CLI_SIZE_CELL(tensors, "bytes"), CLI_SIZE_CELL(tensors, "peak"),
-                 CLI_SIZE_CELL(tensors, "cached"), CLI_SIZE_CELL(tensors, "other"));
-}
-
-static void print_stack(const json_t *stack)
-{
-    size_t depth = json_array_size(stack);
-
-    for (size_t i = gp_excess(depth, MAX_FRAMES); i < depth && depth > 1; i++)
-        cli_line("%26s%.200s", "", json_string_value(json_array_get(stack, i)));
-}
-
-static void print_sites(const json_t *device, const char *key, const char *title)
-{
-    const json_t *sites = json_object_get(json_object_get(device, "sites"), key);
-    bool is_growth = strcmp(key, "growing") == 0;
-
-    putchar('\n');
-    cli_line("device %s, %s%s", CLI_COUNT_CELL(device, "device"), title,
-             json_array_size(sites) ? "" : " none");
-    for (size_t i = 0; i < gp_min(json_array_size(sites), MAX_SITES); i++) {
-        const json_t *site = json_array_get(sites, i);
-        cli_line("%12s %8s  %.200s%.200s", CLI_SIZE_CELL(site, is_growth ? "growth" : "bytes"),
-                 CLI_COUNT_CELL(site, "blocks"), gp_json_text(site, "name"),
-                 gp_json_text(site, "calls"));
-        if (is_growth)
-            print_stack(json_object_get(site, "stack"));
-    }
-}
-
 static void print_holders(const json_t *process)
 {
     json_t *device;
@@ -77,8 +40,7 @@ static void print_holders(const json_t *process)
 
     json_array_foreach (json_object_get(process, "devices"), i, device) {
         if (json_object_get(device, "sites")) {
-            print_sites(device, "now", "the largest holders (bytes, blocks):");
-            print_sites(device, "growing", "still growing after the warm-up (by bytes, blocks):");
+            cli_print_sites(device, "now");
         } else if (!json_object_get(device, "busy")) {
             puts("\nto see who holds the memory, start the job with `growpool run --tensors`");
             return;
@@ -101,7 +63,7 @@ static void print_process(const json_t *process)
         print_row(process, device,
                   json_object_get(device, "busy") ? "(waiting for the GPU)"
                                                   : gp_text_string(&command));
-        print_tensors(json_object_get(device, "tensors"));
+        cli_print_tensors("         live:", device);
     }
     if (i == 0)
         print_row(process, NULL,
