@@ -17,6 +17,12 @@ static struct gp_sites growing_sites(const struct gp_summary *summary)
     return gp_summary_growing(summary, gp_frameworks_cache() != GP_NO_CACHE);
 }
 
+/* Not if a cache is on whose segments look like any other block. */
+static bool sees_growth(const struct gp_summary *summary)
+{
+    return gp_frameworks_cache() == GP_NO_CACHE || summary->has_segments;
+}
+
 static void put_owner(struct gp_text *out, const struct gp_owner *owner)
 {
     gp_emit_string(out, "name", owner->site);
@@ -53,7 +59,10 @@ void gp_sites_describe(struct gp_text *out, const struct gp_gpu *gpu)
     gp_emit_object(out, "sites");
     put_sites(out, "now", "bytes", gp_summary_holders(summary, GP_NOW));
     put_sites(out, "at_peak", "bytes", gp_summary_holders(summary, GP_AT_PEAK));
-    put_sites(out, "growing", "growth", growing_sites(summary));
+    if (sees_growth(summary))
+        put_sites(out, "growing", "growth", growing_sites(summary));
+    else
+        gp_emit_raw(out, "growing", "null");
     if (summary->refused) {
         put_sites(out, "at_refusal", "bytes", gp_summary_holders(summary, GP_AT_REFUSAL));
         gp_emit_object(out, "refused");
@@ -130,7 +139,7 @@ void gp_sites_say_at_exit(const struct gp_gpu *gpu, bool was_refused)
                getpid(), ledger->device, GP_HUMAN(summary->peak));
     if (!was_refused)
         say_holders(summary, GP_AT_PEAK);
-    if (!cache || summary->has_segments)
+    if (sees_growth(summary))
         say_growing(summary);
 }
 

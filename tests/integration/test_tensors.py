@@ -316,6 +316,8 @@ def test_one_line_says_what_cannot_be_seen_and_no_segment_is_called_a_leak(sim, 
     (sim.folder / library).parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(PROGRAMS / "libpaddle_symbols.so", sim.folder / library)
     job = python(f"ctypes.CDLL('./{library}'); start(); [alloc(MIB) for _ in range(100)]")
-    said = sim.run(job, TRACKED | {"trace_file": "t"}).stderr
+    device, done = dumped(sim, job, TRACKED | {"trace_file": "t"})
+    assert device["sites"]["growing"] is None and "not known" in sim.cli("explain", "dump.json").stdout
+    said = done.stderr
     assert said.count("--tensors sees") == 1 and words in said and "growing" not in said
     assert sim.cli_json("report", "t")["devices"][0]["growing"] == []

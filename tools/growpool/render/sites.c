@@ -36,7 +36,9 @@ static void print_list(const json_t *device, const char *key, const char *title)
 
     putchar('\n');
     cli_line("device %s, %s%s", CLI_COUNT_CELL(device, "device"), title,
-             json_array_size(sites) ? "" : " none");
+             json_is_null(sites)      ? " not known, since the cache reports no tensors"
+             : json_array_size(sites) ? ""
+                                      : " none");
     for (size_t i = 0; i < gp_min(json_array_size(sites), MAX_SITES); i++) {
         const json_t *site = json_array_get(sites, i);
         cli_line("%12s %8s  %.200s%.200s", CLI_SIZE_CELL(site, is_growth ? "growth" : "bytes"),
