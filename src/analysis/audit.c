@@ -372,15 +372,18 @@ void gp_audit_each_live(const struct gp_audit *audit,
                         void *context)
 {
     for (int device = 0; device < GP_MAX_DEVICES; device++) {
+        const struct gp_tensor_audit *cache = &audit->devices[device].cache;
         const struct gp_range *block;
         LIST_FOREACH (block, &audit->devices[device].blocks.all, link)
             if (!block->held && !block->whole)
-                visit(context,
-                      &(struct gp_audit_block){device, block->addr, block->size, block->line});
+                visit(context, &(struct gp_audit_block){
+                                   device, block->addr, block->size, block->line,
+                                   gp_tensor_audit_has_segment(cache, block->addr, GP_PLAIN)});
         for (int route = 0; route < GP_ROUTES; route++)
             LIST_FOREACH (block, &audit->devices[device].direct[route].all, link)
-                visit(context, &(struct gp_audit_block){device, block->addr, block->direct_size,
-                                                        block->line});
+                visit(context, &(struct gp_audit_block){
+                                   device, block->addr, block->direct_size, block->line,
+                                   gp_tensor_audit_has_segment(cache, block->addr, route)});
     }
 }
 

@@ -10,6 +10,7 @@ struct gp_audit_block {
     int device;
     uint64_t addr, size;
     uint64_t line; /* of its allocation */
+    bool is_segment;
 };
 
 typedef void gp_finding_handler(void *context, uint64_t line, const char *reason);

@@ -147,6 +147,11 @@ enum gp_status gp_tensor_audit_feed(struct gp_tensor_audit *audit, const struct 
     }
 }
 
+bool gp_tensor_audit_has_segment(const struct gp_tensor_audit *audit, uint64_t addr, int route)
+{
+    return gp_ranges_starting_at(route == GP_VIRTUAL ? &audit->pages : &audit->segments, addr);
+}
+
 void gp_tensor_audit_destroy(struct gp_tensor_audit *audit)
 {
     gp_ranges_destroy(&audit->tensors);

@@ -19,4 +19,6 @@ struct gp_tensor_audit {
 enum gp_status gp_tensor_audit_feed(struct gp_tensor_audit *audit, const struct gp_reader *reader,
                                     const struct gp_event *event, const struct gp_range *block,
                                     struct gp_error *finding);
+/* `route` is that of a direct block, or GP_PLAIN. */
+bool gp_tensor_audit_has_segment(const struct gp_tensor_audit *audit, uint64_t addr, int route);
 void gp_tensor_audit_destroy(struct gp_tensor_audit *audit);

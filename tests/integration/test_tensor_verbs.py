@@ -95,6 +95,12 @@ def test_leaks_counts_blocks_and_not_tensors(sim):
     assert sim.cli_json("check", "--leaks", record(sim, JOB, 4), status=1)["finding_count"] == 3
 
 
+def test_check_lists_the_live_blocks_that_are_not_the_caches(sim):
+    said = sim.cli("check", record(sim, JOB, 4)).stdout
+    assert [f"of {mib * MIB} bytes" in said for mib in (3, 20, 30)] == [True, False, True]
+    assert "1 live block(s) are segments" in said
+
+
 def test_a_rotated_part_has_its_tensors_and_the_earlier_peak(sim):
     job = with_tensors("""
         start(); at = alloc(64 * MIB)

@@ -22,7 +22,7 @@ struct checking {
     uint64_t max_peak; /* or 0 */
     struct gp_tally tallies[GP_MAX_DEVICES];
     uint64_t peak_lines[GP_MAX_DEVICES];
-    uint64_t findings, live_blocks, live_bytes;
+    uint64_t findings, live_blocks, live_bytes, live_segments;
     uint64_t refused_requests, refused_frees, first_refused_free;
 };
 
@@ -48,6 +48,7 @@ static void report_live(void *context, const struct gp_audit_block *block)
     char addr[24], what[128];
 
     checking->live_blocks++;
+    checking->live_segments += block->is_segment;
     checking->live_bytes += block->size;
     snprintf(addr, sizeof addr, "%#" PRIx64, block->addr);
     snprintf(what, sizeof what, "%sblock %s of %" PRIu64 " bytes on device %d is live at the end",
@@ -55,7 +56,8 @@ static void report_live(void *context, const struct gp_audit_block *block)
 
     if (checking->leaks_count)
         report_finding(checking, block->line, what);
-    else if (!checking->result && checking->live_blocks <= MAX_LIVE_AS_TEXT)
+    else if (!checking->result && !block->is_segment &&
+             checking->live_blocks - checking->live_segments <= MAX_LIVE_AS_TEXT)
         cli_line("%s:%" PRIu64 ": note: %s", checking->reader->path, block->line, what);
     if (checking->result && checking->live_blocks <= MAX_LIVE_AS_JSON)
         json_array_append_new(json_object_get(checking->result, "live"),
@@ -162,6 +164,11 @@ static void add_notes(const struct checking *checking)
         cli_note(reader, result,
                  "%" PRIu64 " block(s), %s in all, are live at the end; only --leaks fails on that",
                  checking->live_blocks, GP_HUMAN(checking->live_bytes));
+    if (checking->live_segments)
+        cli_note(reader, result,
+                 "%" PRIu64
+                 " live block(s) are segments, which a framework's cache keeps until the end",
+                 checking->live_segments);
     if (checking->refused_requests)
         cli_note(reader, result, "%" PRIu64 " request(s) were refused; `growpool explain` says why",
                  checking->refused_requests);
