@@ -208,6 +208,25 @@ def test_diff_shows_a_leak_at_the_end_though_the_exit_frees_it(sim):
     ]
 
 
+def test_under_a_trainer_diff_names_the_call_that_changed_most(sim):
+    (sim.folder / "site-packages").mkdir()
+    (sim.folder / "site-packages/trainer.py").write_text(
+        "def fit(report, kept):\n"
+        "    report(1 << 20, 1 << 20, 1, 0)\n"
+        "    for n in range(1, kept + 1):\n"
+        "        report(n * 512, 512, 1, 0)\n"
+    )
+    job = with_tensors("""
+        sys.path.insert(0, "site-packages")
+        import trainer
+        start(); alloc(MIB); trainer.fit(torch.report_tensor, int(sys.argv[1]))
+    """)
+    names = record(sim, job, 1, name="a"), record(sim, job, 9, name="b")
+    (site,) = sim.cli_json("diff", *names)["sites"]
+    assert (site["calls"], site["at_end"]["change"]) == (" > trainer.py:4 (fit)", 8 * 512)
+    assert "(<module>) > trainer.py:4 (fit)" in sim.cli("diff", *names).stdout
+
+
 def test_merge_gives_each_ranks_peak_of_tensors(sim):
     names = [record(sim, JOB, 4 + rank, name=f"r{rank}", env={"RANK": rank}) for rank in range(2)]
     (attempt,) = sim.cli_json("merge", *names, "--out", "all")["attempts"]

@@ -23,11 +23,13 @@ struct peaks {
 struct site {
     const char *name;
     uint64_t at_peak[SIDES], at_end[SIDES], allocations[SIDES];
+    const struct gp_owner *owner; /* a stack of the call; for a site, of its most changed call */
 };
 
 struct comparison {
     struct gp_owners owners;
     struct gp_map peaks, sites;
+    struct gp_map calls; /* a struct site for each site and innermost frame */
     enum side side;
     size_t sources[SIDES];
     uint64_t first_rank;
@@ -36,18 +38,28 @@ struct comparison {
     struct gp_limit tolerance;
 };
 
+static struct site *add_row(struct gp_map *map, uint64_t key, const struct gp_site *row,
+                            enum gp_moment moment, enum side side)
+{
+    struct site *site = cli_check_alloc(gp_map_get_or_create(map, key, sizeof *site));
+
+    site->name = row->owner->site;
+    (moment == GP_AT_PEAK ? site->at_peak : site->at_end)[side] += row->amount.bytes;
+    site->allocations[side] += moment == GP_AT_PEAK ? row->allocations : 0;
+    return site;
+}
+
 static void add_sites(struct comparison *comparison, const struct gp_device_profile *device,
                       enum gp_moment moment)
 {
     struct gp_sites found = cli_sites_at(device, moment);
 
     for (const struct gp_site *row = found.rows; row < found.rows + found.count; row++) {
-        struct site *site = cli_check_alloc(
-            gp_map_get_or_create(&comparison->sites, (uintptr_t)row->owner->site, sizeof *site));
-        site->name = row->owner->site;
-        (moment == GP_AT_PEAK ? site->at_peak : site->at_end)[comparison->side] +=
-            row->amount.bytes;
-        site->allocations[comparison->side] += moment == GP_AT_PEAK ? row->allocations : 0;
+        const struct gp_owner *owner = row->owner;
+        uint64_t site = (uintptr_t)owner->site;
+        uint64_t call = gp_hash_combine(site, (uintptr_t)owner->frames[owner->depth - 1]);
+        add_row(&comparison->sites, site, row, moment, comparison->side);
+        add_row(&comparison->calls, call, row, moment, comparison->side)->owner = owner;
     }
     free(found.rows);
 }
@@ -143,6 +155,27 @@ static int most_changed_first(const void *left, const void *right)
                                   : strcmp(a->name, b->name);
 }
 
+static int most_changed_call_first(const void *left, const void *right)
+{
+    const struct gp_owner *a = (*(struct site *const *)left)->owner,
+                          *b = (*(struct site *const *)right)->owner;
+    int order = most_changed_first(left, right);
+    return order ? order : strcmp(a->frames[a->depth - 1], b->frames[b->depth - 1]);
+}
+
+/* Under a trainer there is one site, so its name alone does not say what changed. */
+static void choose_calls(const struct comparison *comparison)
+{
+    struct site **calls =
+        cli_check_alloc(gp_map_sorted(&comparison->calls, most_changed_call_first));
+
+    for (struct site **call = calls; *call; call++) {
+        struct site *site = gp_map_get(&comparison->sites, (uintptr_t)(*call)->name);
+        site->owner = site->owner ? site->owner : (*call)->owner;
+    }
+    free(calls);
+}
+
 static bool has_grown(const struct comparison *comparison, const uint64_t pair[SIDES])
 {
     return (double)gp_excess(pair[AFTER], pair[BEFORE]) >
@@ -200,10 +233,10 @@ static void print_comparison(const struct comparison *comparison, struct peaks *
     puts(*sites ? "\n  at the peak    at the end  allocations  call site"
                 : "\nno call site changed");
     for (; sites[shown] && shown < MAX_TEXT_ROWS; shown++)
-        cli_line("%13s %13s %+12" PRId64 "  %.200s", CHANGE(sites[shown]->at_peak),
+        cli_line("%13s %13s %+12" PRId64 "  %.200s%s", CHANGE(sites[shown]->at_peak),
                  CHANGE(sites[shown]->at_end),
                  (int64_t)(sites[shown]->allocations[AFTER] - sites[shown]->allocations[BEFORE]),
-                 sites[shown]->name);
+                 sites[shown]->name, GP_CALLS(sites[shown]->owner, 1));
     if (sites[shown])
         puts("and more, which --json lists");
 }
@@ -229,11 +262,11 @@ static json_t *comparison_json(const struct comparison *comparison, struct peaks
                 has_tensors(*peaks) ? pair_json((*peaks)->tensors) : json_null(), "peak_reserved",
                 comparison->lacks_chunks ? json_null() : pair_json((*peaks)->reserved)));
     for (size_t i = 0; sites[i] && i < MAX_JSON_ROWS; i++)
-        json_array_append_new(changed, json_pack("{s:o, s:o, s:o, s:o}", "name",
-                                                 cli_json_string(sites[i]->name), "at_peak",
-                                                 pair_json(sites[i]->at_peak), "at_end",
-                                                 pair_json(sites[i]->at_end), "allocations",
-                                                 pair_json(sites[i]->allocations)));
+        json_array_append_new(
+            changed, json_pack("{s:o, s:o, s:o, s:o, s:o}", "name", cli_json_string(sites[i]->name),
+                               "calls", cli_json_string(GP_CALLS(sites[i]->owner, 1)), "at_peak",
+                               pair_json(sites[i]->at_peak), "at_end", pair_json(sites[i]->at_end),
+                               "allocations", pair_json(sites[i]->allocations)));
     return json_pack("{s:b, s:o, s:o, s:O}", "ok", ok, "devices", devices, "sites", changed,
                      "notes", comparison->notes);
 }
@@ -246,6 +279,7 @@ static int conclude(const struct comparison *comparison, const struct cli_reques
     const char *tolerance = request->given[CLI_TOLERANCE];
     bool ok = !tolerance || !comparison->lacks_events;
 
+    choose_calls(comparison);
     while (*end && weight(*end) > 0)
         end++;
     *end = NULL;
@@ -289,6 +323,7 @@ static int diff(struct cli_request *request)
     json_decref(comparison.notes);
     gp_map_destroy_all(&comparison.peaks);
     gp_map_destroy_all(&comparison.sites);
+    gp_map_destroy_all(&comparison.calls);
     gp_owners_destroy(&comparison.owners);
     return status;
 }
