@@ -80,7 +80,8 @@ static unsigned lasting_rises(const struct series *series, bool in_blocks)
         if (point(series, i, in_blocks) == point(series, i - 1, in_blocks))
             continue;
         first = rises++ ? first : i;
-        pause = i - last;
+        /* The longest since the first rise: a job may end in one more round of validation. */
+        pause = rises <= 2 ? i - last : gp_max(pause, i - last);
         last = i;
     }
     uint64_t middle = point(series, end / 2, in_blocks);

@@ -110,6 +110,17 @@ def test_replaced_state_is_no_leak_and_hides_none(sim, leaks):
     assert list(job.growing(sim)) == ["leak"] * leaks
 
 
+@pytest.mark.parametrize("epochs", [3, 4, 6])
+@pytest.mark.parametrize("validation", [500, 1500])
+def test_a_leak_is_found_though_each_epoch_ends_in_a_validation(sim, epochs, validation):
+    job = Job()
+    for step in job.steps(100 * epochs):
+        job.make("leak", 4)
+        for _ in range(validation * (step % 100 == 99)):
+            job.free(job.make("validation", MIB))
+    assert list(job.growing(sim)) == ["leak"]
+
+
 def test_one_large_release_hides_no_leak(sim):
     job = Job()
     teacher = [job.make("teacher", 10 * MIB) for _ in range(300)]
