@@ -105,7 +105,11 @@ static void advise_on_cache_fragmentation(struct gp_oom_explanation *out,
         ADVISE(out, "`growpool run --own-tensors --set allocator_strategy=caching` holds only what "
                     "the tensors need");
     else if (out->own_tensors_fits)
-        ADVISE(out, "`growpool run --own-tensors` holds only what the tensors need%s%s",
+        /* Small tensors that stay can leave a seventh of the default pages unused. */
+        ADVISE(out, "`growpool run --own-tensors%s` holds only what the tensors need%s%s",
+               flags->page <= 2 * GP_MIB || has_room_for(sum, flags->page, 20)
+                   ? ""
+                   : " --set stitch_page_mb=2",
                state->expandable ? ", in place of expandable_segments" : "",
                state->from_snapshot ? "; the job must then record no snapshot" : "");
     else

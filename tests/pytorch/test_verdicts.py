@@ -64,6 +64,23 @@ def test_own_tensors_mends_what_expandable_segments_cannot(sim, torch, env):
     sim.run([CLI, "run", "--limit", "1000", "--own-tensors", "--", *job], env=CARD, shim=False)
 
 
+def test_own_tensors_is_advised_with_small_pages_if_there_is_little_to_spare(sim, torch):
+    source = """
+        import random
+        torch, live = import_torch(), []
+        random.seed(0)
+        for step in range(int(sys.argv[1])):
+            print(step)
+            old, live = live, [torch.alloc(random.randint(1, 8) * MIB) for _ in range(6)]
+            [torch.free(each) for each in old], torch.alloc(3 * MIB)
+    """
+    done = sim.run([*torch.job(source), 1000], {LIMIT: 2000}, CARD | EXPANDABLE, status=1)
+    (options,) = re.findall(r"`growpool run (.*)`", done.stderr)
+    assert options == "--own-tensors --set stitch_page_mb=2"
+    steps = len(done.stdout.split())
+    sim.cli("run", "--limit", 2000, *options.split(), "--", *torch.job(source), steps, env=CARD)
+
+
 @both_backends
 def test_true_need_gets_only_a_limit_that_serves_it(sim, torch, env):
     job = job_of(torch, TOO_LARGE)
