@@ -151,6 +151,8 @@ void gp_naming_add_python(struct gp_naming *naming, struct gp_place place)
 {
     char label[2 * LABEL_BYTES], site[3 * LABEL_BYTES];
 
+    if (!naming->has_python && !naming->node)
+        naming->below_python = gp_min(naming->count, GP_MAX_LABELS - 1);
     if (strcmp(place.file, GP_AUTOGRAD_FILE) == 0) {
         snprintf(label, sizeof label, "%.200s", place.function);
         if (!naming->node) {
@@ -194,6 +196,7 @@ const struct gp_owner *gp_naming_finish(struct gp_naming *naming, const char *li
                                    .depth = naming->count,
                                    .inside_site = naming->inside_site,
                                    .unnamed = naming->unnamed,
+                                   .below_python = naming->below_python,
                                    .frames = (const char **)(owner + 1)};
         owner->is_own = (bool *)(owner->frames + owner->depth);
         for (size_t i = 0; i < naming->count; i++) {
@@ -213,12 +216,13 @@ void gp_owner_table_destroy(struct gp_owner_table *table)
 const char *gp_owner_calls(char text[static GP_CALLS_MAX], const struct gp_owner *owner,
                            size_t most)
 {
-    size_t shown = gp_min(owner->unnamed, most), length = 0;
+    size_t end = owner->depth - owner->below_python, calls = owner->unnamed - owner->below_python;
+    size_t shown = gp_min(calls, most), length = 0;
 
     text[0] = '\0';
-    if (owner->unnamed > shown)
+    if (calls > shown)
         length = snprintf(text, GP_CALLS_MAX, " > ...");
-    for (size_t i = owner->depth - shown; i < owner->depth && length < GP_CALLS_MAX; i++)
+    for (size_t i = end - shown; i < end && length < GP_CALLS_MAX; i++)
         length += snprintf(text + length, GP_CALLS_MAX - length, " > %s", owner->frames[i]);
     return text;
 }

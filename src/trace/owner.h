@@ -17,10 +17,20 @@ struct gp_owner {
     const char *library, *site;
     size_t depth;
     size_t inside_site;  /* how many of the frames the site's own has called */
-    size_t unnamed;      /* those of them inside the autograd node, if the site names one */
+    size_t below_python; /* the native frames inside the innermost Python frame, if there is one */
+    size_t unnamed;      /* the frames inside the site, or inside the autograd node that it names */
     const char **frames; /* the outermost first */
     bool *is_own;        /* for each frame: it is the user's, not a framework's or the system's */
 };
+
+/*
+ * The frame that tells a site's rows apart: the innermost Python frame if there is one, since the
+ * native frames below it end in the same allocator for every tensor.
+ */
+static inline const char *gp_owner_call(const struct gp_owner *owner)
+{
+    return owner->frames[owner->depth - 1 - owner->below_python];
+}
 
 /* A zeroed table is empty. */
 struct gp_owner_table {
@@ -39,7 +49,7 @@ struct gp_place {
 struct gp_naming {
     struct gp_owner_table *table;
     const char *library, *site, *node;
-    size_t count, inside_site, inside_node, unnamed;
+    size_t count, inside_site, inside_node, unnamed, below_python;
     bool has_python, has_own_python, failed;
     const char *labels[GP_MAX_LABELS];
     bool is_own[GP_MAX_LABELS];
@@ -55,7 +65,7 @@ const struct gp_owner *gp_naming_finish(struct gp_naming *naming, const char *li
 void gp_owner_table_destroy(struct gp_owner_table *table);
 
 /*
- * What the site called, down to the allocation, to put after its name: " > ... > linear.py:134
+ * What the site called, down to gp_owner_call(), to put after its name: " > ... > linear.py:134
  * (forward)". It has the `most` innermost frames, but none that the name already stands for, and
  * lives until the end of the enclosing block.
  */

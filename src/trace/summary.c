@@ -152,7 +152,7 @@ GP_HOT bool gp_summary_feed(struct gp_summary *summary, const struct gp_event *e
 static int compare_rows(const struct gp_owner *a, const struct gp_owner *b)
 {
     int order = strcmp(a->site, b->site);
-    return order ? order : strcmp(a->frames[a->depth - 1], b->frames[b->depth - 1]);
+    return order ? order : strcmp(gp_owner_call(a), gp_owner_call(b));
 }
 
 static int largest_first(const void *left, const void *right)

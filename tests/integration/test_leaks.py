@@ -121,6 +121,24 @@ def test_a_leak_is_found_though_each_epoch_ends_in_a_validation(sim, epochs, val
     assert list(job.growing(sim)) == ["leak"]
 
 
+def test_a_trainers_leaks_are_told_apart_above_the_allocators_native_frames(sim):
+    job = Job()
+    for _ in job.steps(100):
+        for hook, size in (("log", MIB), ("average", 4)):
+            job.make("main", size)
+            job.events[-1]["frames"][:0] = [
+                {"name": "c10::cuda::CUDACachingAllocator::malloc", "filename": "Allocator.cpp", "line": 0},
+                {"name": hook, "filename": "/env/site-packages/trainer.py", "line": 2},
+            ]
+    job.growing(sim)
+    (device,) = sim.cli_json("report", "job.pickle")["devices"]
+    assert [row["calls"] for row in device["growing"]] == [
+        " > trainer.py:2 (log)",
+        " > trainer.py:2 (average)",
+    ]
+    assert "malloc" in device["growing"][0]["stack"][-1]
+
+
 def test_one_large_release_hides_no_leak(sim):
     job = Job()
     teacher = [job.make("teacher", 10 * MIB) for _ in range(300)]

@@ -74,7 +74,7 @@ def test_the_figures_and_who_held_what_at_the_peak(sim):
     assert named(held["by_scope"]) == {"model": 12 * MIB, "(no scope)": peak - 12 * MIB}
     assert named(held["by_route"]) == {"virtual": 4 * MIB, "plain": peak - 4 * MIB}
     assert sum(named(held["by_library"]).values()) == peak
-    assert f"12.00 MiB  47.6%       2 block(s)  {WEIGHTS}" in sim.cli("report", "t").stdout
+    assert f"8.00 MiB  31.8%       1 block(s)  {WEIGHTS} > " in sim.cli("report", "t").stdout
 
 
 def test_a_leak_is_found_but_not_a_cache_that_fills_during_the_warm_up(sim):

@@ -57,7 +57,7 @@ static void add_sites(struct comparison *comparison, const struct gp_device_prof
     for (const struct gp_site *row = found.rows; row < found.rows + found.count; row++) {
         const struct gp_owner *owner = row->owner;
         uint64_t site = (uintptr_t)owner->site;
-        uint64_t call = gp_hash_combine(site, (uintptr_t)owner->frames[owner->depth - 1]);
+        uint64_t call = gp_hash_combine(site, (uintptr_t)gp_owner_call(owner));
         add_row(&comparison->sites, site, row, moment, comparison->side);
         add_row(&comparison->calls, call, row, moment, comparison->side)->owner = owner;
     }
@@ -160,7 +160,7 @@ static int most_changed_call_first(const void *left, const void *right)
     const struct gp_owner *a = (*(struct site *const *)left)->owner,
                           *b = (*(struct site *const *)right)->owner;
     int order = most_changed_first(left, right);
-    return order ? order : strcmp(a->frames[a->depth - 1], b->frames[b->depth - 1]);
+    return order ? order : strcmp(gp_owner_call(a), gp_owner_call(b));
 }
 
 /* Under a trainer there is one site, so its name alone does not say what changed. */

@@ -151,7 +151,7 @@ static void print_growth(const struct gp_profile *profile, int index)
         cli_line("  %12s more, from %s  %.200s%s", GP_HUMAN(growing.rows[i].amount.bytes),
                  GP_HUMAN(growing.rows[i].after_warmup), growing.rows[i].owner->site,
                  gp_json_text(site, "calls"));
-        cli_print_stack(site);
+        cli_print_stack(site, growing.rows[i].owner->below_python);
         json_decref(site);
     }
     if (growing.count > MAX_TEXT_ROWS)

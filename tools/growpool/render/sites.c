@@ -16,10 +16,11 @@ void cli_print_tensors(const char *label, const json_t *device)
                  CLI_SIZE_CELL(tensors, "cached"), CLI_SIZE_CELL(tensors, "other"));
 }
 
-void cli_print_stack(const json_t *site)
+void cli_print_stack(const json_t *site, size_t hidden)
 {
     const json_t *stack = json_object_get(site, "stack");
-    size_t depth = json_array_size(stack), left_out = gp_excess(depth, MAX_FRAMES);
+    size_t depth = gp_excess(json_array_size(stack), hidden);
+    size_t left_out = gp_excess(depth, MAX_FRAMES);
 
     if (left_out)
         cli_line("%*s(%zu outer frame(s), which the JSON has)", INDENT, "", left_out);
@@ -45,7 +46,7 @@ static void print_list(const json_t *device, const char *key, const char *title)
                  CLI_COUNT_CELL(site, "blocks"), gp_json_text(site, "name"),
                  gp_json_text(site, "calls"));
         if (is_growth)
-            cli_print_stack(site);
+            cli_print_stack(site, 0);
     }
     if (json_array_size(sites) > MAX_SITES)
         printf("%23sand more, which the JSON has\n", "");
