@@ -294,6 +294,19 @@ def test_the_message_at_a_refusal_names_the_line_that_asked_and_the_holders(sim)
     assert "(try_alloc)" in asked and "80.00 MiB" in holders[0]
 
 
+@pytest.mark.parametrize("name", ["t", "dump.json"])
+def test_explain_names_the_leak_that_a_job_died_of(sim, name):
+    job = with_tensors("""
+        start()
+        while at := try_alloc(MIB):
+            torch.report_tensor(c_uint64(at), MIB, 1, 0)
+    """)
+    dumped(sim, job, TRACKED | {"trace_file": "t", "gpu_memory_limit_mb": 100})
+    (leak,) = sim.cli_json("explain", name, status=1)["last_refusal"]["growing"]
+    assert leak["name"] == "<string>:7 (<module>)" and 70 * MIB <= leak["growth"] <= 85 * MIB
+    assert leak["name"] in sim.cli("explain", name, status=1).stdout.partition("still growing")[2]
+
+
 def test_a_hostile_file_name_stays_text(sim):
     job = with_tensors(f"""
         start(); at = alloc(MIB)

@@ -111,19 +111,24 @@ static void print_refusal(const struct gp_reader *reader, const struct gp_refusa
            explanation.arithmetic, explanation.advice);
 }
 
+static void print_rows(const char *label, const json_t *rows, const char *bytes_key)
+{
+    for (size_t i = 0; i < gp_min(json_array_size(rows), MAX_HOLDER_ROWS); i++) {
+        const json_t *site = json_array_get(rows, i);
+        cli_line("  %-14s%11s  %s%s", i ? "" : label, GP_HUMAN(gp_json_size(site, bytes_key, 0)),
+                 gp_json_text(site, "name"), gp_json_text(site, "calls"));
+    }
+}
+
 static void print_sites(const json_t *sites)
 {
     const json_t *asked_by = json_object_get(sites, "asked_by");
-    const json_t *holders = json_object_get(sites, "holders");
 
     if (asked_by)
         cli_line("  asked for by  %s%s", gp_json_text(asked_by, "name"),
                  gp_json_text(asked_by, "calls"));
-    for (size_t i = 0; i < gp_min(json_array_size(holders), MAX_HOLDER_ROWS); i++) {
-        const json_t *site = json_array_get(holders, i);
-        cli_line("  %-14s%11s  %s%s", i ? "" : "held by", GP_HUMAN(gp_json_size(site, "bytes", 0)),
-                 gp_json_text(site, "name"), gp_json_text(site, "calls"));
-    }
+    print_rows("held by", json_object_get(sites, "holders"), "bytes");
+    print_rows("still growing", json_object_get(sites, "growing"), "growth");
 }
 
 /* Prints an error and returns false if the input cannot be read again. */

@@ -36,21 +36,31 @@ static json_t *owner_json(const struct gp_owner *owner)
                      cli_json_string(GP_CALLS(owner, 1)), "stack", stack);
 }
 
-static json_t *summary_json(const struct gp_summary *summary)
+/* Also frees the rows. */
+static json_t *sites_json(struct gp_sites sites, const char *bytes_key)
 {
-    struct gp_sites sites = gp_summary_holders(summary, GP_AT_REFUSAL);
-    json_t *holders = json_array();
+    json_t *list = json_array();
 
     cli_check_memory(!sites.failed);
     for (size_t i = 0; i < gp_min(sites.count, MAX_HOLDERS) && sites.rows[i].amount.bytes; i++) {
         const struct gp_site *site = &sites.rows[i];
-        json_t *row = json_pack("{s:o, s:o}", "bytes", cli_json_size(site->amount.bytes), "blocks",
-                                cli_json_size(site->amount.blocks));
+        json_t *row = json_pack("{s:o, s:o}", bytes_key, cli_json_size(site->amount.bytes),
+                                "blocks", cli_json_size(site->amount.blocks));
         json_object_update_new(row, owner_json(site->owner));
-        json_array_append_new(holders, row);
+        json_array_append_new(list, row);
     }
     free(sites.rows);
-    return json_pack("{s:o, s:o}", "asked_by", owner_json(summary->refused), "holders", holders);
+    return list;
+}
+
+static json_t *summary_json(const struct gp_summary *summary, const struct gp_reader *reader)
+{
+    bool hides_tensors = *gp_json_text(reader->header, "cache") && !summary->has_segments;
+
+    return json_pack("{s:o, s:o, s:o}", "asked_by", owner_json(summary->refused), "holders",
+                     sites_json(gp_summary_holders(summary, GP_AT_REFUSAL), "bytes"), "growing",
+                     hides_tensors ? json_null()
+                                   : sites_json(gp_summary_growing(summary, false), "growth"));
 }
 
 static json_t *from_trace(struct gp_reader *reader, const struct gp_refusal *refusal)
@@ -59,7 +69,7 @@ static json_t *from_trace(struct gp_reader *reader, const struct gp_refusal *ref
     json_t *found = NULL;
 
     if (cli_stream_again(reader, take, &pass))
-        found = pass.is_done ? summary_json(&pass.summary) : json_object();
+        found = pass.is_done ? summary_json(&pass.summary, reader) : json_object();
     gp_summary_destroy(&pass.summary);
     gp_owners_destroy(&pass.owners);
     return found;
@@ -76,7 +86,8 @@ static json_t *from_dump(const json_t *dump, int number)
         json_t *holders = json_object_get(sites, "at_refusal");
         if (gp_json_size(device, "device", 0) == (uint64_t)number && json_is_object(asked_by) &&
             json_is_array(holders))
-            return json_pack("{s:O, s:O}", "asked_by", asked_by, "holders", holders);
+            return json_pack("{s:O, s:O, s:O?}", "asked_by", asked_by, "holders", holders,
+                             "growing", json_object_get(sites, "growing"));
     }
     return json_object();
 }

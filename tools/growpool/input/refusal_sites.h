@@ -6,7 +6,7 @@
 #include "analysis/refusals.h"
 
 /*
- * An object of `asked_by` and `holders`, in the form of a dump's sites; empty if the input does not
- * tell. Prints an error and returns NULL if a trace cannot be read again.
+ * An object of `asked_by`, `holders` and `growing`, in the form of a dump's sites; empty if the
+ * input does not tell. Prints an error and returns NULL if a trace cannot be read again.
  */
 json_t *cli_refusal_sites(struct gp_reader *reader, const struct gp_refusal *refusal);
