@@ -184,7 +184,8 @@ static const struct gp_run_counters *examine_command(struct report *report, char
                gp_run_unseen_causes);
     else
         record(report, "command", true, "allocations were seen, in %u process(es)%s", seen,
-               counters->with_cache ? ", under a framework's cache: segments, not tensors" : "");
+               counters->with_cache ? ", under a framework's cache, so the pool serves its segments"
+                                    : "");
     if (outcome.started && WIFSIGNALED(outcome.status))
         record(report, "command", false, "it was killed by signal %d", WTERMSIG(outcome.status));
     else if (outcome.started && outcome.status != 0)
