@@ -64,7 +64,7 @@ def test_the_pages_of_a_segment_that_failed_to_grow_are_not_replayed(sim, torch)
 # A tensor pins each segment, or each page of an expandable one. The last is of a size to be given.
 SCATTERED = """
     torch = import_torch()
-    alloc(100 * MIB)
+    start(), alloc(100 * MIB)
     pairs = [(torch.alloc(2 * MIB), torch.alloc(18 * MIB)) for _ in range(40)]
     [torch.free(large) for _, large in pairs]
     torch.alloc(int(sys.argv[1]) * MIB)
