@@ -54,8 +54,7 @@ struct interpreter {
 
 /* Each thread has a copy, so that reading it needs no lock. */
 static _Thread_local struct interpreter python;
-static _Thread_local bool copied, trusted;
-static _Thread_local int probe[2]; /* a pipe, until the layout is trusted */
+static _Thread_local bool copied;
 
 static void *symbol(const char *name)
 {
@@ -117,7 +116,7 @@ static void find_interpreter(void)
  * Looks the interpreter up once per process: dlsym takes the loader's lock, whose holder may be
  * waiting for this thread.
  */
-static void copy_interpreter(void)
+__attribute__((cold, noinline)) static void copy_interpreter(void)
 {
     static struct interpreter found;
     static atomic_flag taken;
@@ -142,50 +141,67 @@ bool gp_python_holds_gil(void)
     return python.holds_gil && python.this_thread && python.this_thread() && python.holds_gil();
 }
 
-/* Reads through a pipe until the layout is verified: a bad pointer gives EFAULT, not a crash. */
-__attribute__((cold, noinline)) static bool read_by_kernel(const char *from, void *to, size_t size)
-{
-    return write(probe[1], from, size) == (ssize_t)size &&
-           read(probe[0], to, size) == (ssize_t)size;
-}
-
-static bool peek(const char *object, size_t offset, void *value, size_t size)
-{
-    if (!object)
-        return false;
-    if (trusted)
-        return memcpy(value, object + offset, size);
-    return read_by_kernel(object + offset, value, size);
-}
-
-static const char *pointer_in(const char *object, size_t offset)
-{
-    const char *pointer = NULL;
-    return peek(object, offset, &pointer, sizeof pointer) ? pointer : NULL;
-}
+/* A thread's frames, from the innermost. */
+struct walk {
+    struct layout layout;
+    const int *probe; /* a pipe, until the layout is verified; then NULL */
+    const char *next;
+    int steps, count;
+    bool is_foreign; /* what was read does not match the layout */
+};
 
 struct frame {
     const char *code, *file, *name;
     int first_line, offset;
 };
 
-static bool read_frame(const char *raw, struct frame *frame)
+/* Through a pipe, a bad pointer gives EFAULT, not a crash. */
+static bool peek(const struct walk *walk, const char *object, size_t offset, void *to, size_t size)
 {
-    const struct layout *layout = python.layout;
-
-    frame->code = (const char *)((uintptr_t)pointer_in(raw, layout->code) & ~REFERENCE_TAG);
-    if (pointer_in(frame->code, OBJECT_TYPE) != python.code_type)
+    if (!object)
         return false;
-    frame->file = pointer_in(frame->code, layout->file);
-    frame->name = pointer_in(frame->code, layout->name);
+    if (!walk->probe)
+        return memcpy(to, object + offset, size);
+    return write(walk->probe[1], object + offset, size) == (ssize_t)size &&
+           read(walk->probe[0], to, size) == (ssize_t)size;
+}
+
+static const char *pointer_in(const struct walk *walk, const char *object, size_t offset)
+{
+    const char *pointer = NULL;
+    return peek(walk, object, offset, &pointer, sizeof pointer) ? pointer : NULL;
+}
+
+static struct walk begin_walk(const int *probe)
+{
+    struct walk walk = {*python.layout, probe};
+    const char *thread = python.is_finalizing() ? NULL : python.this_thread();
+
+    walk.is_foreign =
+        thread && pointer_in(&walk, thread, walk.layout.thread_id) != (const char *)pthread_self();
+    if (walk.layout.cframe && !walk.is_foreign)
+        thread = pointer_in(&walk, thread, walk.layout.cframe);
+    walk.next = walk.is_foreign ? NULL : pointer_in(&walk, thread, walk.layout.first_frame);
+    return walk;
+}
+
+static bool read_frame(const struct walk *walk, const char *raw, struct frame *frame)
+{
+    const struct layout *layout = &walk->layout;
+    const char *code = (char *)((uintptr_t)pointer_in(walk, raw, layout->code) & ~REFERENCE_TAG);
+
+    if (pointer_in(walk, code, OBJECT_TYPE) != python.code_type)
+        return false;
+    *frame = (struct frame){code, pointer_in(walk, code, layout->file),
+                            pointer_in(walk, code, layout->name)};
     if (layout->minor > 10)
-        frame->offset = (int)((uintptr_t)pointer_in(raw, layout->position) -
-                              (uintptr_t)frame->code - layout->code_size);
-    else if (peek(raw, layout->position, &frame->offset, sizeof frame->offset))
+        frame->offset = (int)((uintptr_t)pointer_in(walk, raw, layout->position) - (uintptr_t)code -
+                              layout->code_size);
+    else if (peek(walk, raw, layout->position, &frame->offset, sizeof frame->offset))
         frame->offset *= 2;
-    return peek(frame->code, layout->first_line, &frame->first_line, sizeof frame->first_line) &&
-           pointer_in(frame->file, OBJECT_TYPE) == python.string_type &&
-           pointer_in(frame->name, OBJECT_TYPE) == python.string_type;
+    return peek(walk, code, layout->first_line, &frame->first_line, sizeof frame->first_line) &&
+           pointer_in(walk, frame->file, OBJECT_TYPE) == python.string_type &&
+           pointer_in(walk, frame->name, OBJECT_TYPE) == python.string_type;
 }
 
 /* From 3.13, a constructor may return through code whose file and name are both "__init__". */
@@ -194,62 +210,55 @@ static bool is_trampoline(const struct frame *frame)
     return frame->file == frame->name && frame->first_line == 0;
 }
 
-/* Returns the number of frames read, innermost first; -1 if they do not match the layout. */
-GP_HOT static int walk(struct frame frames[static MAX_FRAMES])
+static bool next_frame(struct walk *walk, struct frame *frame)
 {
-    const struct layout *layout = python.layout;
-    const char *thread = python.is_finalizing() ? NULL : python.this_thread();
-    int count = 0;
-
-    if (!thread)
-        return 0;
-    if (pointer_in(thread, layout->thread_id) != (const char *)pthread_self())
-        return trusted ? 0 : -1;
-    const char *raw = pointer_in(layout->cframe ? pointer_in(thread, layout->cframe) : thread,
-                                 layout->first_frame);
     /* An interpreter that is ending frees the frames of its other threads, running or not. */
-    for (int step = 0;
-         raw && count < MAX_FRAMES && step < 2 * MAX_FRAMES && !python.is_finalizing(); step++) {
+    while (walk->next && walk->count < MAX_FRAMES && walk->steps++ < 2 * MAX_FRAMES &&
+           !python.is_finalizing()) {
+        const char *raw = walk->next;
         char owner = 0;
-        if (layout->owner)
-            peek(raw, layout->owner, &owner, 1);
-        if (owner < OWNED_BY_C) {
-            frames[count] = (struct frame){0};
-            if (!read_frame(raw, &frames[count]))
-                return trusted ? count : -1;
-            count += !is_trampoline(&frames[count]);
-        }
-        raw = pointer_in(raw, layout->previous);
+        if (walk->layout.owner)
+            peek(walk, raw, walk->layout.owner, &owner, 1);
+        walk->next = pointer_in(walk, raw, walk->layout.previous);
+        if (owner >= OWNED_BY_C)
+            continue;
+        if ((walk->is_foreign = !read_frame(walk, raw, frame)))
+            return false;
+        if (!is_trampoline(frame))
+            return ++walk->count;
     }
-    return count;
+    return false;
 }
 
-static int read_frames(struct frame frames[static MAX_FRAMES])
+/* Any thread may do it. One that never has frames, such as PyTorch's for backward, cannot tell. */
+static atomic_bool is_verified;
+
+__attribute__((cold, noinline)) static bool verify_layout(void)
 {
-    /* By any thread. One that never has frames, such as PyTorch's for backward, could not tell. */
-    static atomic_bool is_verified;
+    int probe[2];
 
-    if (!copied)
-        copy_interpreter();
-    if (!python.layout || python.is_finalizing() || !python.this_thread())
-        return 0;
-    trusted = is_verified;
-    if (trusted)
-        return walk(frames);
-    if (pipe2(probe, O_CLOEXEC | O_NONBLOCK) != 0)
-        return 0;
-
-    int count = walk(frames);
+    if (python.is_finalizing() || !python.this_thread() || pipe2(probe, O_CLOEXEC | O_NONBLOCK))
+        return false;
+    struct walk walk = begin_walk(probe);
+    for (struct frame frame; next_frame(&walk, &frame);)
+        continue;
     close(probe[0]);
     close(probe[1]);
-    if (count > 0)
+    if (walk.is_foreign) {
+        python.layout = NULL;
+        GP_SAY_ONCE(
+            "this Python's frames are not as trace_stacks expects, so its stacks are native ones");
+    } else if (walk.count > 0) {
         is_verified = true;
-    if (count >= 0)
-        return count;
-    python.layout = NULL;
-    GP_SAY_ONCE(
-        "this Python's frames are not as trace_stacks expects, so its stacks are native ones");
-    return 0;
+    }
+    return python.layout && is_verified;
+}
+
+static bool can_walk(void)
+{
+    if (GP_UNLIKELY(!copied))
+        copy_interpreter();
+    return python.layout && (is_verified || verify_layout());
 }
 
 struct string {
@@ -268,29 +277,31 @@ static struct string string_at(const char *object)
                            is_compact ? *(const size_t *)(object + STRING_LENGTH) : 0};
 }
 
-/* Hashes a string's length and last bytes, which is where paths and names differ. */
+/*
+ * Hashes a string's last 16 bytes, which is where paths and names differ. For a short string, they
+ * begin in its header.
+ */
 static uint64_t fingerprint(const char *object)
 {
     struct string string = string_at(object);
-    uint64_t words[2] = {0}, size = string.length * string.width;
+    uint64_t words[2];
 
-    if (size >= sizeof words)
-        memcpy(words, string.characters + size - sizeof words, sizeof words);
-    else
-        memcpy(words, string.characters, size);
-    return gp_hash(words[0] + size) ^ words[1];
+    memcpy(words, string.characters + string.length * string.width - sizeof words, sizeof words);
+    return gp_fold(words[0] + string.length, words[1]);
 }
 
-uint64_t gp_python_hash(void)
+GP_HOT uint64_t gp_python_hash(void)
 {
-    struct frame frames[MAX_FRAMES];
     uint64_t hash = 0;
 
+    if (!can_walk())
+        return 0;
+    struct walk walk = begin_walk(NULL);
     /* Code objects are freed and their addresses reused, so hash the names too. */
-    for (int i = read_frames(frames); i-- > 0 && !python.is_finalizing();) {
-        hash = gp_hash_combine(hash, (uintptr_t)frames[i].code ^ (uint64_t)frames[i].offset << 47);
-        hash = gp_hash_combine(hash, fingerprint(frames[i].file) + frames[i].first_line +
-                                         31 * fingerprint(frames[i].name));
+    for (struct frame frame; next_frame(&walk, &frame);) {
+        uint64_t place = (uintptr_t)frame.code ^ (uint64_t)frame.offset << 47;
+        uint64_t names = fingerprint(frame.file) + frame.first_line + 3 * fingerprint(frame.name);
+        hash = gp_fold(hash + place, names);
     }
     return hash;
 }
@@ -333,14 +344,14 @@ static int line_of(const struct frame *frame)
 
 void gp_python_each_frame(gp_python_visitor *visit, void *context)
 {
-    struct frame frames[MAX_FRAMES];
     char file[NAME_BYTES], name[NAME_BYTES];
-    int count = read_frames(frames);
 
-    for (const struct frame *frame = frames; frame < frames + count && !python.is_finalizing();
-         frame++) {
-        int line = line_of(frame);
-        visit(context, (struct gp_place){text_of(frame->name, name), text_of(frame->file, file),
+    if (!can_walk())
+        return;
+    struct walk walk = begin_walk(NULL);
+    for (struct frame frame; next_frame(&walk, &frame);) {
+        int line = line_of(&frame);
+        visit(context, (struct gp_place){text_of(frame.name, name), text_of(frame.file, file),
                                          line > 0 ? line : 0});
     }
 }

@@ -50,6 +50,14 @@ static inline uint64_t gp_hash_combine(uint64_t hash, uint64_t value)
     return gp_hash((hash ^ hash >> 29) + value + 1);
 }
 
+/* Mixes two words with one multiplication, as wyhash does. */
+static inline uint64_t gp_fold(uint64_t a, uint64_t b)
+{
+    __extension__ unsigned __int128 product =
+        (unsigned __int128)(a ^ UINT64_C(0x9e3779b97f4a7c15)) * (b ^ UINT64_C(0xd6e8feb86659fd93));
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
 static inline uint64_t gp_hash_string(uint64_t hash, const char *text)
 {
     for (; *text; text++)

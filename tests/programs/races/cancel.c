@@ -62,6 +62,7 @@ void report_refusal(int64_t size, size_t allocated, size_t reserved,
 
 static CUresult call_report_tensors(struct racer *racer)
 {
+    OK(cuMemAlloc(&racer->addr, MIB));
     report_refusal(MIB, 0, 0, 1);
     for (int i = 0; i < 5000; i++) /* enough to fill the trace's buffer */
         report_tensor(racer->addr, i % 2 ? -512 : 512, 0, 0, 1);
@@ -71,6 +72,6 @@ static CUresult call_report_tensors(struct racer *racer)
 CASE(a_cancel_does_not_interrupt_the_report_of_a_tensor)
 {
     begin("FLAGS_track_tensors=1 FLAGS_dump_file=dump.json");
-    run_cancelled((struct racer){call_report_tensors, .addr = alloc(MIB)}, 0);
+    run_cancelled((struct racer){call_report_tensors}, 0);
     OK(run(&(struct racer){call_alloc, .size = MIB}));
 }
