@@ -87,6 +87,7 @@ static CUresult attempt(struct gp_stream_pool *pool, struct gp_request *request,
     pool->base.backend.query_context = request->context;
     enum gp_status status = place(pool, request, &block);
     if (status == GP_OK) {
+        gp_stream_events_note_alloc(&pool->base.streams, request->call.lane, block->span.size);
         *out = block->span.addr;
         return CUDA_SUCCESS;
     }

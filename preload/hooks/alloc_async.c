@@ -78,51 +78,51 @@ static CUresult allocate_in_capture(const struct arguments *call, CUstream strea
     return gp_is_transient_error(result) ? result : forward(call, &(uint64_t){0});
 }
 
-static CUresult allocate(struct arguments call)
+static CUresult allocate(const struct arguments *call)
 {
-    CUstream stream = call.is_per_thread ? gp_per_thread(call.stream) : call.stream;
+    CUstream stream = call->is_per_thread ? gp_per_thread(call->stream) : call->stream;
     bool is_capturing;
     uint64_t id;
 
-    if (GP_UNLIKELY(!call.out || call.size == 0 || !gp_startup()))
-        return forward(&call, &id);
+    if (GP_UNLIKELY(!call->out || call->size == 0 || !gp_startup()))
+        return forward(call, &id);
     CUresult result = gp_capture_query(stream, &is_capturing);
     if (GP_UNLIKELY(is_capturing))
-        return gp_is_transient_error(result) ? result : allocate_in_capture(&call, stream);
+        return gp_is_transient_error(result) ? result : allocate_in_capture(call, stream);
     if ((result = gp_capture_check()) != CUDA_SUCCESS)
         return result;
     if (gp_is_workspace_trial()) {
-        *call.out = GP_WORKSPACE_TRIAL_ADDRESS;
+        *call->out = GP_WORKSPACE_TRIAL_ADDRESS;
         return CUDA_SUCCESS;
     }
 
     gp_stack_note();
     if (gp_shim_flags->stream_ordered &&
-        gp_stream_ordered_alloc(call.out, call.size, call.pool, stream, &result))
+        gp_stream_ordered_alloc(call->out, call->size, call->pool, stream, &result))
         return result;
-    return allocate_in_driver(&call, stream, NULL);
+    return allocate_in_driver(call, stream, NULL);
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr *out, size_t size, CUstream stream)
 {
-    return allocate((struct arguments){out, size, NULL, stream, false});
+    return allocate(&(struct arguments){out, size, NULL, stream, false});
 }
 
 CUresult cuMemAllocAsync_ptsz(CUdeviceptr *out, size_t size, CUstream stream)
 {
-    return allocate((struct arguments){out, size, NULL, stream, true});
+    return allocate(&(struct arguments){out, size, NULL, stream, true});
 }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream stream)
 {
-    return pool ? allocate((struct arguments){out, size, pool, stream, false})
+    return pool ? allocate(&(struct arguments){out, size, pool, stream, false})
                 : gp_driver()->cuMemAllocFromPoolAsync(out, size, pool, stream);
 }
 
 CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *out, size_t size, CUmemoryPool pool,
                                       CUstream stream)
 {
-    return pool ? allocate((struct arguments){out, size, pool, stream, true})
+    return pool ? allocate(&(struct arguments){out, size, pool, stream, true})
                 : gp_driver()->cuMemAllocFromPoolAsync_ptsz(out, size, pool, stream);
 }
 

@@ -102,8 +102,10 @@ void gp_stream_events_note_free(struct gp_stream_events *events, uint16_t number
     struct gp_lane_stream *lane = events->lanes[number];
 
     lane->last_free = stitched->frees;
+    lane->free_bytes += size;
+    bool may_lend = stitched->shared && (size == 0 || lane->free_bytes > lane->reused_bytes);
     /* Only its own thread can name a per-thread stream, so its event cannot be left for later. */
-    if (stitched->shared || lane->stream.thread) {
+    if (may_lend || lane->stream.thread) {
         record(lane, lane->newest_bytes >= stitched->page, false);
         lane->newest_bytes += size;
     }
@@ -132,6 +134,8 @@ uint64_t gp_stream_events_poll(struct gp_stream_events *events)
             oldest_queued = gp_min(oldest_queued, lane->completed + 1);
         if (lane->completed > events->pool->stitched.lanes[number]->passed)
             gp_pool_pass(events->pool, number, lane->completed);
+        if (!gp_lane_is_pending(events, number))
+            lane->free_bytes = 0;
     }
     return oldest_queued;
 }
@@ -156,6 +160,8 @@ bool gp_stream_events_borrow(struct gp_stream_events *events, uint16_t borrower)
         if (gp_driver()->cuStreamWaitEvent(stream, event, 0) == CUDA_SUCCESS) {
             gp_pool_hand_over(events->pool, number, borrower);
             gp_stream_events_note_free(events, borrower, 0);
+            events->lanes[borrower]->free_bytes += lender->free_bytes;
+            lender->free_bytes = 0;
             return true;
         }
     }

@@ -4,7 +4,8 @@
  *
  * With one stream, freed blocks are reused in stream order, so we record a CUDA event only when
  * polled. With several, every free records one: an event recorded later would also cover later
- * work, and a stream that waited for it could end up waiting for itself.
+ * work, and a stream that waited for it could end up waiting for itself. The exception is a stream
+ * that only frees and reuses one block, which it would not keep free for long enough to lend.
  */
 #pragma once
 
@@ -19,6 +20,8 @@ struct gp_lane_stream {
     bool is_attached; /* the stream still exists */
     uint64_t last_free;
     uint64_t completed; /* the frees up to this one are known to have completed */
+    /* Freed and not taken again, at most; and the latest request, if those bytes covered it. */
+    uint64_t free_bytes, reused_bytes;
 
     /* A ring. The newest event is recorded again at each free, until it covers a page's worth. */
     unsigned oldest, count;
@@ -51,6 +54,16 @@ static inline bool gp_lane_belongs_to(const struct gp_stream_events *events, uin
 bool gp_lane_is_pending(const struct gp_stream_events *events, uint16_t lane);
 /* The stream's lane, which is assigned if it has none; GP_CLEAN if none can be had. */
 uint16_t gp_stream_events_lane(struct gp_stream_events *events, struct gp_stream stream);
+
+/* The pool has just served `size` bytes to the lane. */
+static inline void gp_stream_events_note_alloc(struct gp_stream_events *events, uint16_t number,
+                                               uint64_t size)
+{
+    struct gp_lane_stream *lane = events->lanes[number];
+
+    lane->reused_bytes = size <= lane->free_bytes ? size : 0;
+    lane->free_bytes -= lane->reused_bytes;
+}
 
 /* The pool has just freed `size` bytes on the lane, behind the work now queued on its stream. */
 void gp_stream_events_note_free(struct gp_stream_events *events, uint16_t lane, uint64_t size);

@@ -174,7 +174,7 @@ static const char *pointer_in(const struct walk *walk, const char *object, size_
 
 static struct walk begin_walk(const int *probe)
 {
-    struct walk walk = {*python.layout, probe};
+    struct walk walk = {*python.layout, .probe = probe};
     const char *thread = python.is_finalizing() ? NULL : python.this_thread();
 
     walk.is_foreign =
@@ -192,8 +192,8 @@ static bool read_frame(const struct walk *walk, const char *raw, struct frame *f
 
     if (pointer_in(walk, code, OBJECT_TYPE) != python.code_type)
         return false;
-    *frame = (struct frame){code, pointer_in(walk, code, layout->file),
-                            pointer_in(walk, code, layout->name)};
+    *frame = (struct frame){code, .file = pointer_in(walk, code, layout->file),
+                            .name = pointer_in(walk, code, layout->name)};
     if (layout->minor > 10)
         frame->offset = (int)((uintptr_t)pointer_in(walk, raw, layout->position) - (uintptr_t)code -
                               layout->code_size);

@@ -1,6 +1,35 @@
 #include "base/lock.h"
 
+#include "base/cancel.h"
 #include "base/clock.h"
+
+#define BACKOFF_TRIES 8
+#define SPIN_NS       2000  /* of a lone waiter */
+#define SLEEP_NS      10000 /* for each of several */
+
+/*
+ * Most holds last 0.1 us. Passing the lock on costs ten times that, in a wake-up call and in cache
+ * misses on the pool. So waiters back off, and a thread makes many calls in each turn.
+ */
+void gp_lock_contended(struct gp_lock *lock)
+{
+    GP_CANCEL_GUARD();
+    bool is_taken = false;
+
+    lock->waiters++;
+    for (int i = 0; i < BACKOFF_TRIES && !is_taken; i++) {
+        uint64_t waiters = lock->waiters, deadline = gp_now_ns() + SPIN_NS;
+        struct timespec pause = gp_timespec(gp_min(waiters, 32) * SLEEP_NS);
+        if (waiters > 1)
+            nanosleep(&pause, NULL);
+        while (gp_now_ns() < deadline)
+            continue;
+        is_taken = pthread_mutex_trylock(&lock->mutex) == 0;
+    }
+    if (!is_taken)
+        pthread_mutex_lock(&lock->mutex);
+    lock->waiters--;
+}
 
 bool gp_lock_within(struct gp_lock *lock, unsigned seconds)
 {

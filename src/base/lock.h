@@ -8,6 +8,7 @@
 
 #include <assert.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 enum gp_lock_rank {
     GP_RANK_STARTUP = -2,
@@ -19,10 +20,11 @@ enum gp_lock_rank {
 struct gp_lock {
     pthread_mutex_t mutex;
     enum gp_lock_rank rank;
+    atomic_uint waiters;
 };
 
 // clang-format off
-#define GP_LOCK_INITIALIZER(rank) {PTHREAD_MUTEX_INITIALIZER, rank}
+#define GP_LOCK_INITIALIZER(rank) {PTHREAD_MUTEX_INITIALIZER, rank, 0}
 // clang-format on
 
 #ifdef NDEBUG
@@ -36,10 +38,13 @@ bool gp_lock_is_held(const struct gp_lock *lock);
 bool gp_lock_may_take(enum gp_lock_rank rank);
 #endif
 
+void gp_lock_contended(struct gp_lock *lock);
+
 static inline void gp_lock(struct gp_lock *lock)
 {
     assert(gp_lock_may_take(lock->rank));
-    pthread_mutex_lock(&lock->mutex);
+    if (GP_UNLIKELY(pthread_mutex_trylock(&lock->mutex) != 0))
+        gp_lock_contended(lock);
     gp_lock_note_taken(lock);
 }
 
