@@ -25,6 +25,7 @@ simgpu_driver = shared_library(
   'driver/pool.c',
   'driver/queue.c',
   'driver/resolver.c',
+  'driver/shared_pages.c',
   'driver/stream.c',
   'driver/testing.c',
   'driver/virtual.c',

@@ -49,6 +49,7 @@ bool sim_card_open(const char *path)
 {
     if (!path)
         return true;
+    sim_pages_locate(path);
     card = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (card < 0) {
         perror("simgpu: SIMGPU_CARD");
@@ -84,7 +85,7 @@ static unsigned list_processes(int index, struct simgpu_process list[static SLOT
 static uint64_t room(int index)
 {
     struct simgpu_process list[SLOTS];
-    uint64_t taken = 0;
+    uint64_t taken = sim_pages_orphaned(index);
 
     for (unsigned i = list_processes(index, list); i-- > 0;)
         taken += list[i].bytes;

@@ -86,6 +86,8 @@ static int attribute_value(int attribute, CUdevice device)
         return 1024;
     case CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT:
         return 512;
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+        return sim_config.has_descriptors;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
@@ -171,24 +173,6 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned grid_x, unsigned grid_y, uns
                         CUstream stream, void **parameters, void **extra)
 {
     return refuse_kernels();
-}
-
-static CUresult refuse_sharing(void)
-{
-    sim_say("virtual memory cannot be shared between processes on the simulated GPU");
-    return CUDA_ERROR_NOT_SUPPORTED;
-}
-
-CUresult cuMemExportToShareableHandle(void *out, CUmemGenericAllocationHandle handle,
-                                      CUmemAllocationHandleType type, unsigned long long flags)
-{
-    return refuse_sharing();
-}
-
-CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shared,
-                                        CUmemAllocationHandleType type)
-{
-    return refuse_sharing();
 }
 
 CUresult cuGetExportTable(const void **table, const CUuuid *id)

@@ -57,6 +57,7 @@ int sim_driver_version(void)
 static void after_fork_in_child(void)
 {
     forked = true;
+    sim_pages_abandon();
     sim_unlock();
 }
 
@@ -70,6 +71,7 @@ static bool configure(void)
     sim_config.cards = (int)setting("SIMGPU_DEVICES", 1, 1, SIM_MAX_DEVICES);
     sim_config.capacity = setting("SIMGPU_MEMORY_MB", 80L << 10, 1, 1L << 20) * SIM_MIB;
     sim_config.context = setting("SIMGPU_CONTEXT_MB", 0, 0, 1L << 20) * SIM_MIB;
+    sim_config.has_descriptors = setting("SIMGPU_DESCRIPTORS", 1, 0, 1);
     return configured = sim_card_open(getenv("SIMGPU_CARD"));
 }
 

@@ -88,6 +88,20 @@ struct sim_range *sim_heap_adopt(enum sim_kind kind, uint64_t addr, uint64_t siz
     return range;
 }
 
+uint64_t sim_heap_attach(int window, uint64_t offset, uint64_t size)
+{
+    struct shmid_ds about;
+    if (shmctl(window, IPC_STAT, &about) != 0 || offset + size > about.shm_segsz)
+        return 0;
+    char *start = shmat(window, NULL, 0);
+    if (start == MAP_FAILED)
+        return 0;
+    /* Left in place, each part would keep the next attachment from reusing these addresses. */
+    void *part = mremap(start + offset, 0, sim_round_up(size, PAGE), MREMAP_MAYMOVE);
+    munmap(start, about.shm_segsz);
+    return part == MAP_FAILED ? 0 : (uintptr_t)part;
+}
+
 /* The first free address at or after `addr` with room for `size`, or 0. */
 static uint64_t find_free_address(uint64_t addr, uint64_t size)
 {
@@ -152,7 +166,10 @@ size_t sim_heap_export(const struct sim_range *range)
 void sim_heap_give(struct sim_range *range)
 {
     end_ipc(range);
-    if (range->kind <= SIM_PHYSICAL) {
+    if (range->hold) {
+        munmap((void *)range->addr, range->size);
+        munmap(range->hold, PAGE);
+    } else if (range->kind <= SIM_PHYSICAL) {
         madvise((void *)range->addr, sim_round_up(range->size, PAGE), MADV_REMOVE);
         sim_card_give(range->device, range->charge);
         if (*cursor_for(range->size) == range->addr + range->size)

@@ -5,10 +5,8 @@
 #include "sim.h"
 
 #include <sys/mman.h>
-#include <sys/shm.h>
 
 #define MAGIC "simgpu1"
-#define PAGE  4096
 
 struct handle {
     char magic[8];
@@ -37,24 +35,16 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr addr)
     return CUDA_SUCCESS;
 }
 
-/* Attaches the exporter's whole window, and keeps only the range. 0 if the handle is stale. */
+/* 0 if the handle is stale. */
 static uint64_t map_range(const struct handle *handle)
 {
-    struct shmid_ds about;
-    if (shmctl((int)handle->window, IPC_STAT, &about) != 0 || handle->slot >= SIM_EXPORT_SLOTS ||
-        handle->offset + handle->size > about.shm_segsz)
+    uint64_t start = sim_heap_attach((int)handle->window, 0, SIM_GRANULARITY);
+    if (!start)
         return 0;
-    char *window = shmat((int)handle->window, NULL, 0);
-    if (window == MAP_FAILED)
-        return 0;
-    if (sim_exported_ids((uintptr_t)window)[handle->slot] != handle->id) {
-        shmdt(window);
-        return 0;
-    }
-    uint64_t end = sim_round_up(handle->offset + handle->size, PAGE);
-    munmap(window, handle->offset);
-    munmap(window + end, about.shm_segsz - end);
-    return (uintptr_t)window + handle->offset;
+    bool is_live =
+        handle->slot < SIM_EXPORT_SLOTS && sim_exported_ids(start)[handle->slot] == handle->id;
+    munmap((void *)start, SIM_GRANULARITY);
+    return is_live ? sim_heap_attach((int)handle->window, handle->offset, handle->size) : 0;
 }
 
 static struct sim_range *already_open(const CUipcMemHandle *handle)

@@ -38,7 +38,7 @@ static CUresult answer_about_mapping(void *data, int attribute, struct sim_range
         answer_flag(data, range != NULL);
         break;
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
-        *(unsigned *)data = CU_MEM_HANDLE_TYPE_NONE;
+        *(unsigned *)data = known->physical ? known->physical->properties.requestedHandleTypes : 0;
         break;
     case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
         *(unsigned *)data = range && (range->kind != SIM_MAPPING || range->access)

@@ -71,6 +71,7 @@ extern struct sim_config {
     int card_of[SIM_MAX_DEVICES]; /* by device */
     uint64_t capacity;            /* of each */
     uint64_t context;             /* what a context takes of it */
+    bool has_descriptors;         /* cuMemCreate memory can be exported */
 } sim_config;
 
 void sim_lock(void);
@@ -134,6 +135,29 @@ static inline CUdevice sim_device_at(const CUmemLocation *location)
 /* visible.c: sets sim_config's devices, and returns cuInit's result. */
 CUresult sim_choose_devices(void);
 
+/* shared_pages.c: who holds the cuMemCreate memory that has been exported. */
+struct sim_shared_page {
+    char magic[8];
+    int window, creator; /* its System V id, and the process that made it */
+    int card;
+    uint64_t offset, size, charge;
+    CUmemAllocationProp properties;
+};
+
+void sim_pages_locate(const char *card);
+/* In a forked child, which must not keep its parent's locks. */
+void sim_pages_abandon(void);
+/* Gives the page a row, as one that is in this process's usage until sim_pages_disown(). */
+bool sim_pages_add(struct sim_shared_page page, uint64_t *row);
+void sim_pages_disown(uint64_t row);
+/* A new descriptor that holds the page, or -1. */
+int sim_pages_hold(uint64_t row);
+bool sim_pages_is_held(uint64_t row);
+/* False if `fd` is not from sim_pages_hold(), in any process. */
+bool sim_pages_read(int fd, struct sim_shared_page *page);
+/* The bytes of a card that are still held, but are in no process's usage. */
+uint64_t sim_pages_orphaned(int index);
+
 /* card.c: each card's capacity, which processes can share. */
 bool sim_card_open(const char *path);
 uint64_t sim_card_free_by_index(int index);
@@ -185,7 +209,12 @@ struct sim_range {
     CUmemoryPool pool;          /* async */
     CUipcMemHandle handle;      /* import */
 
-    CUmemAllocationProp properties; /* physical */
+    /* Of physical memory. */
+    CUmemAllocationProp properties;
+    bool is_exported;
+    uint64_t row;                   /* if exported: in shared_pages.c's table */
+    void *hold;                     /* if imported: a mapping of its descriptor */
+    STAILQ_ENTRY(sim_range) orphan; /* if released here, and held elsewhere */
 
     /* Of an async block whose free is queued. */
     CUstream freed_on;
@@ -209,6 +238,8 @@ struct sim_range *sim_heap_overlapping(uint64_t addr, uint64_t size);
 /* What the job can reach at `addr`, or NULL. */
 struct sim_range *sim_heap_around(uint64_t addr);
 struct sim_range *sim_heap_all(void);
+/* Maps a part of a process's window, which then outlives that process. 0 if there is none. */
+uint64_t sim_heap_attach(int window, uint64_t offset, uint64_t size);
 
 #define SIM_EXPORT_SLOTS (SIM_GRANULARITY / sizeof(atomic_ullong))
 /* Stores the range's id in a slot at the window's start; SIM_EXPORT_SLOTS if none is free. */

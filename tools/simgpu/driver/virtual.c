@@ -2,8 +2,28 @@
 #include "sim.h"
 
 #include <sys/mman.h>
+#include <sys/shm.h>
+#include <unistd.h>
 
 #define RESERVED (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+
+#define DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+
+/* Exported pages that this process has released. Each keeps its bytes while another holds it. */
+static STAILQ_HEAD(, sim_range) orphans = STAILQ_HEAD_INITIALIZER(orphans);
+
+/* Stops at the first that is still held, and moves that to the back. */
+static void drop_orphans(void)
+{
+    for (struct sim_range *page; (page = STAILQ_FIRST(&orphans));) {
+        STAILQ_REMOVE_HEAD(&orphans, orphan);
+        if (sim_pages_is_held(page->row)) {
+            STAILQ_INSERT_TAIL(&orphans, page, orphan);
+            return;
+        }
+        sim_heap_give(page);
+    }
+}
 
 static bool is_granular(uint64_t size)
 {
@@ -29,6 +49,9 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     if (!handle || !is_granular(size) || !properties || flags ||
         !sim_is_device(sim_device_at(&properties->location)))
         return CUDA_ERROR_INVALID_VALUE;
+    if (properties->requestedHandleTypes & DESCRIPTOR && !sim_config.has_descriptors)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    drop_orphans();
     struct sim_range *physical = (on_host ? sim_heap_place : sim_heap_take)(
         SIM_PHYSICAL, sim_device_at(&properties->location), size);
     if (!physical)
@@ -49,8 +72,17 @@ static struct sim_range *physical_of(CUmemGenericAllocationHandle handle)
 
 static void unreference(struct sim_range *physical)
 {
-    if (--physical->references == 0)
+    if (--physical->references > 0)
+        return;
+    if (!physical->is_exported) {
         sim_heap_give(physical);
+        return;
+    }
+    sim_pages_disown(physical->row);
+    sim_card_give(physical->device, physical->charge);
+    physical->charge = 0;
+    STAILQ_INSERT_HEAD(&orphans, physical, orphan);
+    drop_orphans();
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
@@ -84,6 +116,77 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
     if (!properties || !physical)
         return CUDA_ERROR_INVALID_VALUE;
     *properties = physical->properties;
+    return CUDA_SUCCESS;
+}
+
+/* Unlike the real one, it does not export again what was imported. */
+CUresult cuMemExportToShareableHandle(void *out, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags)
+{
+    SIM_ENTER(SIM_DRIVER);
+    struct sim_range *physical = physical_of(handle);
+    if (!out || !physical || flags || type != DESCRIPTOR || physical->hold ||
+        !(physical->properties.requestedHandleTypes & DESCRIPTOR))
+        return CUDA_ERROR_INVALID_VALUE;
+
+    struct sim_shared_page page = {
+        .window = sim_window.id,
+        .creator = getpid(),
+        .card = sim_config.card_of[physical->device],
+        .offset = physical->addr - sim_window.start,
+        .size = physical->size,
+        .charge = physical->charge,
+        .properties = physical->properties,
+    };
+    physical->is_exported = physical->is_exported || sim_pages_add(page, &physical->row);
+    int fd = physical->is_exported ? sim_pages_hold(physical->row) : -1;
+    if (fd < 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    *(int *)out = fd;
+    return CUDA_SUCCESS;
+}
+
+/* 0 if the window is gone, with its creator and all its importers. Its id may have recurred. */
+static uint64_t attach(const struct sim_shared_page *page)
+{
+    struct shmid_ds about;
+    bool is_same = shmctl(page->window, IPC_STAT, &about) == 0 && about.shm_cpid == page->creator;
+    return is_same ? sim_heap_attach(page->window, page->offset, page->size) : 0;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shared,
+                                        CUmemAllocationHandleType type)
+{
+    SIM_ENTER(SIM_DRIVER);
+    struct sim_shared_page page;
+    int fd = (int)(intptr_t)shared;
+    CUdevice device = 0;
+
+    if (!handle || type != DESCRIPTOR || !sim_pages_read(fd, &page))
+        return CUDA_ERROR_INVALID_VALUE;
+    while (sim_is_device(device) && sim_config.card_of[device] != page.card)
+        device++;
+    if (!sim_is_device(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    uint64_t addr = attach(&page);
+    if (!addr)
+        return CUDA_ERROR_INVALID_VALUE;
+    void *hold = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
+    if (hold == MAP_FAILED) {
+        munmap((void *)addr, page.size);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    madvise(hold, 1, MADV_DONTFORK);
+
+    struct sim_range *physical = sim_heap_adopt(SIM_PHYSICAL, addr, page.size);
+    physical->device = device;
+    physical->references = physical->handles = 1;
+    physical->rdma_capable = page.properties.allocFlags.gpuDirectRDMACapable;
+    physical->properties = page.properties;
+    if (page.properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        physical->properties.location.id = device;
+    physical->hold = hold;
+    *handle = addr;
     return CUDA_SUCCESS;
 }
 
