@@ -204,7 +204,8 @@ void gp_backend_init(struct gp_backend *backend, struct gp_gpu *gpu, CUcontext c
 
     *backend = (struct gp_backend){
         .device = {&ops}, .gpu = gpu, .pool = pool, .context = context, .query_context = context};
-    gp_vmm_init(&backend->vmm, gpu->ledger.device, gp_shim_flags->page);
+    gp_vmm_init(&backend->vmm, gpu->ledger.device, gp_shim_flags->page,
+                context && gp_shim_flags->stitched);
     share_with_peers(backend);
 }
 

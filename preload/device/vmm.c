@@ -2,6 +2,9 @@
 
 #include "base/pages.h"
 #include "driver/driver.h"
+#include "pool/views.h"
+
+#include <stdlib.h>
 
 static bool device_has(CUdevice_attribute attribute, CUdevice device)
 {
@@ -16,7 +19,7 @@ bool gp_vmm_is_supported(CUdevice device)
     return device_has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device);
 }
 
-void gp_vmm_init(struct gp_vmm *memory, CUdevice device, uint64_t page)
+void gp_vmm_init(struct gp_vmm *memory, CUdevice device, uint64_t page, bool wants_export)
 {
     *memory = (struct gp_vmm){
         .properties.type = CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -27,11 +30,33 @@ void gp_vmm_init(struct gp_vmm *memory, CUdevice device, uint64_t page)
         .page = page,
         .readers = UINT64_C(1) << device,
     };
+    if (wants_export &&
+        device_has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, device))
+        memory->properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 }
 
 static CUmemGenericAllocationHandle *page_at(const struct gp_vmm *memory, uint64_t addr)
 {
     return &memory->pages[(addr - memory->base) / memory->page];
+}
+
+struct gp_block_pages *gp_vmm_pages_of(const struct gp_vmm *memory, const struct gp_block *block)
+{
+    bool is_view = block->chunk->purpose == GP_VIEW;
+    uint64_t offset = is_view ? 0 : (block->span.addr - memory->base) % memory->page;
+    struct gp_run whole = {block->span.addr - offset,
+                           gp_round_up(offset + block->requested, memory->page)};
+    size_t count = whole.size / memory->page;
+
+    struct gp_block_pages *pages = malloc(sizeof *pages + count * sizeof *pages->handles);
+    if (!pages)
+        return NULL;
+    pages->layout = (struct gp_page_layout){memory->page, count, offset, block->requested};
+    const struct gp_run *run = is_view ? ((const struct gp_view *)block->chunk)->runs : &whole;
+    for (size_t listed = 0; listed < count; run++)
+        for (uint64_t at = 0; at < run->size && listed < count; at += memory->page)
+            pages->handles[listed++] = *page_at(memory, run->addr + at);
+    return pages;
 }
 
 static CUresult set_access(uint64_t addr, uint64_t size, uint64_t devices, bool allowed)
@@ -94,13 +119,28 @@ CUresult gp_vmm_map(struct gp_vmm *memory, uint64_t size, const struct gp_run *r
     return result;
 }
 
+/* A driver that refuses exportable pages, whatever it has claimed, costs the job only its IPC. */
+static CUresult create_page(struct gp_vmm *memory, CUmemGenericAllocationHandle *page)
+{
+    CUmemAllocationProp properties = memory->properties;
+    CUresult result = gp_driver()->cuMemCreate(page, memory->page, &properties, 0);
+    if (result == CUDA_SUCCESS || gp_is_transient_error(result) || !gp_vmm_is_exportable(memory))
+        return result;
+
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_NONE;
+    result = gp_driver()->cuMemCreate(page, memory->page, &properties, 0);
+    if (result == CUDA_SUCCESS)
+        memory->properties = properties;
+    return result;
+}
+
 CUresult gp_vmm_commit(struct gp_vmm *memory, uint64_t addr)
 {
     CUmemGenericAllocationHandle *page = page_at(memory, addr);
     if (*page) /* one that could not be unmapped */
         return CUDA_SUCCESS;
 
-    CUresult result = gp_driver()->cuMemCreate(page, memory->page, &memory->properties, 0);
+    CUresult result = create_page(memory, page);
     if (result == CUDA_SUCCESS) {
         result = map_runs(memory, addr, &(struct gp_run){addr, memory->page}, 1);
         if (result != CUDA_SUCCESS)

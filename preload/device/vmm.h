@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "driver/abi.h"
+#include "ipc/page_exports.h"
 #include "pool/pool.h"
 
 struct gp_vmm {
@@ -15,7 +15,16 @@ struct gp_vmm {
 };
 
 bool gp_vmm_is_supported(CUdevice device);
-void gp_vmm_init(struct gp_vmm *memory, CUdevice device, uint64_t page);
+void gp_vmm_init(struct gp_vmm *memory, CUdevice device, uint64_t page, bool wants_export);
+
+/* Whether each page can be exported as a descriptor. */
+static inline bool gp_vmm_is_exportable(const struct gp_vmm *memory)
+{
+    return memory->properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE;
+}
+
+/* The pages of a live block, from malloc(); NULL if the host has no memory. */
+struct gp_block_pages *gp_vmm_pages_of(const struct gp_vmm *memory, const struct gp_block *block);
 
 /* As the operations of pool/device.h. None of them waits for the GPU. */
 CUresult gp_vmm_map(struct gp_vmm *memory, uint64_t size, const struct gp_run *runs, size_t count,

@@ -147,6 +147,8 @@
     X(cuGraphNodeGetType)                                                                          \
     X(cuLaunchHostFunc)                                                                            \
     X(cuMemAddressReserve)                                                                         \
+    X(cuMemExportToShareableHandle)                                                                \
+    X(cuMemImportFromShareableHandle)                                                              \
     X(cuMemPoolGetAccess)                                                                          \
     X(cuMemsetD8Async)                                                                             \
     X(cuStreamCreate)                                                                              \

@@ -4,6 +4,7 @@
 #include "alloc/ordered_frees.h"
 #include "alloc/teardown.h"
 #include "device/peers.h"
+#include "ipc/page_imports.h"
 
 CUresult cuCtxDestroy(CUcontext context)
 {
@@ -80,6 +81,8 @@ CUresult cuCtxEnablePeerAccess(CUcontext owner, unsigned flags)
     result = gp_ordered_frees_stop("peer access is on");
     if (result == CUDA_SUCCESS)
         result = share_pool(owner, peer.device);
+    if (result == CUDA_SUCCESS)
+        result = gp_page_imports_share(owner, peer.device);
     if (result != CUDA_SUCCESS)
         cuCtxDisablePeerAccess(owner);
     return result;

@@ -5,7 +5,9 @@
 #include "alloc/stream_pool.h"
 #include "base/message.h"
 #include "driver/context.h"
+#include "hooks/vmm.h"
 #include "ipc/imports.h"
+#include "ipc/page_imports.h"
 
 /* No allocation is ever here, so the driver answers for it as it does for a stale pointer. */
 #define NOWHERE ((CUdeviceptr)512)
@@ -32,6 +34,8 @@ static void describe_block(struct gp_cuda_pool *pool, struct gp_block *block, vo
             .context = pool->backend.context,
             .pool = stream_pool ? stream_pool->default_pool : NULL,
             .sync_memops = block->sync_memops,
+            .has_exportable_pages =
+                gp_pool_is_stitched(&pool->core) && gp_vmm_is_exportable(&pool->backend.vmm),
         };
 }
 
@@ -85,7 +89,7 @@ static CUresult enable_sync_memops(struct gp_extent *extent)
 {
     CUresult result = gp_driver()->cuPointerSetAttribute(
         &(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, extent->base);
-    if (result == CUDA_ERROR_NOT_SUPPORTED && gp_pools_stitched_overlaps(extent->base, 1))
+    if (result == CUDA_ERROR_NOT_SUPPORTED && gp_vmm_is_ours(extent->base, 1))
         result = set_context_sync_memops(extent->context);
     if (result == CUDA_SUCCESS)
         note_sync_memops(extent, true);
@@ -122,9 +126,16 @@ static void narrow(CUpointer_attribute attribute, void *data, struct gp_extent *
         /* Stream-ordered and virtual memory have none of their own. */
         *(CUcontext *)data = extent->context;
         break;
-    /* Jobs pass a bool or an int for these two. The driver has cleared any byte but the first. */
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        *(unsigned *)data = CU_MEM_HANDLE_TYPE_NONE;
+        break;
+    /* Jobs pass a bool or an int for these three. The driver has cleared any byte but the first. */
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
         *(bool *)data = extent->sync_memops;
+        break;
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        if (extent->has_exportable_pages)
+            *(bool *)data = true;
         break;
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
         if (extent->pool)
@@ -187,14 +198,14 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
 /* The driver takes any virtual memory for the host's in these two. */
 CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *out, void *host, unsigned flags)
 {
-    if (gp_pools_stitched_overlaps((uintptr_t)host, 1))
+    if (gp_vmm_is_ours((uintptr_t)host, 1))
         return CUDA_ERROR_INVALID_VALUE;
     return gp_driver()->cuMemHostGetDevicePointer_v2(out, host, flags);
 }
 
 CUresult cuMemHostGetFlags(unsigned *flags, void *host)
 {
-    if (gp_pools_stitched_overlaps((uintptr_t)host, 1))
+    if (gp_vmm_is_ours((uintptr_t)host, 1))
         return CUDA_ERROR_INVALID_VALUE;
     return gp_driver()->cuMemHostGetFlags(flags, host);
 }
@@ -227,7 +238,7 @@ static CUdeviceptr bindable(CUdeviceptr addr)
     if (is_stream_ordered)
         GP_SAY_ONCE("a stitched block cannot be bound to a multicast object or a logical endpoint; "
                     "turn off serve_stream_ordered");
-    return is_ours ? NOWHERE : addr;
+    return is_ours || gp_page_imports_overlap(addr, 1) ? NOWHERE : addr;
 }
 
 CUresult cuMulticastBindAddr(CUmemGenericAllocationHandle multicast, size_t offset,

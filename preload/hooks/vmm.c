@@ -10,6 +10,7 @@
 
 #include "alloc/pools.h"
 #include "base/span.h"
+#include "ipc/page_imports.h"
 #include "process/state.h"
 
 #include <stdlib.h>
@@ -29,6 +30,11 @@ struct mapping {
 static struct gp_lock lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF);
 static struct gp_map by_handle;
 static struct gp_span *mappings;
+
+bool gp_vmm_is_ours(uint64_t addr, uint64_t size)
+{
+    return gp_pools_stitched_overlaps(addr, size) || gp_page_imports_overlap(addr, size);
+}
 
 /* With the lock held. Memory that we lose track of stays charged, which errs on the safe side. */
 static void add_handle(struct memory *memory, CUmemGenericAllocationHandle handle)
@@ -93,7 +99,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
 
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *out, void *addr)
 {
-    if (gp_pools_stitched_overlaps((uintptr_t)addr, 1))
+    if (gp_vmm_is_ours((uintptr_t)addr, 1))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = gp_driver()->cuMemRetainAllocationHandle(out, addr);
     if (result != CUDA_SUCCESS || !gp_shim_active())
@@ -134,7 +140,7 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 CUresult cuMemMap(CUdeviceptr addr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
                   unsigned long long flags)
 {
-    if (gp_pools_stitched_overlaps(addr, size))
+    if (gp_vmm_is_ours(addr, size))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = gp_driver()->cuMemMap(addr, size, offset, handle, flags);
     if (result != CUDA_SUCCESS || !gp_shim_active())
@@ -186,7 +192,7 @@ static struct mapping *take_mappings(uint64_t addr, uint64_t size)
 
 CUresult cuMemUnmap(CUdeviceptr addr, size_t size)
 {
-    if (gp_pools_stitched_overlaps(addr, size))
+    if (gp_vmm_is_ours(addr, size))
         return CUDA_ERROR_INVALID_VALUE;
     struct mapping *taken = gp_shim_active() ? take_mappings(addr, size) : NULL;
     CUresult result = gp_driver()->cuMemUnmap(addr, size);
@@ -207,14 +213,14 @@ CUresult cuMemUnmap(CUdeviceptr addr, size_t size)
 
 CUresult cuMemAddressFree(CUdeviceptr addr, size_t size)
 {
-    if (gp_pools_stitched_overlaps(addr, size))
+    if (gp_vmm_is_ours(addr, size))
         return CUDA_ERROR_INVALID_VALUE;
     return gp_driver()->cuMemAddressFree(addr, size);
 }
 
 CUresult cuMemSetAccess(CUdeviceptr addr, size_t size, const CUmemAccessDesc *grants, size_t count)
 {
-    if (gp_pools_stitched_overlaps(addr, size))
+    if (gp_vmm_is_ours(addr, size))
         return CUDA_ERROR_INVALID_VALUE;
     return gp_driver()->cuMemSetAccess(addr, size, grants, count);
 }
@@ -223,7 +229,7 @@ CUresult cuMemSetAccess(CUdeviceptr addr, size_t size, const CUmemAccessDesc *gr
 CUresult cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location, CUdeviceptr addr)
 {
     CUresult result = gp_driver()->cuMemGetAccess(flags, location, addr);
-    if (result == CUDA_SUCCESS && gp_pools_stitched_overlaps(addr, 1))
+    if (result == CUDA_SUCCESS && gp_vmm_is_ours(addr, 1))
         *flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
     return result;
 }

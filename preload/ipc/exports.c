@@ -2,7 +2,7 @@
 
 #include "base/lock.h"
 #include "base/message.h"
-#include "ipc/ticket.h"
+#include "ipc/page_exports.h"
 
 #include <errno.h>
 #include <string.h>
@@ -64,6 +64,10 @@ CUresult gp_exports_issue_ticket(struct gp_block *block, CUipcMemHandle *handle)
 
 void gp_exports_remove(struct gp_block *block)
 {
+    if (block->chunk->purpose == GP_BASE_RANGE || block->chunk->purpose == GP_VIEW) {
+        gp_page_exports_remove(block);
+        return;
+    }
     gp_lock(&lock);
     struct gp_export_entry *entry = &table[block->export_slot];
     entry->serial = 0;

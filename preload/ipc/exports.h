@@ -6,6 +6,7 @@
 
 /* Replaces the handle of the block's chunk with the block's ticket. */
 CUresult gp_exports_issue_ticket(struct gp_block *block, CUipcMemHandle *handle);
+/* These revoke page tickets too. */
 void gp_exports_remove(struct gp_block *block);
 void gp_exports_revoke_all(const struct gp_pool *pool);
 

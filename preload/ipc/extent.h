@@ -10,6 +10,7 @@ struct gp_extent {
     CUcontext context;
     CUmemoryPool pool; /* NULL unless the job allocated it in stream order */
     bool sync_memops;
+    bool has_exportable_pages;
 };
 
 /* The driver counts its buffer ids up from 1. Ours stay clear of them, and apart by `series`. */

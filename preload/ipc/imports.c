@@ -2,7 +2,7 @@
 
 #include "base/lock.h"
 #include "driver/driver.h"
-#include "ipc/ticket.h"
+#include "ipc/page_imports.h"
 #include "process/state.h"
 
 #include <stdlib.h>
@@ -163,6 +163,8 @@ static struct import *import_around(uint64_t addr)
 
 bool gp_imports_find(uint64_t addr, struct gp_extent *extent)
 {
+    if (gp_page_imports_find(addr, extent))
+        return true;
     if (!atomic_load_explicit(&any_imported, memory_order_acquire))
         return false;
 
@@ -179,6 +181,7 @@ bool gp_imports_find(uint64_t addr, struct gp_extent *extent)
 
 void gp_imports_set_sync_memops(uint64_t addr, bool value)
 {
+    gp_page_imports_set_sync_memops(addr, value);
     gp_lock(&lock);
     struct import *import = import_around(addr);
     if (import)
@@ -188,6 +191,7 @@ void gp_imports_set_sync_memops(uint64_t addr, bool value)
 
 void gp_imports_forget(CUcontext context)
 {
+    gp_page_imports_forget(context);
     gp_lock(&lock);
     for (struct import **link = &imports; *link;) {
         if ((*link)->extent.context == context)

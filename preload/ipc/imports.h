@@ -12,6 +12,8 @@ CUresult gp_imports_open(__typeof__(cuIpcOpenMemHandle_v2) *open, CUdeviceptr *o
                          CUipcMemHandle handle, unsigned flags);
 CUresult gp_imports_close(CUdeviceptr addr);
 
+/* The rest cover the blocks of page_imports.h too. */
+
 /* Whether `addr` is in the chunk of one of the blocks. Fills `extent` if it is in the block too. */
 bool gp_imports_find(uint64_t addr, struct gp_extent *extent);
 /* Does nothing unless `addr` is in one of the blocks. */

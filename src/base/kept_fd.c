@@ -14,6 +14,9 @@ static const int marks[] = {
     [GP_FD_STATUS_FOLDER] = SIGBUS,
     [GP_FD_STATUS_LISTENER] = SIGFPE,
     [GP_FD_STATUS_CLIENT] = SIGSEGV,
+    [GP_FD_IPC_LISTENER] = SIGABRT,
+    [GP_FD_IPC_EXPORTER_END] = SIGSYS,
+    [GP_FD_IPC_IMPORTER_END] = SIGTRAP,
 };
 
 int gp_fd_keep(int fd, enum gp_fd_role role)

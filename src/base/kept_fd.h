@@ -6,12 +6,15 @@
 
 #include <stdbool.h>
 
-/* One descriptor at a time has each role. */
+/* One descriptor at a time has each role, but for the last two. */
 enum gp_fd_role {
     GP_FD_TRACE,
     GP_FD_STATUS_FOLDER,
     GP_FD_STATUS_LISTENER,
     GP_FD_STATUS_CLIENT,
+    GP_FD_IPC_LISTENER,
+    GP_FD_IPC_EXPORTER_END,
+    GP_FD_IPC_IMPORTER_END,
 };
 
 /* Marks the open file as ours, and returns `fd`, which may be -1. */
