@@ -12,6 +12,7 @@ CASES = {
     "generator_state": {},
     "shards": {},
     "tensor_sharing": {},
+    "batches_from_workers": {},
     "cuda_graphs": {},
     "reduce_overhead": {},
     "cudnn_benchmark": {},
@@ -25,6 +26,7 @@ CASES = {
     "memory_tools": {},
 }
 OWN_TENSORS = ["cuda_graphs", "cudnn_benchmark", "nccl", "caught_oom", "statistics", "record_stream"]
+STITCHED = ["tensor_sharing", "batches_from_workers"]
 SETTINGS = [
     {},
     {
@@ -51,6 +53,9 @@ def test_results_are_identical(gpu, case):
     bare = gpu.start(command, env=CASES[case], shim=False)
     pooled = [gpu.start(command, flags | {"trace_file": "trace.%p.jsonl"}, CASES[case]) for flags in SETTINGS]
 
+    if case in STITCHED:
+        flags = {"use_virtual_memory_auto_growth": 1, "trace_file": "trace.%p.jsonl"}
+        pooled += [gpu.start(command, flags | {"free_mode": mode}) for mode in ("wait", "ordered")]
     if case in OWN_TENSORS:
         pooled.append(
             gpu.start([CLI, "run", "--own-tensors", "--trace", "trace.own.jsonl", *command], shim=False)

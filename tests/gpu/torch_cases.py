@@ -139,6 +139,33 @@ def tensor_sharing():
     return digest(*tensors)
 
 
+class ScaledOnGpu(torch.utils.data.Dataset):
+    """A worker reads the parent's tensor, and sends back tensors of its own."""
+
+    def __init__(self):
+        self.source = torch.arange(8 << 20, device="cuda") % 251
+        torch.cuda.synchronize()
+
+    def __len__(self):
+        return 120
+
+    def __getitem__(self, index):
+        torch.cuda.empty_cache()
+        return self.source[: [100, 1 << 18, 8 << 20][index % 3]] * index
+
+
+def batches_from_workers():
+    data = ScaledOnGpu()
+    loader = torch.utils.data.DataLoader(
+        data, batch_size=None, num_workers=2, multiprocessing_context="spawn", persistent_workers=True
+    )
+    sums = []
+    for index, batch in enumerate(loader):
+        assert torch.equal(batch, data[index])
+        sums.append(batch.sum())
+    return digest(*sums)
+
+
 def mlp():
     return torch.nn.Sequential(
         torch.nn.Linear(1024, 4096), torch.nn.GELU(), torch.nn.Linear(4096, 1024)

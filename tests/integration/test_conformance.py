@@ -15,7 +15,7 @@ def test_the_bare_driver_conforms(machine):
 @pytest.mark.threaded
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_the_shim_conforms(machine, strategy):
-    left_out = ["-ipc"] if strategy.startswith(("async_backend", "stitched")) else []
+    left_out = ["-ipc"] if strategy == "async_backend" else []
     left_out += ["-rdma"] if strategy == "async_backend" else []
     left_out += ["-blocking_free"] if STRATEGIES[strategy].get("free_mode") == "ordered" else []
     machine.run_checked([CONFORMANCE, "-alone", *left_out], STRATEGIES[strategy], TWO_DEVICES)

@@ -39,11 +39,6 @@ def test_check_finds_a_physical_byte_with_two_owners(sim):
     assert f"overlaps the live block {middle['addr']}" in finding["reason"]
 
 
-def test_an_export_fails_and_names_the_flag(machine):
-    done = machine.run(python("start(); export(alloc(MIB))"), STITCHED, status=1)
-    assert "turn off use_virtual_memory_auto_growth" in done.stderr
-
-
 def test_a_peer_reads_blocks_made_before_and_after_access_was_enabled(sim):
     job = python(f"""{STITCH}
         owner = start(0)

@@ -103,8 +103,8 @@ def test_a_snapshot_has_the_segments(sim, torch, backend, shim):
 
 @pytest.mark.parametrize(
     "flags",
-    [None, {}, {"auto_growth_chunk_size_in_mb": 256}],
-    ids=["bare", "pooled", "shared_chunks"],
+    [None, {}, {"auto_growth_chunk_size_in_mb": 256}, {"use_virtual_memory_auto_growth": 1}],
+    ids=["bare", "pooled", "shared_chunks", "stitched"],
 )
 def test_a_shared_tensor_has_the_same_bytes_in_another_process(sim, torch, flags):
     exporter = torch.job("""

@@ -1,7 +1,10 @@
 /* Sharing blocks with another process. */
 #include "harness.h"
 
+#include <unistd.h>
+
 #define SIZE (MIB + 100)
+#define PAGE (2 * MIB)
 
 struct share {
     cudaIpcMemHandle_t handle;
@@ -71,6 +74,143 @@ CASE(ipc_importer_sees_each_blocks_own_bytes)
     for (int i = 0; i < 4; i++) {
         CHECK(holds(blocks[i], SIZE, 10 * (i + 1) + 1));
         OK(cudaFree(blocks[i]));
+    }
+}
+
+static unsigned long long attribute(CUpointer_attribute which, const char *pointer)
+{
+    unsigned long long value = 0;
+    OK(cuPointerGetAttribute(&value, which, address(pointer)));
+    return value;
+}
+
+static void expect_an_import(char *block)
+{
+    CUmemGenericAllocationHandle handle;
+    CUdeviceptr alias;
+    CUcontext context;
+
+    OK(cuCtxGetCurrent(&context));
+    EQUAL(attribute(CU_POINTER_ATTRIBUTE_CONTEXT, block + 8), address(context));
+    EQUAL(attribute(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, block + 8), CU_MEMORYTYPE_DEVICE);
+    EQUAL(attribute(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, block + 8), 0);
+    EQUAL(attribute(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, block + 8), address(block));
+    EQUAL(attribute(CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, block + 8), 0);
+    EQUAL(cuMemRetainAllocationHandle(&handle, block), 1);
+    EQUAL(cuMemHostGetDevicePointer(&alias, block, 0), 1);
+    EQUAL(cuMemUnmap(address(block) / PAGE * PAGE, PAGE), 1);
+}
+
+/* Its last close has to wait for the fill, and a reset closes what is open. */
+CASE(role_busy_importer)
+{
+    struct share share;
+    struct gate gate = {0};
+
+    read_input(&share, sizeof share);
+    char *block = open_share(share);
+    expect_an_import(block);
+    OK(cudaDeviceReset());
+
+    block = open_share(share);
+    cudaStream_t stream = new_stream();
+    stall_briefly(stream, &gate);
+    OK(cudaMemsetAsync(block, share.byte, 20 * MIB, stream));
+    OK(cudaIpcCloseMemHandle(block));
+    CHECK(gate.passed);
+    EQUAL(cudaIpcCloseMemHandle(block), 1);
+}
+
+CASE(ipc_close_waits_for_the_importers_work)
+{
+    char *block = allocate_filled(20 * MIB, 1);
+    struct share share = share_of(block, 0, 2);
+
+    EQUAL(attribute(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, block), 1);
+    OK(run_role("role_busy_importer", &share, sizeof share));
+    CHECK(holds(block, 20 * MIB, 2));
+    OK(cudaFree(block));
+}
+
+CASE(role_reader)
+{
+    struct share share;
+
+    read_input(&share, sizeof share);
+    CHECK(holds(open_share(share), SIZE, share.byte));
+}
+
+CASE(ipc_import_leaves_the_exporters_capture_whole)
+{
+    char *block = allocate_filled(SIZE, 3);
+    struct share share = share_of(block, 0, 3);
+    cudaStream_t stream = new_stream();
+    cudaGraph_t graph;
+
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    OK(run_role("role_reader", &share, sizeof share));
+    OK(cudaStreamEndCapture(stream, &graph));
+    OK(cudaGraphDestroy(graph));
+    OK(cudaStreamDestroy(stream));
+    OK(cudaFree(block));
+}
+
+static void *export_page(void *page)
+{
+    CUmemGenericAllocationHandle *handle = page;
+    int fd;
+
+    OK(cuMemExportToShareableHandle(&fd, *handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    *handle = fd;
+    return NULL;
+}
+
+static CUdeviceptr map_and_release(CUmemGenericAllocationHandle page)
+{
+    CUmemAccessDesc grant = {{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUdeviceptr start;
+
+    OK(cuMemAddressReserve(&start, PAGE, 0, 0, 0));
+    OK(cuMemMap(start, PAGE, 0, page, 0));
+    OK(cuMemRelease(page));
+    OK(cuMemSetAccess(start, PAGE, &grant, 1));
+    return start;
+}
+
+static void unmap(CUdeviceptr start)
+{
+    OK(cuMemUnmap(start, PAGE));
+    OK(cuMemAddressFree(start, PAGE));
+}
+
+/* What sharing a stitched block relies on. The exporting thread has no context. */
+CASE(a_page_lives_as_long_as_a_descriptor_or_a_mapping_of_it)
+{
+    CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0},
+    };
+    CUmemGenericAllocationHandle page, fd;
+    CUdeviceptr imports[2];
+
+    OK(cudaFree(NULL));
+    OK(cuMemCreate(&page, PAGE, &properties, 0));
+    fd = page;
+    on_another_thread(export_page, &fd);
+    CUdeviceptr start = map_and_release(page);
+    OK(cuMemsetD8(start, 6, PAGE));
+    OK(cuCtxSynchronize());
+    unmap(start);
+
+    for (int i = 0; i < 2; i++) {
+        OK(cuMemImportFromShareableHandle(&page, (void *)fd, properties.requestedHandleTypes));
+        imports[i] = map_and_release(page);
+    }
+    OK(close((int)fd));
+    for (int i = 0; i < 2; i++) {
+        CHECK(holds((void *)imports[i], PAGE, 6));
+        unmap(imports[i]);
     }
 }
 
