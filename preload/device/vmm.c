@@ -42,20 +42,22 @@ static CUmemGenericAllocationHandle *page_at(const struct gp_vmm *memory, uint64
 
 struct gp_block_pages *gp_vmm_pages_of(const struct gp_vmm *memory, const struct gp_block *block)
 {
-    bool is_view = block->chunk->purpose == GP_VIEW;
-    uint64_t offset = is_view ? 0 : (block->span.addr - memory->base) % memory->page;
+    const struct gp_view *view =
+        block->chunk->purpose == GP_VIEW ? (const struct gp_view *)block->chunk : NULL;
+    uint64_t offset = view ? 0 : (block->span.addr - memory->base) % memory->page;
     struct gp_run whole = {block->span.addr - offset,
                            gp_round_up(offset + block->requested, memory->page)};
-    size_t count = whole.size / memory->page;
+    const struct gp_run *runs = view ? view->runs : &whole;
+    size_t run_count = view ? view->run_count : 1, count = whole.size / memory->page, listed = 0;
 
     struct gp_block_pages *pages = malloc(sizeof *pages + count * sizeof *pages->handles);
     if (!pages)
         return NULL;
     pages->layout = (struct gp_page_layout){memory->page, count, offset, block->requested};
-    const struct gp_run *run = is_view ? ((const struct gp_view *)block->chunk)->runs : &whole;
-    for (size_t listed = 0; listed < count; run++)
+    for (const struct gp_run *run = runs; run < runs + run_count; run++)
         for (uint64_t at = 0; at < run->size && listed < count; at += memory->page)
             pages->handles[listed++] = *page_at(memory, run->addr + at);
+    assert(listed == count);
     return pages;
 }
 
