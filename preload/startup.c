@@ -5,6 +5,7 @@
 #include "base/run_counters.h"
 #include "pool/pool.h"
 #include "pool/tensors.h"
+#include "process/callers.h"
 #include "process/framework.h"
 #include "process/paddle_flags.h"
 #include "status/dump.h"
@@ -63,6 +64,12 @@ static _Noreturn void give_up(const char *why)
     _exit(EXIT_BAD_FLAG);
 }
 
+/* Under --compact, the pool is the framework's cache. */
+static bool chooses_max_idle(void)
+{
+    return gp_flags_idle_is_automatic(&flags) && !flags.compact;
+}
+
 static void read_flags(struct gp_frameworks frameworks)
 {
     enum gp_reading how = frameworks.paddle_pool ? GP_LEAVE_PADDLE_NAMES : GP_READ_ALL;
@@ -72,9 +79,14 @@ static void read_flags(struct gp_frameworks frameworks)
     if (gp_flags_read_environment(&flags, how, &error) != GP_OK)
         give_up(error.text);
     /* A framework frees only to flush its cache, and a flush is meant to give memory back. */
-    if (gp_flags_idle_is_automatic(&flags))
+    if (chooses_max_idle())
         flags.max_idle = frameworks.caching_framework ? 0 : GP_UNLIMITED;
     gp_flags_follow_track_tensors(&flags);
+    /* Paddle's pool does not tell us its streams, so its frees are ordered by the context. */
+    flags.orders_only_paddle = flags.compact && frameworks.paddle_pool &&
+                               gp_flags_origin(&flags, "free_mode") == GP_FROM_DEFAULT;
+    if (flags.orders_only_paddle)
+        flags.free_mode = GP_FREE_ORDERED;
     gp_shim_flags = &flags;
 }
 
@@ -117,7 +129,7 @@ static enum gp_shim_state start(struct gp_frameworks frameworks, uint64_t paddle
     gp_policy_warn(&flags);
     gp_paddle_warn(frameworks, paddle_lacks);
     warn_of_absent_devices();
-    gp_frameworks_note(frameworks, gp_flags_idle_is_automatic(&flags));
+    gp_frameworks_note(frameworks, chooses_max_idle());
     gp_sites_say_coverage(frameworks);
     started_in = getpid();
     describe_process(frameworks);
@@ -137,6 +149,8 @@ void gp_startup_run(void)
     struct gp_frameworks frameworks = gp_frameworks_find();
     uint64_t paddle_lacks = gp_paddle_find_missing_flags(frameworks);
     gp_driver();
+    if (frameworks.paddle_pool && gp_startup_is_compact())
+        gp_callers_prepare();
     if (getenv("FLAGS_JSON"))
         gp_json_prepare();
 
@@ -144,6 +158,22 @@ void gp_startup_run(void)
     if (gp_shim_state == GP_SHIM_DORMANT)
         gp_shim_state = start(frameworks, paddle_lacks);
     gp_unlock(&lock);
+}
+
+/* The flags as the environment has them now; NULL if they are bad or disable the shim. */
+static struct gp_flags *peek_flags(void)
+{
+    GP_CANCEL_GUARD();
+    struct gp_flags *peeked = gp_pages_get(sizeof *peeked);
+    struct gp_error error;
+
+    if (!peeked)
+        return NULL;
+    gp_flags_init(peeked);
+    if (gp_flags_read_environment(peeked, GP_PEEK, &error) == GP_OK && !peeked->disable)
+        return peeked;
+    gp_pages_put(peeked, sizeof *peeked);
+    return NULL;
 }
 
 /* A runtime asks for the device's size as it loads, when the job may still change its flags. */
@@ -154,15 +184,20 @@ uint64_t gp_startup_budget(int device, uint64_t capacity)
         return state == GP_SHIM_OFF ? GP_UNLIMITED
                                     : gp_flags_budget(gp_shim_flags, device, capacity);
 
-    GP_CANCEL_GUARD();
-    struct gp_flags *peeked = gp_pages_get(sizeof *peeked);
-    uint64_t budget = GP_UNLIMITED;
-    struct gp_error error;
-    if (peeked) {
-        gp_flags_init(peeked);
-        if (gp_flags_read_environment(peeked, GP_PEEK, &error) == GP_OK && !peeked->disable)
-            budget = gp_flags_budget(peeked, device, capacity);
-        gp_pages_put(peeked, sizeof *peeked);
-    }
+    struct gp_flags *peeked = peek_flags();
+    uint64_t budget = peeked ? gp_flags_budget(peeked, device, capacity) : GP_UNLIMITED;
+    gp_pages_put(peeked, sizeof *peeked);
     return budget;
+}
+
+bool gp_startup_is_compact(void)
+{
+    enum gp_shim_state state = gp_shim_state;
+    if (state != GP_SHIM_DORMANT)
+        return state == GP_SHIM_ACTIVE && gp_shim_flags->compact;
+
+    struct gp_flags *peeked = peek_flags();
+    bool is_compact = peeked && peeked->compact;
+    gp_pages_put(peeked, sizeof *peeked);
+    return is_compact;
 }

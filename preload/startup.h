@@ -16,5 +16,6 @@ static inline bool gp_startup(void)
     return gp_shim_active();
 }
 
-/* The device's budget. Before the first allocation it follows the environment as that is now. */
+/* Before the first allocation, these follow the environment as that is now. */
 uint64_t gp_startup_budget(int device, uint64_t capacity);
+bool gp_startup_is_compact(void);

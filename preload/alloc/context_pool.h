@@ -10,6 +10,7 @@ struct gp_context_pool {
     CUcontext _Atomic context; /* NULL while closed. It changes only under the GPU's lock */
     struct gp_fence fence;
     uint16_t fence_lane; /* in a stitched pool, the lane of what is freed behind the fence */
+    uint64_t captures_seen, last_captured_serial; /* for segments.h */
 };
 
 /* NULL if `pool` is the stream-ordered one. */

@@ -3,6 +3,7 @@
 #include "alloc/context_pool.h"
 #include "alloc/direct.h"
 #include "alloc/evict.h"
+#include "alloc/segments.h"
 #include "alloc/stream_ordered.h"
 #include "base/cancel.h"
 #include "ipc/exports.h"
@@ -12,6 +13,7 @@
 struct free_request {
     CUdeviceptr addr;
     struct gp_call call;
+    enum gp_caller caller;
     CUresult result;
 
     /* If the free has to wait for the GPU: the pool, and its state before the wait. */
@@ -67,13 +69,22 @@ static void prepare_wait(struct gp_context_pool *pool, const struct gp_block *bl
         gp_context_ref(&request->ref, request->context);
 }
 
+static bool may_use_fence(const struct gp_context_pool *pool, enum gp_caller caller)
+{
+    return (!gp_shim_flags->orders_only_paddle || caller == GP_CALLER_PADDLE) &&
+           gp_fence_is_usable(&pool->fence);
+}
+
 static void free_in_context(struct gp_context_pool *pool, struct gp_block *block,
                             struct free_request *request)
 {
-    bool is_ordered = gp_fence_is_usable(&pool->fence);
+    bool is_collected = request->caller == GP_CALLER_PYTORCH_ALLOCATE;
+    if (is_collected && gp_segment_free(pool, block))
+        return;
 
+    bool is_ordered = may_use_fence(pool, request->caller);
     /* A capture that is counted after this check waits for our lock before it begins. */
-    if (is_ordered && gp_captures > 0) {
+    if ((is_ordered || is_collected) && gp_captures > 0) {
         request->result = defer(&pool->base, block, request->call);
     } else if (is_ordered && gp_fence_record(&pool->fence)) {
         free_behind_fence(pool, block, request->call);
@@ -115,6 +126,11 @@ static CUresult finish_free(const struct free_request *request, bool has_waited)
     gp_pool_free(&pool->core, block, request->call);
     if (GP_UNLIKELY(pool->is_eviction_due))
         gp_evict_due(pool);
+    /* The job is emptying PyTorch's cache, of which the pool's idle pages are a part. */
+    if (GP_UNLIKELY(request->caller == GP_CALLER_PYTORCH)) {
+        gp_cuda_pool_poll(pool);
+        gp_pool_trim_to(&pool->core, 0);
+    }
     return CUDA_SUCCESS;
 }
 
@@ -141,9 +157,9 @@ static CUresult wait_and_free(struct free_request *request)
     return result;
 }
 
-CUresult gp_free(CUdeviceptr addr)
+CUresult gp_free(CUdeviceptr addr, enum gp_caller caller)
 {
-    struct free_request request = {addr, .call.api = GP_API_MEM_FREE};
+    struct free_request request = {addr, .call.api = GP_API_MEM_FREE, .caller = caller};
 
     if (gp_pools_visit_owner(addr, start_free, &request))
         return request.waits_in ? wait_and_free(&request) : request.result;

@@ -6,8 +6,9 @@
 #pragma once
 
 #include "driver/abi.h"
+#include "process/callers.h"
 
-CUresult gp_free(CUdeviceptr addr);
+CUresult gp_free(CUdeviceptr addr, enum gp_caller caller);
 /* `forward` is the driver's form of the job's call, in which `given` means `stream`. */
 CUresult gp_free_async(CUdeviceptr addr, CUstream stream, __typeof__(cuMemFreeAsync) *forward,
                        CUstream given);

@@ -5,9 +5,11 @@
 #include "alloc/free.h"
 #include "alloc/ordered_frees.h"
 #include "alloc/reclaim.h"
+#include "alloc/segments.h"
 #include "base/cancel.h"
 #include "driver/context.h"
 #include "process/framework.h"
+#include "process/pytorch_settings.h"
 #include "sync/wait.h"
 
 /* The pool that this thread last allocated from, and so most likely the next one that it needs. */
@@ -34,11 +36,20 @@ static CUresult find_pool(CUcontext current, CUcontext *owner)
     return gp_context_pool_open(&gp_gpus[device], *owner, &recent);
 }
 
+/* Whether the request would grow the pool, although other lanes' frees may have completed. */
+static bool may_find_completed_frees(struct gp_pool *core, const struct gp_request *request)
+{
+    return gp_shim_flags->compact &&
+           (core->stitched.shared || request->call.lane != core->stitched.first_lane) &&
+           gp_request_shortfall(request) > 0;
+}
+
 static enum gp_status place(struct gp_cuda_pool *pool, const struct gp_request *request,
                             struct gp_block **block)
 {
     if (GP_UNLIKELY(gp_deferred_any(&pool->deferred) ||
-                    gp_stitch_has_excess_views(&pool->core.stitched)))
+                    gp_stitch_has_excess_views(&pool->core.stitched)) ||
+        may_find_completed_frees(&pool->core, request))
         gp_cuda_pool_poll(pool);
     if (!gp_request_is_injected(request))
         return gp_request_place(request, block);
@@ -46,14 +57,16 @@ static enum gp_status place(struct gp_cuda_pool *pool, const struct gp_request *
     return GP_INJECTED;
 }
 
-/* With the GPU's lock held. */
-static CUresult attempt(struct gp_context_pool *pool, struct gp_request *request, CUdeviceptr *addr)
+/* With the GPU's lock held. `stream` is NULL unless the block is a segment for that stream. */
+static CUresult attempt(struct gp_context_pool *pool, struct gp_request *request,
+                        const CUstream *stream, CUdeviceptr *addr)
 {
     struct gp_block *block;
 
     request->gpu = pool->base.gpu;
     request->pool = &pool->base;
-    request->call.lane = pool->fence_lane;
+    request->call.lane = stream ? gp_segment_lane(pool, *stream) : pool->fence_lane;
+    request->call.stream = stream ? (uintptr_t)*stream : 0;
     if (gp_request_plan_eviction(request))
         return CUDA_ERROR_NOT_READY;
     enum gp_status status = place(&pool->base, request, &block);
@@ -64,6 +77,8 @@ static CUresult attempt(struct gp_context_pool *pool, struct gp_request *request
         return error;
     }
 
+    if (request->call.lane != pool->fence_lane)
+        gp_stream_events_note_alloc(&pool->base.streams, request->call.lane, block->span.size);
     CUresult result = gp_fence_wait(&pool->fence);
     if (result == CUDA_SUCCESS)
         *addr = block->span.addr;
@@ -118,7 +133,7 @@ static CUresult apply_debugging_flags(const struct gp_request *request, CUdevice
     if (result == CUDA_SUCCESS && gp_shim_flags->sync_after_alloc)
         result = gp_wait_for_peers(request->context);
     if (result != CUDA_SUCCESS)
-        gp_free(addr);
+        gp_free(addr, GP_CALLER_OTHER);
     return result;
 }
 
@@ -128,6 +143,9 @@ CUresult gp_malloc(CUcontext current, size_t size, CUdeviceptr *out)
     CUresult result = CUDA_SUCCESS;
     CUdeviceptr addr = 0;
     bool is_open, has_grown = false;
+    /* A fill runs on a stream of our own, which would not wait for the segment's. */
+    bool is_segment = GP_UNLIKELY(gp_shim_flags->compact) && gp_shim_flags->fill_value < 0 &&
+                      gp_caller() == GP_CALLER_PYTORCH_ALLOCATE;
 
     do {
         request.context = current;
@@ -136,11 +154,14 @@ CUresult gp_malloc(CUcontext current, size_t size, CUdeviceptr *out)
             return result;
 
         struct gp_gpu *gpu = recent->base.gpu;
+        CUstream stream;
+        bool has_stream = is_segment && gp_pytorch_current_stream(gp_gpu_device(gpu), &stream);
+
         gp_gpu_lock(gpu);
         uint64_t chunks = gpu->ledger.usage.chunks_obtained;
         /* Another thread may have destroyed the context while we waited for the lock. */
         if ((is_open = recent->context == request.context))
-            result = attempt(recent, &request, &addr);
+            result = attempt(recent, &request, has_stream ? &stream : NULL, &addr);
         has_grown |= gpu->ledger.usage.chunks_obtained != chunks;
         gp_gpu_unlock(gpu);
     } while (!is_open || gp_request_continues(&request));

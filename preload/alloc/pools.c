@@ -120,6 +120,19 @@ void gp_pools_poll(const struct gp_gpu *gpu)
             gp_cuda_pool_poll(pool);
 }
 
+void gp_pools_detach(CUstream stream)
+{
+    GP_EACH_GPU (gpu) {
+        if (!gp_shim_flags->stream_ordered && !gp_shim_flags->compact)
+            return;
+        gp_gpu_lock(gpu);
+        GP_EACH_POOL (pool, gpu)
+            if (pool->is_open)
+                gp_stream_events_detach(&pool->streams, stream);
+        gp_gpu_unlock(gpu);
+    }
+}
+
 void gp_pools_end_warmup(void)
 {
     warmup_ended = true;

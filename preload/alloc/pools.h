@@ -67,6 +67,8 @@ static inline bool gp_pools_visit_owner(uint64_t addr, gp_pool_visitor *visit, v
 
 /* Whether a stitched pool has reserved any of the addresses. It locks only once there is one. */
 bool gp_pools_stitched_overlaps(uint64_t addr, uint64_t size);
+/* The stream is about to be destroyed. */
+void gp_pools_detach(CUstream stream);
 /* Ends V2's warm-up in every pool, and in those yet to be opened. */
 void gp_pools_end_warmup(void);
 

@@ -16,10 +16,11 @@
 /* Nor does another process that frees. Each look is an event in the trace, so these are rarer. */
 #define NEIGHBOUR_POLL_NS (100 * GP_NS_PER_MS)
 
-/* A request can already use all that was freed on its own pool's only lane. */
+/* A request can already use all that was freed on its own lane, if that is its pool's only one. */
 static bool could_use_lanes(const struct gp_request *request, const struct gp_cuda_pool *pool)
 {
-    return pool != request->pool || pool->core.stitched.shared;
+    return pool != request->pool || pool->core.stitched.shared ||
+           request->call.lane != pool->core.stitched.first_lane;
 }
 
 static bool has_pending_frees(const struct gp_request *request, const struct gp_cuda_pool *pool)

@@ -73,6 +73,14 @@ static inline bool gp_request_may_postpone(const struct gp_request *request)
     return gp_shim_flags->reserve == 0 && request->postponements < 8;
 }
 
+/* With the lock held: the bytes that the request's stitched pool would have to obtain for it. */
+static inline uint64_t gp_request_shortfall(const struct gp_request *request)
+{
+    struct gp_pool *core = &request->pool->core;
+    uint64_t size = gp_round_up(gp_min(request->size, GP_SIZE_MAX), core->policy.alignment);
+    return gp_stitch_shortfall(core, size, request->call.lane);
+}
+
 /* With the lock held: one attempt in the request's pool. */
 static inline enum gp_status gp_request_place(const struct gp_request *request,
                                               struct gp_block **block)

@@ -31,12 +31,6 @@ static bool policy_allows(const struct gp_stream_pool *pool, CUmemPool_attribute
     return allowed;
 }
 
-static uint64_t shortfall(struct gp_pool *core, const struct gp_request *request)
-{
-    uint64_t size = gp_round_up(gp_min(request->size, GP_SIZE_MAX), core->policy.alignment);
-    return gp_stitch_shortfall(core, size, request->call.lane);
-}
-
 /* Borrowing makes one stream wait for another, so skip it if the request would still fail. */
 static bool borrow(struct gp_stream_pool *pool, const struct gp_request *request)
 {
@@ -48,7 +42,7 @@ static bool borrow(struct gp_stream_pool *pool, const struct gp_request *request
     if (request->size > growth + (core->stitched.committed.now - core->requested.now) ||
         !policy_allows(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES))
         return false;
-    while (shortfall(core, request) > growth &&
+    while (gp_request_shortfall(request) > growth &&
            gp_stream_events_borrow(&pool->base.streams, request->call.lane))
         has_borrowed = true;
     return has_borrowed;
@@ -67,7 +61,7 @@ static enum gp_status place(struct gp_stream_pool *pool, const struct gp_request
     if (GP_UNLIKELY(gp_deferred_any(&pool->base.deferred)))
         gp_deferred_poll(&pool->base.deferred, 0);
     if (GP_UNLIKELY(gp_stitch_has_excess_views(&core->stitched)) ||
-        (core->stitched.shared && shortfall(core, request) > 0 &&
+        (core->stitched.shared && gp_request_shortfall(request) > 0 &&
          policy_allows(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC)))
         gp_stream_events_poll(&pool->base.streams);
 

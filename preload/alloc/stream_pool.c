@@ -106,15 +106,3 @@ struct gp_stream_pool *gp_stream_pool_for(CUstream handle, struct gp_stream *str
     gp_gpu_unlock(gpu);
     return pool;
 }
-
-void gp_stream_pools_detach(CUstream stream)
-{
-    GP_EACH_GPU (gpu) {
-        struct gp_stream_pool *pool = gp_stream_pool_on(gpu);
-        if (!pool)
-            continue;
-        gp_gpu_lock(gpu);
-        gp_stream_events_detach(&pool->base.streams, stream);
-        gp_gpu_unlock(gpu);
-    }
-}

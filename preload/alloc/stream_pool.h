@@ -31,5 +31,3 @@ struct gp_stream_pool *gp_stream_pool_on(const struct gp_gpu *gpu);
  * stream: it is invalid or a green context's, or the device has no virtual memory.
  */
 struct gp_stream_pool *gp_stream_pool_for(CUstream handle, struct gp_stream *stream);
-/* The stream is about to be destroyed. */
-void gp_stream_pools_detach(CUstream stream);

@@ -25,6 +25,10 @@ CUresult cuMemAlloc_v2(CUdeviceptr *out, size_t size)
 
 CUresult cuMemFree_v2(CUdeviceptr addr)
 {
-    CUresult result = gp_capture_check();
-    return result == CUDA_SUCCESS ? gp_free(addr) : result;
+    bool is_compact = gp_shim_active() && gp_shim_flags->compact;
+    enum gp_caller caller = GP_UNLIKELY(is_compact) ? gp_caller() : GP_CALLER_OTHER;
+
+    /* Our settings make PyTorch collect garbage during a capture too, so that must not fail. */
+    CUresult result = caller == GP_CALLER_PYTORCH_ALLOCATE ? CUDA_SUCCESS : gp_capture_check();
+    return result == CUDA_SUCCESS ? gp_free(addr, caller) : result;
 }

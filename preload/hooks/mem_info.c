@@ -4,6 +4,7 @@
 #include "device/driver_pools.h"
 #include "hooks/workspace_trial.h"
 #include "pool/stats.h"
+#include "process/pytorch_settings.h"
 #include "startup.h"
 
 struct gp_memory_view gp_mem_info(CUdevice device, struct gp_memory_view real)
@@ -41,7 +42,8 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total)
         return result;
 
     gp_workspace_trial_may_follow = true;
-    gp_driver()->cuCtxGetDevice(&device);
+    if (gp_driver()->cuCtxGetDevice(&device) == CUDA_SUCCESS && device < GP_MAX_DEVICES)
+        gp_pytorch_settings_note_query(device);
     struct gp_memory_view view =
         gp_mem_info(device, (struct gp_memory_view){real_total, real_free});
     if (free_bytes)

@@ -1,7 +1,7 @@
 /* The calls that begin or end a graph capture, and those that destroy a stream. */
 #include "alloc/graph.h"
 #include "alloc/ordered_frees.h"
-#include "alloc/stream_pool.h"
+#include "alloc/pools.h"
 #include "process/state.h"
 #include "sync/capture.h"
 
@@ -13,7 +13,7 @@ static void poll_pools(void)
 {
     GP_EACH_GPU (gpu) {
         gp_gpu_lock(gpu);
-        if (gpu->ledger.limit != GP_UNLIMITED)
+        if (gpu->ledger.limit != GP_UNLIMITED || gp_shim_flags->compact)
             gp_pools_poll(gpu);
         gp_gpu_unlock(gpu);
     }
@@ -31,7 +31,7 @@ static CUresult destroy_stream(CUresult (*destroy)(CUstream), CUstream stream)
 {
     if (gp_stream_is_default(stream) || gp_shim_state == GP_SHIM_OFF)
         return destroy(stream);
-    gp_stream_pools_detach(stream);
+    gp_pools_detach(stream);
     gp_graph_drop_blocks(gp_capture_graph(stream));
     return gp_capture_destroy_stream(destroy, stream);
 }

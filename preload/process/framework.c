@@ -112,7 +112,8 @@ static void warn_of_slack(const char *framework)
                     framework);
 }
 
-/* A script that assigns one of these variables itself undoes what --own-tensors set. */
+/* A script that assigns one of these variables itself undoes what --own-tensors or --compact set.
+ */
 static void warn_of_caches(unsigned caches)
 {
     static const struct {
@@ -124,15 +125,17 @@ static void warn_of_caches(unsigned caches)
     };
     static atomic_uint said;
 
+    if (gp_shim_flags->compact)
+        caches &= 1u << GP_CACHE_JAX;
     caches &= ~atomic_fetch_or(&said, caches);
     for (enum gp_cache which = GP_NO_CACHE + 1; which < GP_CACHES; which++) {
         if (!(caches & 1u << which) || !needs[which].variable)
             continue;
         const char *actual = getenv(needs[which].variable);
-        gp_say("--own-tensors is off for %s, which keeps its own cache: the mode needs %s=%s at "
+        gp_say("%s is off for %s, which keeps its own cache: the mode needs %s=%s at "
                "import, and the job has \"%.200s\"",
-               gp_cache_names[which], needs[which].variable, needs[which].value,
-               actual ? actual : "");
+               gp_shim_flags->compact ? "--compact" : "--own-tensors", gp_cache_names[which],
+               needs[which].variable, needs[which].value, actual ? actual : "");
     }
 }
 
@@ -145,6 +148,10 @@ void gp_frameworks_note(struct gp_frameworks found, bool sets_max_idle)
         warn_of_slack(found.caching_framework);
     if (gp_shim_flags->stream_ordered)
         warn_of_caches(found.caches);
+    if (gp_shim_flags->compact && found.paddle_pool &&
+        !is_set((struct setting){"FLAGS_free_when_no_cache_hit", "@(1|true|True|TRUE)"}))
+        gp_say("--compact does little for Paddle: the mode needs FLAGS_free_when_no_cache_hit=1 at "
+               "import");
 }
 
 bool gp_frameworks_rescan(void)

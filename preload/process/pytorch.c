@@ -1,10 +1,12 @@
 #include "process/pytorch.h"
 
-#include "base/base.h"
+#include "process/fork_gate.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #define NAMESPACE     "N3c104cuda20CUDACachingAllocator"
+#define NATIVE        NAMESPACE "6Native22NativeCachingAllocator"
 #define ASYNC_BACKEND NAMESPACE "15CudaMallocAsync24CudaMallocAsyncAllocator"
 
 /* The C++ ABI's layout: the word before a virtual table points to the class's type_info. */
@@ -46,4 +48,88 @@ struct gp_pytorch gp_pytorch_inspect(const struct dl_phdr_info *library)
     if (*allocator)
         found.backend = strstr(allocator, ASYNC_BACKEND) ? GP_BACKEND_ASYNC : GP_BACKEND_OTHER;
     return found;
+}
+
+/* The keys are known by their parsers, which libc10_cuda had until libc10 took them over. */
+static void find_keys(struct gp_pytorch_cache *cache, const struct dl_phdr_info *library)
+{
+    struct gp_symbol parsers[] = {{.glob = "*21parseLargeSegmentSize*"},
+                                  {.glob = "*28parseMaxNonSplitRoundingSize*"}};
+
+    gp_symtab_find(library, parsers, GP_COUNT(parsers));
+    cache->knows_segment_size = parsers[0].addr;
+    cache->knows_rounding = parsers[1].addr;
+}
+
+static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void *context)
+{
+    enum {
+        ALLOCATOR,
+        RAW_ALLOC,
+        SET_FRACTION,
+        GET_FRACTION,
+        STREAM,
+        HANDLE,
+        SETTINGS,
+        OLD_SETTINGS
+    };
+    struct gp_symbol symbols[] = {
+        [ALLOCATOR] = {.glob = "_Z" NAMESPACE "9allocatorE"},
+        [RAW_ALLOC] = {.glob = "_Z" NATIVE "9raw_allocEm"},
+        [SET_FRACTION] = {.glob = "_Z" NATIVE "17setMemoryFractionEd[ai]"},
+        [GET_FRACTION] = {.glob = "_Z" NATIVE "17getMemoryFractionE[ai]"},
+        [STREAM] = {.glob = GP_C10_CURRENT_STREAM},
+        [HANDLE] = {.glob = "_ZNK3c104cuda10CUDAStream6streamEv"},
+        [SETTINGS] = {.glob = GP_C10_SET_SETTINGS},
+        [OLD_SETTINGS] = {.glob = GP_C10_SET_SETTINGS_OLD_ABI},
+    };
+    struct gp_pytorch_cache *cache = context;
+    (void)size;
+
+    if (fnmatch("*/libc10_cuda*.so", library->dlpi_name, 0) != 0)
+        return 0;
+    gp_symtab_find(library, symbols, GP_COUNT(symbols));
+    void *allocator = symbols[ALLOCATOR].addr ? *(void *_Atomic *)symbols[ALLOCATOR].addr : NULL;
+    if (!strstr(gp_class_name(allocator), NATIVE))
+        return 1;
+
+    *cache = (struct gp_pytorch_cache){
+        allocator,
+        /* allocate() follows the two destructors in the virtual table. */
+        {(*(uintptr_t **)allocator)[2], symbols[RAW_ALLOC].addr, symbols[SET_FRACTION].addr},
+        .get_fraction = (void *)symbols[GET_FRACTION].addr,
+        .current_stream = (void *)symbols[STREAM].addr,
+        .handle_of = (void *)symbols[HANDLE].addr,
+        .set_settings = (void *)(symbols[SETTINGS].addr | symbols[OLD_SETTINGS].addr),
+    };
+    find_keys(cache, library);
+    return 1;
+}
+
+static int inspect_core_library(struct dl_phdr_info *library, size_t size, void *context)
+{
+    struct gp_symbol symbols[] = {{.glob = GP_C10_CONFIG "8instanceEv"}, {.glob = GP_C10_PARSE}};
+    struct gp_pytorch_cache *cache = context;
+    (void)size;
+
+    if (fnmatch("*/libc10.so", library->dlpi_name, 0) != 0)
+        return 0;
+    gp_symtab_find(library, symbols, GP_COUNT(symbols));
+    if (!cache->set_settings && symbols[0].addr && symbols[1].addr) {
+        cache->config = (void *)symbols[0].addr;
+        cache->parse = (void *)symbols[1].addr;
+        find_keys(cache, library);
+    }
+    return 1;
+}
+
+struct gp_pytorch_cache gp_pytorch_find_cache(void)
+{
+    struct gp_pytorch_cache cache = {0};
+
+    gp_fork_gate_enter();
+    dl_iterate_phdr(inspect_cuda_library, &cache);
+    dl_iterate_phdr(inspect_core_library, &cache);
+    gp_fork_gate_leave();
+    return cache;
 }

@@ -21,6 +21,7 @@ struct capture {
 };
 
 atomic_uint gp_captures;
+_Atomic uint64_t gp_captures_ended;
 
 static struct gp_lock lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF);
 static struct capture *captures;
@@ -117,6 +118,7 @@ static void remove_captures(struct gp_stream origin)
         }
         *link = capture->next;
         free(capture);
+        gp_captures_ended++;
         gp_captures--;
         if (origin.handle)
             break; /* another thread may have begun the stream's next capture already */

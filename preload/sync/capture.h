@@ -8,6 +8,7 @@
 #include "device/gpu.h"
 
 extern atomic_uint gp_captures;
+extern _Atomic uint64_t gp_captures_ended; /* this rises before gp_captures falls */
 
 /*
  * The error, if any, that a capture gives to an allocation or a free on this thread now. Freeing

@@ -4,7 +4,8 @@
 #include "driver/context.h"
 #include "sync/capture.h"
 
-/* Beyond this many lanes, a new stream takes over one with no pending free, if there is one. */
+/* Beyond this many lanes, a new stream takes over one with no pending free, if there is one. A
+ * fence keeps its lane. */
 #define USUAL_LANES 64
 
 void gp_stream_events_init(struct gp_stream_events *events, struct gp_pool *pool)
@@ -172,7 +173,8 @@ static uint16_t unused_lane(struct gp_stream_events *events)
 {
     for (uint16_t lane = 1; lane < events->end; lane++)
         if (!gp_lane_is_pending(events, lane) &&
-            (!events->lanes[lane]->is_attached || events->end > USUAL_LANES))
+            (!events->lanes[lane]->is_attached ||
+             (events->end > USUAL_LANES && events->lanes[lane]->stream.handle)))
             return lane;
 
     if (events->end == GP_MAX_LANES || !gp_pool_open_lane(events->pool, events->end) ||
@@ -183,18 +185,27 @@ static uint16_t unused_lane(struct gp_stream_events *events)
     return events->end++;
 }
 
-uint16_t gp_stream_events_lane(struct gp_stream_events *events, struct gp_stream stream)
+uint16_t gp_stream_events_find_lane(const struct gp_stream_events *events, struct gp_stream stream)
 {
     for (uint16_t lane = 1; lane < events->end; lane++)
         if (gp_lane_belongs_to(events, lane, stream))
             return lane;
+    return GP_CLEAN;
+}
+
+uint16_t gp_stream_events_lane(struct gp_stream_events *events, struct gp_stream stream)
+{
+    uint16_t number = gp_stream_events_find_lane(events, stream);
+    if (number != GP_CLEAN)
+        return number;
 
     gp_stream_events_poll(events);
-    uint16_t number = unused_lane(events);
+    number = unused_lane(events);
     if (number != GP_CLEAN) {
         struct gp_lane_stream *lane = events->lanes[number];
         lane->stream = stream;
         lane->is_attached = true;
+        lane->attached_at = events->pool->ledger->usage.allocations;
         lane->count = 0;
     }
     return number;

@@ -17,7 +17,8 @@
 /* Frees go by the pool's numbering. */
 struct gp_lane_stream {
     struct gp_stream stream;
-    bool is_attached; /* the stream still exists */
+    bool is_attached;     /* the stream still exists */
+    uint64_t attached_at; /* the ledger's count of allocations when it got the lane */
     uint64_t last_free;
     uint64_t completed; /* the frees up to this one are known to have completed */
     /* Freed and not taken again, at most; and the latest request, if those bytes covered it. */
@@ -52,7 +53,9 @@ static inline bool gp_lane_belongs_to(const struct gp_stream_events *events, uin
 
 /* Whether the GPU may still be using memory that was freed on the lane. */
 bool gp_lane_is_pending(const struct gp_stream_events *events, uint16_t lane);
-/* The stream's lane, which is assigned if it has none; GP_CLEAN if none can be had. */
+/* The stream's lane, or GP_CLEAN. */
+uint16_t gp_stream_events_find_lane(const struct gp_stream_events *events, struct gp_stream stream);
+/* The same, but one is assigned if it has none; GP_CLEAN if none can be had. */
 uint16_t gp_stream_events_lane(struct gp_stream_events *events, struct gp_stream stream);
 
 /* The pool has just served `size` bytes to the lane. */

@@ -141,6 +141,21 @@ static void check_limit_typo(struct reading *reading)
     }
 }
 
+static void check_compact(struct reading *reading)
+{
+    const struct gp_flags *flags = reading->flags;
+    const char *conflict = !flags->stitched       ? "use_virtual_memory_auto_growth=false"
+                           : flags->async_backend ? "use_cuda_malloc_async_allocator"
+                           : flags->strategy == GP_PASSTHROUGH ? "allocator_strategy=passthrough"
+                                                               : NULL;
+    struct gp_error error;
+
+    if (flags->compact && conflict) {
+        gp_fail(&error, "compact needs the stitched pool, and so conflicts with %s", conflict);
+        note_error(reading, &error);
+    }
+}
+
 enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_reading how,
                                          struct gp_error *error)
 {
@@ -153,5 +168,7 @@ enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_reading
     if (reading.limit_typo[0])
         check_limit_typo(&reading);
     flags->strategy = gp_flags_strategy(flags);
+    gp_flags_follow_compact(flags);
+    check_compact(&reading);
     return flags->disable ? GP_OK : reading.status;
 }

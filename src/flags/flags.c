@@ -35,6 +35,14 @@ void gp_flags_follow_track_tensors(struct gp_flags *flags)
         flags->trace_buffer = 256 * GP_KIB;
 }
 
+void gp_flags_follow_compact(struct gp_flags *flags)
+{
+    if (!flags->compact)
+        return;
+    flags->stitched |= gp_flags_origin(flags, "use_virtual_memory_auto_growth") == GP_FROM_DEFAULT;
+    flags->stream_ordered |= gp_flags_origin(flags, "serve_stream_ordered") == GP_FROM_DEFAULT;
+}
+
 enum gp_strategy gp_flags_strategy(const struct gp_flags *flags)
 {
     if (flags->strategy != GP_CACHING ||
@@ -48,7 +56,7 @@ enum gp_strategy gp_flags_strategy(const struct gp_flags *flags)
 
 uint64_t gp_flags_idle_timeout_ns(const struct gp_flags *flags)
 {
-    bool applies = gp_flags_strategy(flags) == GP_CACHING ||
+    bool applies = gp_flags_strategy(flags) == GP_CACHING || flags->compact ||
                    gp_flags_origin(flags, "idle_timeout_ms") != GP_FROM_DEFAULT;
     return applies ? flags->idle_timeout_ms * GP_NS_PER_MS : 0;
 }

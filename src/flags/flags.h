@@ -37,7 +37,7 @@ enum gp_origin {
     GP_FROM_OPTION,
 };
 
-#define GP_FLAGS_MAX 48
+#define GP_FLAGS_MAX 56
 
 /* One device's. At most one of the two is not 0. */
 struct gp_limit {
@@ -53,7 +53,8 @@ struct gp_flags {
     bool count_managed;
     int strategy; /* enum gp_strategy */
     uint64_t alignment;
-    int free_mode; /* enum gp_free_mode */
+    int free_mode;           /* enum gp_free_mode */
+    bool orders_only_paddle; /* no flag: compact has chosen that mode, for Paddle's frees alone */
 
     uint64_t growth;
     uint64_t small_threshold, small_growth, large_growth, small_prealloc, large_prealloc;
@@ -66,7 +67,7 @@ struct gp_flags {
     uint64_t first_arena, later_arena;
     double arena_fraction;
     bool async_backend;
-    bool stitched, stream_ordered;
+    bool compact, stitched, stream_ordered;
     uint64_t page;
 
     int64_t fill_value;
@@ -132,6 +133,8 @@ enum gp_status gp_flags_assign(struct gp_flags *flags, const char *assignment,
 bool gp_flags_idle_is_automatic(const struct gp_flags *flags);
 /* Gives trace_stacks and trace_buffer_kb the defaults that they have under track_tensors. */
 void gp_flags_follow_track_tensors(struct gp_flags *flags);
+/* Gives the stitched pools' flags the defaults that they have under compact. */
+void gp_flags_follow_compact(struct gp_flags *flags);
 /* The strategy in force: the default gives way to auto_growth if a flag shapes Paddle's pool. */
 enum gp_strategy gp_flags_strategy(const struct gp_flags *flags);
 /* How long idle memory is kept; 0 is for ever. */

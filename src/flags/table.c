@@ -70,7 +70,7 @@ const struct gp_flag gp_flag_table[] = {
     {"idle_timeout_ms", GP_FLAG_INTEGER, FIELD(idle_timeout_ms), "10000",
      "memory that has been idle this long goes back to the driver; 0 is never, which is the "
      "default "
-     "unless the strategy is caching",
+     "unless the strategy is caching or compact is set",
      .most = INT32_MAX},
     {"reserve_mb", GP_FLAG_SIZE, FIELD(reserve), "0",
      "taken at first use of a device, and kept from other processes", .unit = GP_MIB},
@@ -93,6 +93,9 @@ const struct gp_flag gp_flag_table[] = {
      "serve each block from a stream-ordered pool of the driver's", .paddle = true,
      .shapes_pool = true},
 
+    {"compact", GP_FLAG_BOOL, FIELD(compact), "false",
+     .help = "have a framework's cache hand its idle segments to a stitched pool; the next two "
+             "flags then default to true"},
     {"use_virtual_memory_auto_growth", GP_FLAG_BOOL, FIELD(stitched), "false",
      "serve cudaMalloc from a stitched pool, which does not fragment but cannot be exported by IPC",
      .paddle = true, .shapes_pool = true},

@@ -35,7 +35,8 @@ const char *torch_init(int *devices)
 {
     c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
     return attempt([=] {
-        allocator::init(*devices = c10::cuda::device_count());
+        *devices = c10::cuda::device_count();
+        allocator::init(*devices ? c10::cuda::device_count_ensure_non_zero() : 0);
 #ifdef HAS_P2P_CACHE
         c10::cuda::detail::init_p2p_access_cache(*devices);
 #endif

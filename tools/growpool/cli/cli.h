@@ -25,6 +25,7 @@ enum cli_option {
     CLI_TRACE,
     CLI_DUMP,
     CLI_TENSORS,
+    CLI_COMPACT,
     CLI_OWN_TENSORS,
     CLI_SET,
     CLI_FOR,
@@ -50,7 +51,7 @@ enum cli_option {
 #define CLI_LAUNCH_OPTIONS                                                                         \
     (CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_TRACE) | CLI_TAKES(CLI_DUMP) | CLI_TAKES(CLI_SET) |      \
      CLI_TAKES(CLI_SIMULATE) | CLI_TAKES(CLI_SIM_DEVICES) | CLI_TAKES(CLI_SIM_MEMORY) |            \
-     CLI_TAKES(CLI_TENSORS) | CLI_TAKES(CLI_OWN_TENSORS))
+     CLI_TAKES(CLI_TENSORS) | CLI_TAKES(CLI_COMPACT) | CLI_TAKES(CLI_OWN_TENSORS))
 
 struct cli_option_form {
     const char *name, *argument, *help; /* `argument` is NULL if it takes none */

@@ -1,0 +1,13 @@
+/*
+ * Under --compact, a segment of PyTorch's cache belongs to the stream that it was made for. PyTorch
+ * frees it only when every other stream is done with it, so the free is ordered on that one stream,
+ * as cudaFreeAsync would be. Callers hold the GPU's lock.
+ */
+#pragma once
+
+#include "alloc/context_pool.h"
+
+/* The lane for a new segment. If the stream can have none, the segment is an ordinary block. */
+uint16_t gp_segment_lane(struct gp_context_pool *pool, CUstream handle);
+/* Frees a segment in its stream's order. False if the free has to be an ordinary one. */
+bool gp_segment_free(struct gp_context_pool *pool, struct gp_block *block);

@@ -1,0 +1,29 @@
+/*
+ * Who made the driver call that the thread is in. Under --compact, a framework's cache gets weaker
+ * guarantees from cudaFree than any other caller, so the answer is GP_CALLER_OTHER unless it is
+ * sure.
+ */
+#pragma once
+
+#include <stdint.h>
+
+enum gp_caller {
+    GP_CALLER_OTHER,
+    GP_CALLER_PADDLE,
+    /* The rest are all PyTorch's native allocator. */
+    GP_CALLER_PYTORCH,
+    GP_CALLER_PYTORCH_ALLOCATE, /* while it makes a tensor on the current stream */
+    GP_CALLER_PYTORCH_SET_FRACTION,
+};
+
+/* Where that allocator's methods begin; 0 for one that was not found. */
+struct gp_pytorch_methods {
+    uintptr_t allocate, raw_alloc, set_fraction;
+};
+
+/* These call the loader. Until one of them has been called, every caller is GP_CALLER_OTHER. */
+void gp_callers_prepare(void);
+void gp_callers_prepare_pytorch(struct gp_pytorch_methods methods);
+
+/* Call with no lock held. It takes a few loads, unless the thread has not come this way lately. */
+enum gp_caller gp_caller(void);
