@@ -41,22 +41,30 @@ static void add(struct gp_text *merged, const char *theirs, const char *key, con
     gp_text_put(merged, setting);
 }
 
-/* Of two values for a key, the later counts. */
+static void add_ours(struct gp_text *merged, const char *theirs)
+{
+    /* Small tensors share segments of this size, which is otherwise 20. Larger ones stay whole. */
+    if (cache.knows_segment_size)
+        add(merged, theirs, "large_segment_size_mb", "16");
+    add(merged, theirs, "max_split_size_mb", cache.knows_segment_size ? "17" : "21");
+    if (cache.knows_segment_size && cache.knows_rounding)
+        add(merged, theirs, "max_non_split_rounding_mb", "16");
+    add(merged, theirs, "garbage_collection_threshold", "0.0001");
+}
+
+/* Ours come last, to prevail; and first, to stay in force if one of theirs makes PyTorch throw. */
 static void merge(struct gp_text *merged, const char *theirs)
 {
-    /* The least that the release takes: a segment that it splits must be smaller than either. */
-    const char *least = cache.knows_segment_size ? "11" : "21";
     size_t length = strlen(theirs);
 
     while (length > 0 && strchr(", ", theirs[length - 1]))
         length--;
+    add_ours(merged, "");
+    if (length == 0)
+        return;
+    gp_text_put(merged, ",");
     gp_text_bytes(merged, theirs, length);
-    if (cache.knows_segment_size)
-        add(merged, theirs, "large_segment_size_mb", least);
-    add(merged, theirs, "max_split_size_mb", cache.knows_segment_size ? "12" : least);
-    if (cache.knows_segment_size && cache.knows_rounding)
-        add(merged, theirs, "max_non_split_rounding_mb", least);
-    add(merged, theirs, "garbage_collection_threshold", "0.0001");
+    add_ours(merged, theirs);
 }
 
 /* A std::string of libstdc++. Both ABIs begin with a pointer to the characters. */

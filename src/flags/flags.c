@@ -41,6 +41,9 @@ void gp_flags_follow_compact(struct gp_flags *flags)
         return;
     flags->stitched |= gp_flags_origin(flags, "use_virtual_memory_auto_growth") == GP_FROM_DEFAULT;
     flags->stream_ordered |= gp_flags_origin(flags, "serve_stream_ordered") == GP_FROM_DEFAULT;
+    /* A segment is a multiple of 2 MiB, and no view can use what it leaves of a page. */
+    if (gp_flags_origin(flags, "stitch_page_mb") == GP_FROM_DEFAULT)
+        flags->page = 4 * GP_MIB;
 }
 
 enum gp_strategy gp_flags_strategy(const struct gp_flags *flags)

@@ -97,12 +97,13 @@ const struct gp_flag gp_flag_table[] = {
      .help = "have a framework's cache hand its idle segments to a stitched pool; the next two "
              "flags then default to true"},
     {"use_virtual_memory_auto_growth", GP_FLAG_BOOL, FIELD(stitched), "false",
-     "serve cudaMalloc from a stitched pool, which does not fragment but cannot be exported by IPC",
-     .paddle = true, .shapes_pool = true},
+     "serve cudaMalloc from a stitched pool, which does not fragment", .paddle = true,
+     .shapes_pool = true},
     {"serve_stream_ordered", GP_FLAG_BOOL, FIELD(stream_ordered), "false",
      .help = "serve cudaMallocAsync on the default pool, from a stitched pool of its own"},
     {"stitch_page_mb", GP_FLAG_POWER_OF_TWO, FIELD(page), "8",
-     "a stitched pool's page; smaller wastes less, and larger calls the driver less",
+     "a stitched pool's page; smaller wastes less, and larger calls the driver less; defaults to 4 "
+     "under compact",
      .unit = GP_MIB, .least = 2 * GP_MIB, .most = GP_GIB},
 
     {"alloc_fill_value", GP_FLAG_INTEGER, FIELD(fill_value), "-1",

@@ -76,6 +76,20 @@ GP_HOT void gp_holes_add(struct gp_pool *pool, struct gp_block *block, uint16_t 
     add_to_index(stitched, block);
 }
 
+void gp_holes_merge_all(struct gp_pool *pool)
+{
+    struct gp_stitched *stitched = &pool->stitched;
+
+    for (struct gp_block *block = stitched->base_range->first; block; block = block->next) {
+        while (block->state == GP_BLOCK_FREE && may_merge(stitched, block, block->next)) {
+            remove_from_index(stitched, block);
+            remove_from_index(stitched, block->next);
+            merge_with_next(pool, block);
+            add_to_index(stitched, block);
+        }
+    }
+}
+
 /* Splits a free block at `addr`. The upper part keeps its lane and free number. */
 static struct gp_block *split(struct gp_pool *pool, struct gp_block *hole, uint64_t addr)
 {

@@ -11,6 +11,8 @@ struct gp_free_run {
 
 /* Makes a block free, on a lane, and merges it with the neighbours that it may. */
 void gp_holes_add(struct gp_pool *pool, struct gp_block *block, uint16_t lane, uint64_t freed_at);
+/* The pool is no longer shared, so holes of different lanes may be merged. */
+void gp_holes_merge_all(struct gp_pool *pool);
 /* Cuts `run` out of its free block, which is `from` or a later one. Needs 2 spare records. */
 struct gp_block *gp_holes_cut(struct gp_pool *pool, struct gp_block *from, struct gp_run run,
                               enum gp_block_state state);

@@ -214,8 +214,8 @@ uint64_t gp_stitch_shortfall(struct gp_pool *pool, uint64_t size, uint16_t lane)
     return shortfall;
 }
 
-enum gp_status gp_stitch_take(struct gp_pool *pool, uint64_t size, uint16_t lane,
-                              struct gp_block **block)
+static enum gp_status take(struct gp_pool *pool, uint64_t size, uint16_t lane,
+                           struct gp_block **block)
 {
     struct gp_stitched *stitched = &pool->stitched;
     uint64_t shortfall, grown = 0;
@@ -247,6 +247,23 @@ enum gp_status gp_stitch_take(struct gp_pool *pool, uint64_t size, uint16_t lane
     gp_map_add(&pool->arena.taken, found->span.addr, found);
     *block = found;
     return GP_OK;
+}
+
+enum gp_status gp_stitch_take(struct gp_pool *pool, uint64_t size, uint16_t lane,
+                              struct gp_block **block)
+{
+    struct gp_stitched *stitched = &pool->stitched;
+
+    if (lane != GP_CLEAN || stitched->shared || stitched->first_lane == GP_CLEAN ||
+        !stitched->base_range || gp_stitch_shortfall(pool, size, lane) == 0)
+        return take(pool, size, lane, block);
+
+    /* The new pages must not merge into the one stream's holes, where this request cannot go. */
+    stitched->shared = true;
+    enum gp_status status = take(pool, size, lane, block);
+    stitched->shared = false;
+    gp_holes_merge_all(pool);
+    return status;
 }
 
 void gp_stitch_put(struct gp_pool *pool, struct gp_block *block, uint16_t lane)

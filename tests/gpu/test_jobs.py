@@ -16,6 +16,7 @@ MODES = {  # run's options, and the job's environment
     "cache_off": ([], NO_CACHE),
     "ordered": (["--set", "free_mode=ordered"], NO_CACHE),
     "stitched": (["--set", "free_mode=ordered", "--set", "use_virtual_memory_auto_growth=1"], NO_CACHE),
+    "compact": (["--compact"], {}),
     "own_tensors": (["--own-tensors"], {}),
 }
 
@@ -41,7 +42,11 @@ def test_digests_equal_the_bare_runs(gpu):
 
     checked = gpu.cli_json("check", *gpu.traces())
     events = {trace["trace"].split(".")[-2]: trace["events"] for trace in checked["traces"]}
-    assert min(events[mode] for mode in MODES if mode != "cache_on") > 10 * events["cache_on"] > 0
+    assert (
+        min(events[mode] for mode in MODES if mode not in ("cache_on", "compact"))
+        > 10 * events["cache_on"]
+        > 0
+    )
 
 
 def test_a_limited_job_is_checked_and_replayed(gpu):
@@ -109,11 +114,11 @@ def test_jax_is_seen(gpu):
     assert {"cuMemAlloc", "cuMemCreate"} <= {event["api"] for event in gpu.events("alloc")}
 
 
-def test_jax_hands_over_its_tensors(gpu):
+@pytest.mark.parametrize("option", ["--own-tensors", "--compact"])
+def test_jax_hands_over_its_tensors(gpu, option):
     job = "import jax.numpy as jnp; print(int(jnp.ones(5 << 20, 'int32').sum()))"
     assert (
-        gpu.cli("run", "--own-tensors", "--trace", "trace.jsonl", sys.executable, "-c", job).stdout
-        == f"{5 * MIB}\n"
+        gpu.cli("run", option, "--trace", "trace.jsonl", sys.executable, "-c", job).stdout == f"{5 * MIB}\n"
     )
     gpu.cli("check", "trace.jsonl")
     assert (20 * MIB, "cuMemAllocAsync") in {(event["size"], event["api"]) for event in gpu.events("alloc")}

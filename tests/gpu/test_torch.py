@@ -17,6 +17,7 @@ CASES = {
     "reduce_overhead": {},
     "cudnn_benchmark": {},
     "nccl": {},
+    "fsdp2": {},
     "data_loader": {},
     "varying_shapes": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
     "caught_oom": {},
@@ -26,7 +27,6 @@ CASES = {
     "memory_tools": {},
 }
 OWN_TENSORS = ["cuda_graphs", "cudnn_benchmark", "nccl", "caught_oom", "statistics", "record_stream"]
-STITCHED = ["tensor_sharing", "batches_from_workers"]
 SETTINGS = [
     {},
     {
@@ -36,6 +36,7 @@ SETTINGS = [
         "trace_stacks": "python",
     },
     {"track_tensors": 1},
+    {"compact": 1},
 ]
 
 
@@ -53,9 +54,6 @@ def test_results_are_identical(gpu, case):
     bare = gpu.start(command, env=CASES[case], shim=False)
     pooled = [gpu.start(command, flags | {"trace_file": "trace.%p.jsonl"}, CASES[case]) for flags in SETTINGS]
 
-    if case in STITCHED:
-        flags = {"use_virtual_memory_auto_growth": 1, "trace_file": "trace.%p.jsonl"}
-        pooled += [gpu.start(command, flags | {"free_mode": mode}) for mode in ("wait", "ordered")]
     if case in OWN_TENSORS:
         pooled.append(
             gpu.start([CLI, "run", "--own-tensors", "--trace", "trace.own.jsonl", *command], shim=False)

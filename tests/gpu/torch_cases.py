@@ -207,10 +207,32 @@ def cudnn_benchmark():
     return digest(*results)
 
 
-def nccl():
+def start_nccl():
     dist.init_process_group(
         "nccl", init_method=f"file://{os.getcwd()}/store.{os.getpid()}", rank=0, world_size=1
     )
+
+
+def fsdp2():
+    from torch.distributed.fsdp import fully_shard
+
+    start_nccl()
+    model = torch.nn.Sequential(*(mlp() for _ in range(4)))
+    for module in [*model, model]:
+        fully_shard(module)
+    optimizer, losses = torch.optim.AdamW(model.parameters()), []
+    for rows in (4096, 700, 9000, 2000, 12000):
+        losses.append(model(torch.randn(rows, 1024, device="cuda")).square().mean())
+        losses[-1].backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    result = digest(*losses, *(parameter.to_local() for parameter in model.parameters()))
+    dist.destroy_process_group()
+    return result
+
+
+def nccl():
+    start_nccl()
     model = torch.nn.parallel.DistributedDataParallel(mlp())
     model(torch.randn(64, 1024, device="cuda")).square().mean().backward()
     total = torch.randn(1 << 20, device="cuda")

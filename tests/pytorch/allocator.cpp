@@ -1,5 +1,8 @@
 // PyTorch's allocator as C functions, for allocator.py. Each returns NULL, or PyTorch's error.
 #include <c10/cuda/CUDACachingAllocator.h>
+#if __has_include(<c10/cuda/CUDAAllocatorConfig.h>)
+#include <c10/cuda/CUDAAllocatorConfig.h>
+#endif
 #if __has_include(<c10/cuda/PeerToPeerAccess.h>)
 #include <c10/cuda/PeerToPeerAccess.h>
 #define HAS_P2P_CACHE
@@ -56,6 +59,35 @@ const char *torch_set_device(int device)
 const char *torch_alloc(void **address, size_t size)
 {
     return attempt([=] { *address = allocator::raw_alloc(size); });
+}
+
+// As a tensor's storage is made.
+const char *torch_allocate(void **address, size_t size)
+{
+    return attempt([=] { *address = allocator::get()->allocate(size).release_context(); });
+}
+
+const char *torch_alloc_on(void **address, size_t size, cudaStream_t stream)
+{
+    return attempt([=] { *address = allocator::raw_alloc_with_stream(size, stream); });
+}
+
+const char *torch_set_stream(cudaStream_t stream)
+{
+    return attempt([=] {
+        auto device = c10::cuda::current_device();
+        c10::cuda::setCurrentCUDAStream(stream ? c10::cuda::getStreamFromExternal(stream, device)
+                                               : c10::cuda::getDefaultCUDAStream(device));
+    });
+}
+
+const char *torch_set_settings(const char *settings)
+{
+#if RELEASE < 210
+    return attempt([=] { allocator::setAllocatorSettings(settings); });
+#else
+    return attempt([=] { c10::CachingAllocator::setAllocatorSettings(settings); });
+#endif
 }
 
 const char *torch_free(void *address)
@@ -163,13 +195,15 @@ const char *torch_replay(char *log, size_t *peak)
             if (!streams.count(stream))
                 streams[stream] = c10::cuda::getStreamFromPool();
             if (action == 'a') {
-                blocks[id] = allocator::raw_alloc_with_stream(size, streams[stream]);
+                torch_set_stream(streams[stream]);
+                blocks[id] = allocator::raw_alloc(size);
                 *peak = std::max(*peak, live += size);
             } else {
                 allocator::raw_delete(blocks[id]);
                 live -= size;
             }
         }
+        torch_set_stream(nullptr);
     });
 }
 }

@@ -15,8 +15,10 @@ class TorchError(Exception):
 class Allocator:
     """Each method acts on the current device and stream. Sizes are in bytes."""
 
-    def __init__(self, library):
+    def __init__(self, library, settings=None):
         self.library = ctypes.CDLL(library)
+        if settings:
+            self.set_settings(settings)
         self.device_count = self.ask("init", ctypes.c_int)
 
     def call(self, name, *arguments):
@@ -39,6 +41,19 @@ class Allocator:
 
     def alloc(self, size):
         return self.ask("alloc", c_void_p, c_size_t(int(size)))
+
+    def allocate(self, size):
+        """As a tensor's storage is made; alloc() is what libraries call."""
+        return self.ask("allocate", c_void_p, c_size_t(int(size)))
+
+    def alloc_on(self, stream, size):
+        return self.ask("alloc_on", c_void_p, c_size_t(int(size)), stream)
+
+    def set_stream(self, stream):
+        self.call("set_stream", stream)
+
+    def set_settings(self, settings):
+        self.call("set_settings", settings.encode())
 
     def free(self, address):
         self.call("free", c_void_p(address))

@@ -36,8 +36,9 @@ static struct gp_block *take(struct gp_pool *pool, uint64_t size, uint16_t lane)
     struct gp_block *block = NULL;
     uint64_t before = pool->ledger->usage.reserved.now;
 
-    if (gp_pool_alloc(pool, size, (struct gp_call){.lane = lane}, &block) != GP_OK)
-        cr_assert_eq(pool->ledger->usage.reserved.now, before);
+    enum gp_status status = gp_pool_alloc(pool, size, (struct gp_call){.lane = lane}, &block);
+    if (status != GP_OK)
+        cr_assert(gp_is_refusal(status) && pool->ledger->usage.reserved.now == before);
     for (uint64_t offset = 0; block && offset < size; offset += UNIT) {
         struct unit *unit = unit_at(pool, block, offset);
         if (unit->live || (unit->lane != GP_CLEAN && unit->lane != lane))
@@ -90,10 +91,11 @@ static void random_step(struct gp_pool *pool, uint64_t *seed, struct gp_block **
     } else if (choice == 5) {
         gp_pool_trim_to(pool, rig_random(seed, CAPACITY));
     } else if (*slot) {
-        put(pool, *slot, lane);
+        put(pool, *slot, choice < 10 ? GP_CLEAN : lane);
         *slot = NULL;
     } else {
-        *slot = take(pool, UNIT * (1 + rig_random(seed, rig_random(seed, 2) ? 8 : 100)), lane);
+        *slot = take(pool, UNIT * (1 + rig_random(seed, rig_random(seed, 2) ? 8 : 100)),
+                     choice < 10 ? GP_CLEAN : lane);
     }
 }
 

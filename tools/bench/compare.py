@@ -45,6 +45,7 @@ Allocator = tuple[Mode, str | Path]  # and the first argument of pairs.c
 DEFAULT = Mode()
 EXPANDABLE = Mode(env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
 DRIVER_POOL = Mode(env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
+COMPACT = Mode(("--compact",))
 OWN_TENSORS = Mode(("--own-tensors",))
 NO_CACHE = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 PADDLES_RULES = ("--set", "allocator_strategy=auto_growth")
@@ -65,6 +66,10 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]
     print()
     for row in [[title, *columns], ["---"] * (len(columns) + 1), *rows]:
         print("|", " | ".join(row), "|", flush=True)
+
+
+def held_over_live(result: Pass) -> float:
+    return (result["held_mib"] or result["reserved_mib"]) / result["requested_mib"]
 
 
 def print_memory(races: dict[str, dict[str, Pass]]) -> None:
@@ -217,6 +222,23 @@ class Bench:
         groups = [{name: modes[name] for name in group} for group in (names[:2], names[2:])]
         print_step_times("seeing tensors", {job: self.race_job(groups, job) for job in ONE_STREAM})
 
+    def compact(self) -> None:
+        group = {"--compact": COMPACT, "expandable": EXPANDABLE}
+        races = {job: self.race_job([group], job) for job in ONE_STREAM}
+        print_step_times("step time / PyTorch default", races)
+        races = {job: self.race_job([group], "--fresh-shapes", job) for job in ONE_STREAM}
+        print_step_times("with shapes that never repeat", races)
+        overlap = self.race_job([group], "overlapped_copies")
+        rows = [[name, f"{each['ratio']:.3f}"] for name, each in overlap.items()]
+        print_table("with copies that overlap compute", ["step time / PyTorch default"], rows)
+
+        jobs = [*ALL_JOBS, "growing"]
+        results = {name: self.jobs(mode, *jobs) for name, mode in ({BASELINE: DEFAULT} | group).items()}
+        rows = [
+            [name, *(f"{held_over_live(each[job]):.3f}" for job in jobs)] for name, each in results.items()
+        ]
+        print_table("peak held / peak live, one job after another in a process", jobs, rows)
+
     def steps(self) -> None:
         races = {job: self.race_job(GROUPS, job) for job in ONE_STREAM}
         self.baseline = {job: results[BASELINE] for job, results in races.items()}
@@ -259,7 +281,12 @@ class Bench:
 
     def caps(self) -> None:
         self.default_results()
-        modes = {"--own-tensors": OWN_TENSORS, "PyTorch default": DEFAULT, "expandable": EXPANDABLE}
+        modes = {
+            "--compact": COMPACT,
+            "--own-tensors": OWN_TENSORS,
+            "PyTorch default": DEFAULT,
+            "expandable": EXPANDABLE,
+        }
         with ThreadPoolExecutor(len(ONE_STREAM)) as workers:  # nothing is timed, and one of each job fits
             columns = list(
                 workers.map(lambda job: [self.smallest_cap(mode, job) for mode in modes.values()], ONE_STREAM)
@@ -272,7 +299,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["calls", "steps", "uncached", "tensors", "fresh", "caps", "pool"]
+    parts = ["calls", "steps", "uncached", "tensors", "compact", "fresh", "caps", "pool"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="`pool` needs no GPU")
