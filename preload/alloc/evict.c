@@ -119,6 +119,25 @@ static void expire_chunks(struct gp_cuda_pool *pool)
     }
 }
 
+/*
+ * The pages that the pool has needed since the last tick. A pool in use needs more than its live
+ * bytes, for partly used pages and for frees that a stream has not reached. Taking those away would
+ * have it map them again, and its views with them, at every tick.
+ */
+static uint64_t recent_need(struct gp_cuda_pool *pool)
+{
+    struct gp_pool *core = &pool->core;
+    uint64_t need = core->recent_peak, allocations = core->ledger->usage.allocations;
+
+    if (allocations != pool->allocations_at_tick && core->requested.peak > 0) {
+        double overhead = (double)core->stitched.committed.peak / (double)core->requested.peak;
+        need = (uint64_t)((double)need * overhead) + need / 16;
+    }
+    pool->allocations_at_tick = allocations;
+    core->recent_peak = core->requested.now;
+    return need;
+}
+
 /* Pages are all alike, so what has been idle throughout is what the recent peak did not need. */
 static void expire_pages(struct gp_cuda_pool *pool)
 {
@@ -127,8 +146,7 @@ static void expire_pages(struct gp_cuda_pool *pool)
     uint64_t peak = 0, page = core->stitched.page;
 
     memmove(pool->peaks + 1, pool->peaks, GP_IDLE_TICKS * sizeof *pool->peaks);
-    pool->peaks[0] = core->recent_peak;
-    core->recent_peak = core->requested.now;
+    pool->peaks[0] = recent_need(pool);
     for (size_t i = 0; i < GP_COUNT(pool->peaks); i++)
         peak = gp_max(peak, pool->peaks[i]);
 

@@ -26,7 +26,8 @@ struct gp_cuda_pool {
     /* For evict.h. */
     struct gp_idle_probe probe;
     bool is_eviction_due;
-    uint64_t peaks[GP_IDLE_TICKS + 1]; /* of a stitched pool's live bytes, in each recent tick */
+    uint64_t peaks[GP_IDLE_TICKS + 1]; /* of what a stitched pool needed, in each recent tick */
+    uint64_t allocations_at_tick;
 };
 
 /* The first of the GPU's records, open or closed. */

@@ -38,8 +38,14 @@ def test_blocks_and_views_are_shared_both_ways_by_pointer_or_by_range(machine, p
 def test_an_importer_without_the_shim_gets_an_error(machine):
     exporter = machine.start(job("pause(*[export(alloc(MIB)) for _ in range(200)])"), STITCHED)
     handles = hear(exporter)
-    assert told(machine.run(READER + handles, shim=False)) == [[None] * 200]
-    assert told(machine.run(READER + handles, env={"GROWPOOL_DISABLE": 1})) == [[None] * 200]
+    importer = job("""
+        opened = [Handle.from_buffer_copy(bytes.fromhex(handle)) for handle in handles]
+        tell(*[driver.cuIpcOpenMemHandle_v2(byref(c_uint64()), handle, 1) for handle in opened])
+        assert read(filled(MIB, 3), MIB) == {3}
+    """)
+    for options in ({"shim": False}, {"env": {"GROWPOOL_DISABLE": 1}}):
+        (codes,) = told(machine.run(importer + handles, **options))
+        assert len(codes) == 200 and all(codes)
     finish(exporter)
 
 

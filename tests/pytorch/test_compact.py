@@ -138,6 +138,21 @@ def test_idle_pages_go_back_in_time(sim, torch):
     compact(sim, job, "--set", "idle_timeout_ms=100")
 
 
+def test_a_steady_job_keeps_the_pages_that_its_fragmentation_takes(sim, torch):
+    job = torch.job("""
+        torch = import_torch()
+        tensors = [torch.alloc(18 * MIB) for _ in range(20)]
+        for tensor in tensors[::2]:
+            torch.free(tensor)
+        for _ in range(300):
+            torch.free(torch.alloc(200 * MIB))
+            torch.free(torch.alloc(40 * MIB))
+            time.sleep(0.005)
+    """)
+    compact(sim, job, "--set", "idle_timeout_ms=1000")
+    assert not sim.events("chunk_free")
+
+
 def test_snapshots_and_statistics_work(sim, torch):
     job = torch.job("""
         torch = import_torch()
