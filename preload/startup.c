@@ -112,6 +112,7 @@ static void describe_process(struct gp_frameworks frameworks)
     gp_format_process(&members, &flags, gp_shim_origin_ns);
     if (frameworks.cache)
         gp_emit_word(&members, "cache", gp_cache_names[frameworks.cache]);
+    gp_emit_if_true(&members, "sizes_segments", frameworks.pytorch.knows_segment_size);
     gp_emit_if_true(&members, "paddle", frameworks.paddle);
     gp_shim_description = gp_text_string(&members);
     if (members.failed)
@@ -147,6 +148,8 @@ void gp_startup_run(void)
 
     /* These call the loader, and a constructor that holds its lock may be waiting for ours. */
     struct gp_frameworks frameworks = gp_frameworks_find();
+    frameworks.pytorch.knows_segment_size =
+        frameworks.cache == GP_CACHE_PYTORCH && gp_pytorch_knows_segment_size();
     uint64_t paddle_lacks = gp_paddle_find_missing_flags(frameworks);
     gp_driver();
     if (frameworks.paddle_pool && gp_startup_is_compact())

@@ -70,6 +70,7 @@ analysis = declare_dependency(
     'analysis/address_map.c',
     'analysis/audit.c',
     'analysis/audit_tensors.c',
+    'analysis/cache_model.c',
     'analysis/fake_device.c',
     'analysis/holders.c',
     'analysis/own_tensors.c',

@@ -1,6 +1,7 @@
 #include "process/pytorch.h"
 
 #include "process/fork_gate.h"
+#include "process/interposed.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -132,4 +133,11 @@ struct gp_pytorch_cache gp_pytorch_find_cache(void)
     dl_iterate_phdr(inspect_core_library, &cache);
     gp_fork_gate_leave();
     return cache;
+}
+
+bool gp_pytorch_knows_segment_size(void)
+{
+    static struct gp_interposed parser = {.symbol = GP_C10_CONFIG
+                                          "21parseLargeSegmentSizeERKNS0_15ConfigTokenizerEm"};
+    return gp_interposed_search(&parser, 0);
 }

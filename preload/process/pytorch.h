@@ -24,6 +24,7 @@ struct gp_pytorch {
     } backend;
     /* The code of the cudaMallocAsync backend's cacheInfo(). Empty if the library is stripped. */
     uintptr_t cache_info_start, cache_info_end;
+    bool knows_segment_size; /* filled in only at start-up */
 };
 
 /* c10::Device, and c10::Stream, which is all that a CUDAStream holds. */
@@ -52,6 +53,8 @@ struct gp_pytorch_cache {
     bool knows_segment_size, knows_rounding;
 };
 
+/* Whether the release has large_segment_size_mb. Call with no lock held. */
+bool gp_pytorch_knows_segment_size(void);
 /* Reads the files of libc10 and libc10_cuda. Call with no lock held. */
 struct gp_pytorch_cache gp_pytorch_find_cache(void);
 

@@ -57,6 +57,11 @@ void gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size)
     } else if (follows_refusal && last->size >= known.for_tensor) {
         request.size = last->size;
         request.api = last->api;
+    } else if (gp_shim_flags->compact &&
+               ledger->tensors.segments + known.for_tensor + GP_TORCH_PAGE >
+                   gp_min(ledger->limit, ledger->capacity)) {
+        /* The memory fraction that --compact sets is all of the limit, or of the device. */
+        request.reason = ledger->limit < ledger->capacity ? GP_OVER_LIMIT : GP_DEVICE_FULL;
     } else {
         /* The framework has not asked the driver, so its own cap was in the way. */
         request.reason = GP_OVER_LIMIT;

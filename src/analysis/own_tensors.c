@@ -2,9 +2,6 @@
 
 #include <stdlib.h>
 
-/* No recorded pool has this id. */
-#define TENSOR_POOL UINT32_MAX
-
 struct gp_filtered_block {
     TAILQ_ENTRY(gp_filtered_block) link;
     struct gp_event alloc; /* as it is passed on */
@@ -128,7 +125,7 @@ static struct gp_event tensor_request(const struct gp_own_tensors *filter,
     request.stream_ordered = !is_plain;
     request.pool = is_plain && filter->devices[event->device].has_plain_pool
                        ? filter->devices[event->device].plain_pool
-                       : TENSOR_POOL;
+                       : GP_TENSOR_POOL;
     return request;
 }
 

@@ -14,6 +14,9 @@
 
 #include <sys/queue.h>
 
+/* The pool of the tensors that are stream-ordered. No recorded pool has this id. */
+#define GP_TENSOR_POOL UINT32_MAX
+
 /* `line` is that of the event that the request was made from. False stops the filter. */
 typedef bool gp_request_taker(void *context, const struct gp_event *request, uint64_t line);
 

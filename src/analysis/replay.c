@@ -290,7 +290,15 @@ struct gp_replay *gp_replay_new(const struct gp_replay_setup *setup)
     if (replay) {
         replay->setup = *setup;
         replay->idle_timeout_ns = gp_flags_idle_timeout_ns(setup->flags);
-        gp_own_tensors_init(&replay->filter, setup->own_tensors, take_request, replay);
+        replay->model = (struct gp_cache_model){setup->compact, setup->shared_segment,
+                                                setup->own_tensors ? GP_TENSOR_POOL : 0,
+                                                take_request, .context = replay};
+        /* The filter gives PyTorch's tensors a pool of their own, by which the model knows them. */
+        if (setup->compact)
+            gp_own_tensors_init(&replay->filter, GP_CACHE_PYTORCH, gp_cache_model_feed,
+                                &replay->model);
+        else
+            gp_own_tensors_init(&replay->filter, setup->own_tensors, take_request, replay);
     }
     return replay;
 }
@@ -306,6 +314,8 @@ bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint
         return !replay->setup.exact || gp_fake_device_script(&device->fake, event, line);
 
     replay->result.has_tensor_events |= event->op == GP_OP_TENSOR_ALLOC;
+    if (!replay->setup.own_tensors && replay->setup.compact)
+        return gp_cache_model_feed(&replay->model, event, line);
     if (!replay->setup.own_tensors)
         return gp_op_is_in_cache(event->op) || take_request(replay, event, line);
     if (event->seq && event->seq == replay->setup.retry.seq &&
@@ -352,7 +362,9 @@ void gp_replay_delete(struct gp_replay *replay)
         gp_tally_destroy(&device->recorded);
         free(device);
     }
-    if (replay)
+    if (replay) {
         gp_own_tensors_destroy(&replay->filter);
+        gp_cache_model_destroy(&replay->model);
+    }
     free(replay);
 }

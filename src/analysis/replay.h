@@ -15,6 +15,10 @@ struct gp_replay_setup {
     bool exact;
     /* Replays what --own-tensors would see of this framework's tensors, in place of its cache. */
     enum gp_cache own_tensors;
+    /* Puts that framework's cache, as --compact sets it, before the pool. Without `own_tensors`,
+     * every block is taken for a tensor, as in a snapshot. */
+    enum gp_cache compact;
+    uint64_t shared_segment; /* for cache_model.h */
 
     /* A recorded failure to try again, with the device memory that the job could have. Under
      * `own_tensors`, it may be a tensor's refusal. */

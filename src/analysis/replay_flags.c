@@ -15,8 +15,6 @@ struct gp_flags gp_replay_flags(const struct gp_flags *recorded, const struct gp
         }
     }
     flags.strategy = gp_flags_strategy(&flags);
-    if (!recorded->compact)
-        gp_flags_follow_compact(&flags);
     /* Had the job been given free_idle_chunk, the shim would not have chosen a max_idle_mb. */
     if (!gp_flags_idle_is_automatic(&flags) &&
         gp_flags_origin(&flags, "max_idle_mb") == GP_FROM_DEFAULT)

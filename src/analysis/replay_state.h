@@ -1,6 +1,7 @@
 /* A replay's own state, for replay.c, which runs the pools, and replay_direct.c. */
 #pragma once
 
+#include "analysis/cache_model.h"
 #include "analysis/fake_device.h"
 #include "analysis/own_tensors.h"
 #include "analysis/replay.h"
@@ -22,7 +23,9 @@ struct gp_replay {
     struct gp_replay_setup setup;
     uint64_t idle_timeout_ns;
     struct gp_replayed_device *devices[GP_MAX_DEVICES];
-    struct gp_own_tensors filter; /* if the setup asks for it */
+    /* If the setup asks for them. */
+    struct gp_own_tensors filter;
+    struct gp_cache_model model;
     struct gp_replay_result result;
     bool finishing; /* the trace may end before the last request's answers */
     bool out_of_memory;

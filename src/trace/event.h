@@ -137,6 +137,8 @@ struct gp_oom_state {
      */
     bool tensors_replayed;
     const char *serving_options;
+    bool compact_replayed; /* the same two, for --compact */
+    const char *compact_options;
 };
 
 static inline uint64_t gp_oom_state_live(const struct gp_oom_state *oom_state)

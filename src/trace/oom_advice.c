@@ -78,6 +78,19 @@ static bool has_room_for(const struct gp_oom_sum *sum, uint64_t bytes, uint64_t 
     return sum->need + bytes + (sum->tensors + sum->wanted) / 100 * percent <= gp_oom_room(sum);
 }
 
+/* NULL if --compact is not known to help. It cannot free a small segment that a tensor pins. */
+static const char *compact_options(const struct gp_oom_sum *sum, const struct gp_flags *flags)
+{
+    const struct gp_oom_state *state = sum->state;
+
+    if (state->compact_replayed)
+        return state->compact_options;
+    bool has_room = has_room_for(sum, GP_TORCH_PAGE + gp_excess(state->pinned, sum->tensors), 3);
+    return has_room && state->cache == GP_CACHE_PYTORCH && !state->expandable && !flags->compact
+               ? "--compact"
+               : NULL;
+}
+
 static void advise_on_cache_fragmentation(struct gp_oom_explanation *out,
                                           const struct gp_oom_sum *sum,
                                           const struct gp_flags *flags)
@@ -93,7 +106,11 @@ static void advise_on_cache_fragmentation(struct gp_oom_explanation *out,
     if (is_pytorch && !state->for_tensor)
         ADVISE(out, "PyTorch empties its cache only for its own requests; before another "
                     "library's, call torch.cuda.empty_cache()");
-    else if (is_pytorch && !state->expandable &&
+    else if (compact_options(sum, flags))
+        ADVISE(out, "`growpool run %s` holds little more than the tensors need%s",
+               compact_options(sum, flags),
+               state->expandable ? ", in place of expandable_segments" : "");
+    else if (is_pytorch && !state->expandable && !flags->compact &&
              has_room_for(sum, GP_TORCH_PAGE + gp_excess(state->pinned, sum->tensors), 2))
         ADVISE(out, "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True lets PyTorch give back the "
                     "free pages between its tensors");
@@ -128,12 +145,14 @@ static void advise_on_unseen_cache(struct gp_oom_explanation *out, enum gp_cache
     if (cache == GP_CACHE_CUPY)
         ADVISE(out, "cupy.cuda.set_allocator(None) holds only what the arrays need, and shows how "
                     "much that is");
-    else if (flags->stream_ordered)
+    else if (flags->stream_ordered && (!flags->compact || cache == GP_CACHE_JAX))
         ADVISE(out, "%s kept its cache: leave %s as `growpool run` sets it", gp_cache_names[cache],
                variables[cache]);
     else
-        ADVISE(out, "`growpool run --own-tensors` holds only what the tensors need, and shows how "
-                    "much that is");
+        ADVISE(out,
+               "`growpool run %s` holds only what the tensors need, and shows how "
+               "much that is",
+               cache == GP_CACHE_JAX ? "--compact" : "--own-tensors");
 }
 
 static void advise_on_other_process(struct gp_oom_explanation *out, const struct gp_oom_sum *sum,

@@ -165,6 +165,39 @@ def test_a_script_that_turns_own_tensors_off_draws_one_line(sim, library, name, 
         assert done.stderr.count("--own-tensors is off") == done.stderr.count(name) == lines
 
 
+@pytest.mark.parametrize(
+    ("library", "name", "ours", "assigned"),
+    [
+        ("libpaddle.so", "FLAGS_free_when_no_cache_hit", "1", "0"),
+        ("xla_cuda_plugin.so", "XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async", "bfc"),
+    ],
+)
+def test_compact_sets_a_frameworks_variable_unless_the_job_has(sim, library, name, ours, assigned):
+    source = f"print(os.environ[{name!r}]); load(); [alloc(8 * MIB) for _ in range(3)]"
+    for value, lines in [(None, 0), (assigned, 1)]:
+        done = under_framework(sim, library, source, {"compact": 1}, {name: value})
+        assert done.stdout.split() == [value or ours]
+        assert done.stderr.count("--compact") == done.stderr.count(name) == lines
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_shell_under_compact_keeps_its_environment(sim, shell):
+    done = sim.run(
+        [shell, "-c", "echo $FLAGS_compact $HOME"],
+        {"compact": 1},
+        {"HOME": "/home/x", "ASAN_OPTIONS": "detect_leaks=0"},
+    )
+    assert (done.stdout, done.stderr) == ("1 /home/x\n", "")
+
+
+@pytest.mark.parametrize(
+    "other",
+    ["--own-tensors", "--set=allocator_strategy=passthrough", "--set=use_virtual_memory_auto_growth=0"],
+)
+def test_compact_names_what_conflicts_with_it(sim, other):
+    assert "conflicts with" in sim.cli("run", "--compact", other, "true", status=2).stderr
+
+
 def test_a_growth_step_under_a_frameworks_cache_draws_one_warning(sim):
     source = "load(); [alloc(8 * MIB) for _ in range(3)]"
     done = under_framework(sim, "libc10_cuda.so", source, {"auto_growth_chunk_size_in_mb": 4})

@@ -80,7 +80,7 @@ def test_a_frameworks_segments_cannot_tell_what_its_tensors_need(sim):
     assert "cannot be known" in under(sim, "libc10_cuda.so")
 
 
-def test_a_snapshot_sets_pytorch_beside_own_tensors(sim):
+def test_a_snapshot_sets_pytorch_beside_compact(sim):
     events = [
         event("segment_alloc", 0, 64),
         event("alloc", 0, 64),
@@ -98,7 +98,7 @@ def test_a_snapshot_sets_pytorch_beside_own_tensors(sim):
         True,
     )
     on_path = {"PATH": f"{CLI.parent}:/usr/bin:/bin"}
-    script = sim.cli("tune", "wasteful").stdout + "echo $GROWPOOL_SERVE_STREAM_ORDERED"
+    script = sim.cli("tune", "wasteful").stdout + "echo $GROWPOOL_COMPACT"
     assert sim.run(["sh", "-ec", script], env=on_path, shim=False).stdout == "true\n"
     assert "would not help" in sim.cli("tune", "tight").stdout
 

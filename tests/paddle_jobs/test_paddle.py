@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -367,3 +368,36 @@ def test_a_refusal_that_paddle_mends_leaves_no_fatal_dump(sim, paddle):
     plan = [{"op": "alloc", "bytes": 60 * MIB}, {"op": "free", "index": 0}, large(70)]
     paddle(plan, {"dump_file": "d", "gpu_allocator_retry_time": 0}, {"GROWPOOL_GPU_MEMORY_LIMIT_MB": 100})
     assert sim.cli_json("explain", "d")["last_refusal"]["recovered"]
+
+
+GROWING = [
+    step
+    for index in range(10)
+    for step in ({"op": "alloc", "bytes": (100 + 10 * index) * MIB}, {"op": "free", "index": index})
+]
+
+
+@pytest.mark.parametrize(("name", "is_ordered"), [("libplugin.so", False), ("libphi_plugin.so", True)])
+def test_under_compact_it_keeps_its_pool_and_holds_little(sim, plugin_folder, name, is_ordered):
+    """Only a free by one of Paddle's own libraries, as on a GPU, is ordered."""
+    (sim.folder / "plugins").mkdir()
+    shutil.copy(next(plugin_folder.glob("*.so")), sim.folder / "plugins" / name)
+    env = {"CUSTOM_DEVICE_ROOT": sim.folder / "plugins", "ASAN_OPTIONS": "detect_leaks=0"}
+    flags = {"compact": 1, "trace_file": "trace.jsonl"}
+    done = sim.run([PYTHON, HERE / "run_plan.py"], flags, env, stdin=json.dumps(GROWING))
+    last = json.loads(done.stdout)[-1]
+
+    assert "growpool" not in done.stderr
+    assert last["reserved"] // MIB == last["allocated"] // MIB == 190
+    assert last["shim"]["peak_reserved"] == 192 * MIB
+    assert {"lane" in event for event in sim.events("free")} == {is_ordered}
+    sim.cli("check", "trace.jsonl")
+
+
+def test_a_replay_of_its_tensors_holds_what_compact_does(sim, plugin_folder):
+    env = {"CUSTOM_DEVICE_ROOT": plugin_folder, "ASAN_OPTIONS": "detect_leaks=0"}
+    for option, trace in [("--tensors", "seen"), ("--compact", "compact")]:
+        sim.cli("run", option, "--trace", trace, "--", PYTHON, HERE / "train.py", "leak", env=env)
+    (real,) = sim.cli_json("report", "compact")["devices"]
+    (replayed,) = sim.cli_json("replay", "--compact", "seen")["devices"]
+    assert replayed["peak_reserved"] == pytest.approx(real["peak_reserved"], rel=0.1)

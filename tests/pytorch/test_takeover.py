@@ -1,4 +1,4 @@
-"""A trace of the tensors under PyTorch's own cache foretells what --own-tensors does."""
+"""A trace of the tensors under PyTorch's own cache foretells what --compact and --own-tensors do."""
 
 import pytest
 from support import MIB
@@ -27,12 +27,34 @@ def test_a_replay_of_the_tensors_holds_what_a_real_run_does(sim, torch, env):
     assert replayed["allocations"] == real["allocations"]
 
 
-def test_tune_recommends_own_tensors_for_a_cache_that_wastes_memory(sim, torch):
+@pytest.mark.parametrize("name", ["gpt2_train", "llama_generate", "resnet_varsize"])
+def test_a_replay_under_compact_holds_what_a_real_run_does(sim, torch, name):
+    job = torch.job(f"torch = import_torch(); start(), alloc(100 * MIB), torch.replay({name!r})")
+    (real,) = sim.cli_json("report", run(sim, "--compact", job))["devices"]
+    (replayed,) = sim.cli_json("replay", "--compact", run(sim, "--tensors", job))["devices"]
+    assert replayed["peak_reserved"] == pytest.approx(real["peak_reserved"], rel=0.02)
+    assert "auto_growth" not in sim.cli("tune", "compact").stdout
+
+
+def test_tune_recommends_own_tensors_if_small_tensors_pin_segments(sim, torch):
+    job = torch.job("""
+        torch = import_torch()
+        tensors = [torch.alloc(2 * MIB) for _ in range(400)]
+        [torch.free(tensor) for index, tensor in enumerate(tensors) if index % 5]
+        torch.alloc(600 * MIB)
+    """)
+    tuned = sim.cli_json("tune", run(sim, "--tensors", job))
+    assert tuned["own_tensors"]["helps"] and not tuned["compact"]["helps"]
+    assert tuned["compact"]["peak_reserved"] == 1400 * MIB
+    assert tuned["lines"][0] == 'eval "$(growpool env --own-tensors)"'
+
+
+def test_tune_recommends_compact_for_a_cache_that_wastes_memory(sim, torch):
     job = torch.job("torch = import_torch(); [torch.free(torch.alloc(n * 64 * MIB)) for n in range(1, 5)]")
     tuned = sim.cli_json("tune", run(sim, "--tensors", job))
     assert (tuned["recorded"]["peak_reserved"], tuned["best"]["peak_reserved"]) == (640 * MIB, 256 * MIB)
-    assert tuned["own_tensors"]["helps"] and tuned["own_tensors"]["floor"] == 256 * MIB
-    assert tuned["lines"][0] == 'eval "$(growpool env --own-tensors)"'
+    assert tuned["compact"]["helps"] and tuned["own_tensors"]["floor"] == 256 * MIB
+    assert tuned["lines"][0] == 'eval "$(growpool env --compact)"'
     assert tuned["lines"][0] in sim.cli("tune", "tensors").stdout.splitlines()
     assert sim.cli_json("tune", "tensors", "--capacity", 300)["helps"]
     assert sim.cli_json("tune", "tensors", "--capacity", 200, status=1)["own_tensors"] is None
@@ -44,7 +66,7 @@ def test_tune_leaves_a_cache_that_wastes_nothing(sim, torch, env):
     tuned = sim.cli_json("tune", run(sim, "--tensors", job, env=env))
     assert tuned["own_tensors"]["peak_reserved"] == tuned["recorded"]["peak_reserved"] == 320 * MIB
     assert not tuned["own_tensors"]["helps"] and tuned["lines"] == []
-    assert "--own-tensors would not help" in sim.cli("tune", "tensors").stdout
+    assert "neither --compact nor --own-tensors would help" in sim.cli("tune", "tensors").stdout
 
 
 def test_the_pages_of_a_segment_that_failed_to_grow_are_not_replayed(sim, torch):
@@ -73,17 +95,19 @@ SCATTERED = """
 
 @both_backends
 @pytest.mark.parametrize(("mb", "served"), [(400, True), (818, True), (824, False)])
-def test_explain_offers_own_tensors_only_if_a_real_run_gets_past(sim, torch, env, mb, served):
+def test_explain_offers_a_mode_only_if_a_real_run_gets_past(sim, torch, env, mb, served):
     job = [*torch.job(SCATTERED), mb]
     limit = ["--limit", 1000, "--set", "overhead_mb=0"]
     trace = run(sim, "--tensors", job, *limit, status=1, env=env)
     explained = sim.cli_json("explain", trace, status=1)
-    options = explained["own_tensors"]["options"]
     assert explained["own_tensors"]["served"] == served
-    assert (f"`growpool run {options}`" in explained["last_refusal"]["advice"]) == served
-    assert ("--own-tensors" in sim.cli("explain", trace, status=1).stdout) == served
-    words = (options or "--own-tensors --set stitch_page_mb=2").split()
-    sim.cli("run", *words, *limit, "--", *job, status=int(not served))
+    assert explained["compact"]["served"] == (served and torch.version >= (2, 11))
+    best = explained["compact"]["options"] or explained["own_tensors"]["options"]
+    assert (f"`growpool run {best}`" in explained["last_refusal"]["advice"]) == served
+    assert (f"with: {best}\n" in sim.cli("explain", trace, status=1).stdout) == served
+    for mode in ("compact", "own_tensors"):
+        options = explained[mode]["options"] or f"--{mode.replace('_', '-')} --set stitch_page_mb=2"
+        sim.cli("run", *options.split(), *limit, "--", *job, status=int(not explained[mode]["served"]))
 
 
 def test_explain_replays_no_tensors_that_the_trace_lacks(sim, torch):

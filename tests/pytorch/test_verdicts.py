@@ -44,14 +44,14 @@ def died(sim, job, flags, env):
 @pytest.mark.parametrize(
     ("flags", "card"), [({LIMIT: 1000}, {}), ({}, {"SIMGPU_MEMORY_MB": 1050, "SIMGPU_CONTEXT_MB": 50})]
 )
-def test_expandable_segments_mend_a_pinned_segment(sim, torch, flags, card):
+def test_compact_mends_a_pinned_segment(sim, torch, flags, card):
     job = job_of(torch, PINNED)
     last, remedies = died(sim, job, flags, card)
     assert (last["verdict"], last["fragmented"], last["size"]) == ("fragmentation", "cache", 902 * MIB)
     assert [last[key] // MIB for key in ("tensors", "cached", "other", "for_tensor")] == [40, 760, 4, 901]
     assert remedies == ([{LIMIT: "1706"}] if flags else [])
-    name, value = last["advice"].split()[0].split("=")
-    sim.run(job, flags, CARD | card | {name: value})
+    assert last["advice"].startswith("`growpool run --compact`")
+    sim.run(job, flags | {"compact": 1}, CARD | card)
 
 
 @both_backends
@@ -90,6 +90,15 @@ def test_true_need_gets_only_a_limit_that_serves_it(sim, torch, env):
     (limit,) = re.findall(r"at least (\d+); that is a lower bound", last["advice"])
     assert remedies == [{LIMIT: limit}] == [{LIMIT: "1300" if env else "1280"}]
     sim.run(job, remedies[0], CARD | env)
+
+
+@pytest.mark.parametrize(
+    ("flags", "verdict"), [({LIMIT: 1024}, "over_limit"), ({}, "device_full")], ids=["limit", "card"]
+)
+def test_the_fraction_that_compact_sets_is_not_blamed_on_the_job(sim, torch, flags, verdict):
+    job = job_of(torch, "torch.alloc(768 * MIB)\ntorch.alloc(3800 * MIB)")
+    last, _ = died(sim, job, flags | {"compact": 1}, {})
+    assert last["verdict"] == verdict and "fraction" not in last["advice"] and "cap" not in last["arithmetic"]
 
 
 def test_a_tensor_that_fits_is_refused_for_its_rounded_segment(sim, torch):

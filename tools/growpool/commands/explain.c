@@ -273,18 +273,39 @@ static void note_arena(const struct gp_reader *reader, json_t *result)
                  "sets that share");
 }
 
-/* The advice has to agree with the replay, so this comes before it. NULL after an error. */
+/*
+ * An object with the remedy of each mode. The advice has to agree with the replay, so this comes
+ * before it. NULL after an error.
+ */
 static json_t *replay_tensors(const struct cli_trace *trace, struct gp_refusals *refusals)
 {
     const struct gp_refusal *last = gp_refusals_last(refusals);
-    if (!last || !gp_tally_has_tensor_events(&refusals->tallies[last->event.device]))
-        return json_null();
+    struct gp_reader *reader = trace->reader;
+    const struct gp_flags *chosen = &trace->request->flags;
+    bool has_events = last && gp_tally_has_tensor_events(&refusals->tallies[last->event.device]);
+    bool is_snapshot = last && last->oom_state.from_snapshot && last->attempt_seq;
 
-    json_t *remedy = cli_own_tensors_remedy(trace->reader, &trace->request->flags, last);
-    struct gp_oom_state *oom_state = &refusals->last[last->event.device].oom_state;
-    oom_state->tensors_replayed = json_is_object(remedy);
-    oom_state->serving_options = json_string_value(json_object_get(remedy, "options"));
-    return remedy;
+    json_t *compact = (has_events || is_snapshot) && !reader->flags.compact
+                          ? cli_mode_remedy(CLI_MODE_COMPACT, reader, chosen, last)
+                          : json_null();
+    json_t *own =
+        has_events ? cli_mode_remedy(CLI_MODE_OWN_TENSORS, reader, chosen, last) : json_null();
+    if (last) {
+        struct gp_oom_state *oom_state = &refusals->last[last->event.device].oom_state;
+        oom_state->tensors_replayed = json_is_object(own);
+        oom_state->serving_options = json_string_value(json_object_get(own, "options"));
+        oom_state->compact_replayed = json_is_object(compact);
+        oom_state->compact_options = json_string_value(json_object_get(compact, "options"));
+    }
+    return json_pack("{s:o, s:o}", "compact", compact, "own_tensors", own);
+}
+
+static void print_replay_of_tensors(const json_t *modes)
+{
+    const json_t *compact = json_object_get(modes, "compact");
+    cli_print_mode_remedy(json_is_true(json_object_get(compact, "served"))
+                              ? compact
+                              : json_object_get(modes, "own_tensors"));
 }
 
 static int explain_one(const struct cli_trace *trace)
@@ -293,7 +314,7 @@ static int explain_one(const struct cli_trace *trace)
     struct gp_reader *reader = trace->reader;
     json_t *result = trace->result;
     struct gp_refusals *refusals = cli_check_alloc(calloc(1, sizeof *refusals));
-    json_t *own_tensors = NULL;
+    json_t *modes = NULL;
     int status = CLI_TROUBLE;
 
     refusals->reader = reader;
@@ -301,7 +322,7 @@ static int explain_one(const struct cli_trace *trace)
     if (reader->is_dump && gp_refusals_read_dump(refusals, reader) != GP_OK) {
         gp_say("%s", reader->input.error->text);
     } else if ((reader->is_dump || cli_stream(reader, take, refusals)) &&
-               (own_tensors = replay_tensors(trace, refusals))) {
+               (modes = replay_tensors(trace, refusals))) {
         const struct gp_refusal *last = gp_refusals_last(refusals);
         if (gp_reader_lacks_history(reader))
             report_no_history(reader, result);
@@ -312,12 +333,12 @@ static int explain_one(const struct cli_trace *trace)
         if (!last || (report_sites(reader, last, result) && advise(request, reader, last, result)))
             status = last && last->in_a_row ? CLI_FINDINGS : CLI_CLEAN;
         if (!result)
-            cli_print_own_tensors_remedy(own_tensors);
+            print_replay_of_tensors(modes);
         if (!result && reader->is_dump && status == CLI_CLEAN)
             print_dumped_holders(reader->header);
-        json_object_set(result, "own_tensors", own_tensors);
+        json_object_update(result, modes);
     }
-    json_decref(own_tensors);
+    json_decref(modes);
     gp_refusals_destroy(refusals);
     free(refusals);
     return status;
@@ -334,12 +355,13 @@ const struct cli_verb cli_explain = {
     .operands = CLI_TRACES_OR_DUMPS,
     .rereads = true,
     .options = CLI_TAKES(CLI_CAPACITY) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
-    .details = "Tells the refusals that the job recovered from apart from the last one. For that\n"
-               "one it gives the request, what was live, and a verdict with its arithmetic; after\n"
-               "--tensors, also who asked and who held the memory. From a trace it then finds,\n"
-               "by replay, flags that would have served it; and after --tensors, whether\n"
-               "--own-tensors would have. It exits with 1 if the job did not recover.\n"
-               "Otherwise it also shows a dump's tensors, holders and growing sites.\n",
+    .details =
+        "Tells the refusals that the job recovered from apart from the last one. For that\n"
+        "one it gives the request, what was live, and a verdict with its arithmetic; after\n"
+        "--tensors, also who asked and who held the memory. From a trace it then finds,\n"
+        "by replay, flags that would have served it; and after --tensors, whether\n"
+        "--compact or --own-tensors would have. It exits with 1 if the job did not recover.\n"
+        "Otherwise it also shows a dump's tensors, holders and growing sites.\n",
     .examples = "  growpool run --limit 10GB --dump oom.json -- python train.py\n"
                 "  growpool explain oom.json\n",
     .run = explain,

@@ -193,12 +193,14 @@ static int replay_trace(const struct cli_trace *trace)
     const struct cli_request *request = trace->request;
     struct gp_reader *reader = trace->reader;
     json_t *result = trace->result;
-    bool own_tensors = request->given[CLI_OWN_TENSORS];
-    struct gp_flags flags = cli_replay_flags(reader, &request->flags, own_tensors);
+    enum cli_mode mode = request->given[CLI_OWN_TENSORS]                    ? CLI_MODE_OWN_TENSORS
+                         : request->flags.compact && !reader->flags.compact ? CLI_MODE_COMPACT
+                                                                            : CLI_AS_RECORDED;
+    struct gp_flags flags = cli_replay_flags(reader, &request->flags, mode);
     struct gp_replay_setup setup = {&flags, &reader->flags,
                                     .capacity = cli_size(request, CLI_CAPACITY)};
-    setup.own_tensors = own_tensors ? gp_own_tensors_framework(reader) : GP_NO_CACHE;
-    setup.exact = gp_reader_replays_exactly(reader) && !setup.capacity && !own_tensors &&
+    cli_set_replay_mode(&setup, reader, mode);
+    setup.exact = gp_reader_replays_exactly(reader) && !setup.capacity && mode == CLI_AS_RECORDED &&
                   gp_replay_flags_match(&flags, &reader->flags);
 
     if (!setup.exact)
@@ -223,10 +225,10 @@ static int replay_trace(const struct cli_trace *trace)
         const struct gp_replay_result *outcome = gp_replay_finish(replaying.replay);
         if (!outcome)
             cli_die("out of memory");
-        if (own_tensors && !outcome->has_tensor_events)
-            gp_say("%s: --own-tensors needs tensor events, and it has none; record with `run "
+        if (setup.own_tensors && !outcome->has_tensor_events)
+            gp_say("%s: %s needs tensor events, and it has none; record with `run "
                    "--tensors`",
-                   reader->path);
+                   reader->path, cli_mode_option(mode));
         else
             status = report(reader, outcome, setup.exact, result);
     }
@@ -236,6 +238,8 @@ static int replay_trace(const struct cli_trace *trace)
 
 static int replay(struct cli_request *request)
 {
+    if (request->given[CLI_OWN_TENSORS] && request->flags.compact)
+        cli_die("--own-tensors conflicts with --compact; drop one of them");
     return cli_each_trace(request, replay_trace, NULL);
 }
 
@@ -243,13 +247,15 @@ const struct cli_verb cli_replay = {
     .name = "replay",
     .summary = "run a trace again, under its own flags or others",
     .operands = CLI_TRACES,
-    .options = CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_OWN_TENSORS) |
-               CLI_TAKES(CLI_CAPACITY) | CLI_PROCESS_OPTIONS | CLI_TAKES(CLI_JSON),
-    .details = "Runs the trace's requests through the shim's own pool, with no GPU, and prints\n"
-               "the peaks and driver calls beside the recorded ones. If a request would fail, it\n"
-               "names the first and exits with 1. Flags come from the trace and the options, not\n"
-               "the environment. With --own-tensors, it replays the tensors of a trace that was\n"
-               "recorded with --tensors, in place of the framework's cache.\n",
+    .options = CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_COMPACT) |
+               CLI_TAKES(CLI_OWN_TENSORS) | CLI_TAKES(CLI_CAPACITY) | CLI_PROCESS_OPTIONS |
+               CLI_TAKES(CLI_JSON),
+    .details =
+        "Runs the trace's requests through the shim's own pool, with no GPU, and prints\n"
+        "the peaks and driver calls beside the recorded ones. If a request would fail, it\n"
+        "names the first and exits with 1. Flags come from the trace and the options, not\n"
+        "the environment. With --compact or --own-tensors, it replays the tensors of a\n"
+        "snapshot, or of a trace recorded with --tensors, as that option would serve them.\n",
     .examples = "  growpool replay job.jsonl --set auto_growth_chunk_size_in_mb=64\n"
                 "  growpool replay rmm_log.csv.gz --capacity 24GB --json\n",
     .run = replay,

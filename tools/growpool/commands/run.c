@@ -41,7 +41,7 @@ const struct cli_verb cli_run = {
                "has this process's id, signals and exit status.\n",
     .examples = "  growpool run --limit 10GB -- python train.py\n"
                 "  growpool run --tensors -- python train.py\n"
-                "  growpool run --own-tensors -- python train.py\n"
+                "  growpool run --compact -- python train.py\n"
                 "  growpool run --trace job.%r.jsonl -- torchrun --nproc-per-node 8 train.py\n"
                 "  growpool run --simulate --set auto_growth_chunk_size_in_mb=64 -- ./a.out\n",
     .run = run,

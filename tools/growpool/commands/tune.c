@@ -24,7 +24,8 @@ struct tuning {
     uint64_t first_tensor_stream;
     struct gp_flags chosen;
     struct cli_candidates candidates;
-    struct cli_takeover takeover; /* if it has tensors */
+    struct cli_takeover compact;  /* if it has tensors, or is a snapshot */
+    struct cli_takeover takeover; /* by --own-tensors, if it has tensors */
 };
 
 static bool first_pass(void *context, const struct gp_event *event)
@@ -53,9 +54,15 @@ static double change(uint64_t to, uint64_t from)
     return from ? 100 * ((double)to / (double)from - 1) : 0;
 }
 
+static bool is_compact(const struct tuning *tuning, const struct cli_candidate *best)
+{
+    return best && best == tuning->compact.best;
+}
+
 static bool takes_over(const struct tuning *tuning, const struct cli_candidate *best)
 {
-    return tuning->is_snapshot || (best && best == tuning->takeover.best);
+    return tuning->is_snapshot || is_compact(tuning, best) ||
+           (best && best == tuning->takeover.best);
 }
 
 static void print_row(uint64_t floor, const char *label, struct cli_cost cost, const char *settings)
@@ -77,7 +84,7 @@ static struct cli_cost baseline(const struct tuning *tuning)
 
 static void print_table(const struct tuning *tuning, const struct cli_candidate *best)
 {
-    static const char *const labels[] = {"least memory", "fewest calls", "least, keeping IPC"};
+    static const char *const labels[] = {"least memory", "fewest calls", "least, unstitched"};
     const struct cli_candidate *others[] = {
         cli_best_candidate(&tuning->candidates, CLI_LEAST_MEMORY, true),
         cli_best_candidate(&tuning->candidates, CLI_FEWEST_CALLS, true),
@@ -102,15 +109,28 @@ static void print_table(const struct tuning *tuning, const struct cli_candidate 
                       *others[i]->settings ? others[i]->settings : "no change");
 }
 
-static void print_takeover(const struct cli_takeover *takeover)
+static void print_mode(const struct cli_takeover *mode, uint64_t floor)
 {
-    if (!takeover->best) {
-        puts("#   --own-tensors would not fit");
-        return;
-    }
-    printf("#   %-22s %13s\n", "floor (by tensor)", GP_HUMAN(takeover->floor));
-    print_row(takeover->floor, "--own-tensors would", cli_cost_of(takeover->best, false),
-              takeover->best->settings);
+    char *label = cli_format("%s would", cli_mode_option(mode->candidates.mode));
+
+    if (mode->best)
+        print_row(floor, label, cli_cost_of(mode->best, false), mode->best->settings);
+    else if (mode->candidates.count > 0)
+        printf("#   %s not fit\n", label);
+    free(label);
+}
+
+static uint64_t tensor_floor(const struct tuning *tuning)
+{
+    return tuning->has_tensors ? tuning->takeover.floor : tuning->floor;
+}
+
+static void print_modes(const struct tuning *tuning)
+{
+    if (tuning->takeover.best)
+        printf("#   %-22s %13s\n", "floor (by tensor)", GP_HUMAN(tuning->takeover.floor));
+    print_mode(&tuning->compact, tensor_floor(tuning));
+    print_mode(&tuning->takeover, tensor_floor(tuning));
 }
 
 static bool helps(const struct tuning *tuning, const struct cli_candidate *best)
@@ -125,14 +145,32 @@ static bool helps(const struct tuning *tuning, const struct cli_candidate *best)
     return cli_takeover_is_worthwhile(before, after, tuning->goal);
 }
 
-/* --own-tensors has to beat both the recording and the `best` flags that keep the cache. */
-static bool takeover_helps(const struct tuning *tuning, const struct cli_candidate *best)
+/* A mode has to beat both the recording and the `best` flags that keep the cache as it is. */
+static bool mode_helps(const struct tuning *tuning, const struct cli_takeover *mode,
+                       const struct cli_candidate *best)
 {
-    if (!tuning->takeover.best || !best)
-        return tuning->takeover.best;
-    struct cli_cost cost = cli_cost_of(tuning->takeover.best, false);
+    if (!mode->best || !best)
+        return mode->best;
+    if (tuning->is_snapshot)
+        return helps(tuning, mode->best);
+    struct cli_cost cost = cli_cost_of(mode->best, false);
     return cli_takeover_is_worthwhile(baseline(tuning), cost, tuning->goal) &&
            cli_takeover_is_worthwhile(cli_cost_of(best, false), cost, tuning->goal);
+}
+
+/* --own-tensors gives up features, so it has to hold clearly less than --compact. */
+static const struct cli_candidate *choose(const struct tuning *tuning,
+                                          const struct cli_candidate *best)
+{
+    const struct cli_candidate *other =
+        mode_helps(tuning, &tuning->takeover, best) ? tuning->takeover.best : best;
+
+    if (!mode_helps(tuning, &tuning->compact, best))
+        return other;
+    bool other_is_leaner =
+        other && (double)cli_cost_of(other, false).peak <
+                     0.95 * (double)cli_cost_of(tuning->compact.best, false).peak;
+    return other_is_leaner ? other : tuning->compact.best;
 }
 
 /* Paddle reads the FLAGS_ names too; and they give way to a GROWPOOL_ one that is set already. */
@@ -153,7 +191,10 @@ static json_t *shell_lines(const struct tuning *tuning, const struct cli_candida
     const char *name;
 
     if (takes_over(tuning, best) && helps(tuning, best))
-        json_array_append_new(lines, json_string("eval \"$(growpool env --own-tensors)\""));
+        json_array_append_new(
+            lines, json_sprintf("eval \"$(growpool env %s)\"",
+                                cli_mode_option(is_compact(tuning, best) ? CLI_MODE_COMPACT
+                                                                         : CLI_MODE_OWN_TENSORS)));
     json_object_foreach (settings, name, value)
         if (helps(tuning, best))
             json_array_append_new(lines,
@@ -190,8 +231,9 @@ static void print_advice(const struct tuning *tuning, const struct cli_candidate
     if (!helps(tuning, best))
         puts(tuning->is_snapshot && tuning->goal == CLI_LEAST_MEMORY
                  ? "# PyTorch wastes little here, so growpool would not help with memory."
-             : tuning->has_tensors ? "# No setting does better, and --own-tensors would not help."
-                                   : "# No setting does better.");
+             : tuning->has_tensors
+                 ? "# No setting does better, and neither --compact nor --own-tensors would help."
+                 : "# No setting does better.");
     else
         printf("# This changes peak reserved by %+.1f%% (%s %s), and driver calls from %" PRIu64
                " to %" PRIu64 ":\n",
@@ -210,26 +252,29 @@ static json_t *cost_json(uint64_t floor, struct cli_cost cost)
                      cli_json_size(cost.calls), "over_floor", change(cost.peak, floor) / 100);
 }
 
-static json_t *takeover_json(const struct tuning *tuning, const struct cli_candidate *best)
+static json_t *mode_json(const struct cli_takeover *takeover, uint64_t floor, bool is_advised)
 {
-    const struct cli_takeover *takeover = &tuning->takeover;
     if (!takeover->best)
         return json_null();
 
-    json_t *object = cost_json(takeover->floor, cli_cost_of(takeover->best, false));
+    json_t *object = cost_json(floor, cli_cost_of(takeover->best, false));
     json_object_update_new(object,
-                           json_pack("{s:o, s:b, s:o}", "floor", cli_json_size(takeover->floor),
-                                     "helps", takes_over(tuning, best), "flags",
-                                     cli_candidate_settings(takeover->best)));
+                           json_pack("{s:o, s:b, s:o}", "floor", cli_json_size(floor), "helps",
+                                     is_advised, "flags", cli_candidate_settings(takeover->best)));
     return object;
 }
 
 static void fill_result(const struct tuning *tuning, const struct cli_candidate *best,
                         json_t *result)
 {
-    uint64_t floor = best && best == tuning->takeover.best ? tuning->takeover.floor : tuning->floor;
+    uint64_t floor = takes_over(tuning, best) ? tensor_floor(tuning) : tuning->floor;
 
-    json_object_set_new(result, "own_tensors", takeover_json(tuning, best));
+    json_object_set_new(
+        result, "compact",
+        mode_json(&tuning->compact, tensor_floor(tuning), is_compact(tuning, best)));
+    json_object_set_new(
+        result, "own_tensors",
+        mode_json(&tuning->takeover, tensor_floor(tuning), best == tuning->takeover.best));
     json_object_update_new(
         result,
         json_pack("{s:o, s:o, s:o, s:o, s:b, s:o, s:o}", "tried",
@@ -266,10 +311,10 @@ static void add_notes(const struct tuning *tuning, const struct cli_candidate *b
                  " refused request(s) are not tried again; `growpool explain` does that",
                  tuning->refusals);
     cli_note_fresh_start(reader, result);
-    if (*cache && !tuning->has_tensors)
+    if (*cache && !tuning->has_tensors && !reader->flags.compact)
         cli_note(reader, result,
                  "it has only the segments of %.20s's cache. What the tensors need, and so what "
-                 "--own-tensors would save, cannot be known from it; "
+                 "--compact would save, cannot be known from it; "
                  "record with --tensors, or tune a PyTorch snapshot",
                  cache);
     if (tuning->has_driver_pools)
@@ -280,8 +325,9 @@ static void add_notes(const struct tuning *tuning, const struct cli_candidate *b
         cli_note(reader, result,
                  "it has several streams. The replay takes each free to be done at once, so the "
                  "real peak will be somewhat higher");
-    if (best && best->flags.stitched && !reader->flags.stitched && !tuning->is_snapshot)
-        cli_note(reader, result, "a stitched pool's memory cannot be exported by IPC");
+    if (best && best->flags.stitched && !reader->flags.stitched && !takes_over(tuning, best))
+        cli_note(reader, result,
+                 "only a process under the shim can open a stitched pool's memory by IPC");
 }
 
 static int search(struct tuning *tuning)
@@ -293,20 +339,25 @@ static int search(struct tuning *tuning)
     tuning->goal = cli_choice(trace->request, CLI_FOR);
     if (tuning->is_snapshot)
         gp_flags_assign(&tuning->chosen, "use_virtual_memory_auto_growth=true", &error);
+    bool was_compact = trace->reader->flags.compact;
     if (!cli_search(&tuning->candidates, tuning->capacity, tuning->largest_floor,
-                    tuning->is_snapshot))
+                    tuning->is_snapshot || was_compact))
+        return CLI_TROUBLE;
+    if ((tuning->has_tensors || tuning->is_snapshot) && !was_compact &&
+        !cli_takeover_search(&tuning->compact, CLI_MODE_COMPACT, trace->reader,
+                             &trace->request->flags, tuning->capacity, tuning->goal))
         return CLI_TROUBLE;
     if (tuning->has_tensors &&
-        !cli_takeover_search(&tuning->takeover, trace->reader, &tuning->chosen, tuning->capacity,
-                             tuning->goal))
+        !cli_takeover_search(&tuning->takeover, CLI_MODE_OWN_TENSORS, trace->reader,
+                             &tuning->chosen, tuning->capacity, tuning->goal))
         return CLI_TROUBLE;
 
     const struct cli_candidate *best = cli_best_candidate(&tuning->candidates, tuning->goal, true);
-    if (!trace->result)
+    if (!trace->result) {
         print_table(tuning, best);
-    if (!trace->result && tuning->has_tensors)
-        print_takeover(&tuning->takeover);
-    best = takeover_helps(tuning, best) ? tuning->takeover.best : best;
+        print_modes(tuning);
+    }
+    best = choose(tuning, best);
     if (trace->result)
         fill_result(tuning, best, trace->result);
     else if (best)
@@ -322,9 +373,9 @@ static int report_no_events(const struct tuning *tuning)
         held += tuning->tallies[i].usage.reserved.peak;
 
     json_object_update_new(tuning->trace->result,
-                           json_pack("{s:i, s:n, s:n, s:n, s:n, s:n, s:n, s:[]}", "tried", 0,
-                                     "floor", "own_tensors", "recorded", "best", "helps", "flags",
-                                     "lines"));
+                           json_pack("{s:i, s:n, s:n, s:n, s:n, s:n, s:n, s:n, s:[]}", "tried", 0,
+                                     "floor", "compact", "own_tensors", "recorded", "best", "helps",
+                                     "flags", "lines"));
     cli_note(tuning->trace->reader, tuning->trace->result,
              "it has no allocations, only one moment, with %s live in %s of segments. The peak, "
              "and so what any setting would save, cannot be known from it",
@@ -351,6 +402,7 @@ static int tune_trace(const struct cli_trace *trace)
     if (readable)
         status = tuning->has_events ? search(tuning) : report_no_events(tuning);
     cli_candidates_destroy(&tuning->candidates);
+    cli_candidates_destroy(&tuning->compact.candidates);
     cli_candidates_destroy(&tuning->takeover.candidates);
     free(tuning);
     return status;
@@ -382,8 +434,8 @@ const struct cli_verb cli_tune = {
     .details = "Replays the trace under many settings, and prints the best as lines for a shell,\n"
                "to add to those that it was recorded with. A flag given by --set is not varied.\n"
                "For a trace recorded with --tensors, or a PyTorch snapshot, it sets what the\n"
-               "framework held beside what --own-tensors would. It exits with 1 if no setting\n"
-               "fits.\n",
+               "framework held beside what --compact and --own-tensors would. It exits with 1 if\n"
+               "no setting fits.\n",
     .examples = "  growpool tune job.jsonl\n"
                 "  growpool tune job.jsonl --for calls --capacity 24GB\n"
                 "  growpool tune snapshot.pickle\n",

@@ -10,17 +10,36 @@
 #include <stdlib.h>
 
 struct gp_flags cli_replay_flags(const struct gp_reader *reader, const struct gp_flags *chosen,
-                                 bool own_tensors)
+                                 enum cli_mode mode)
 {
     struct gp_flags flags = gp_replay_flags(&reader->flags, chosen);
-    if (!own_tensors)
+    if (mode == CLI_AS_RECORDED)
         return flags;
 
     flags.stream_ordered = true; /* so that a recorded `false` is no conflict */
-    cli_own_tensors_flags(&flags);
+    flags.compact = mode == CLI_MODE_COMPACT;
+    if (flags.compact)
+        gp_flags_follow_compact(&flags);
+    else
+        cli_own_tensors_flags(&flags);
     if (gp_flags_idle_is_automatic(&flags))
         flags.max_idle = GP_UNLIMITED; /* it was 0 because of the cache */
     return flags;
+}
+
+void cli_set_replay_mode(struct gp_replay_setup *setup, const struct gp_reader *reader,
+                         enum cli_mode mode)
+{
+    enum gp_cache framework = gp_own_tensors_framework(reader);
+
+    /* A snapshot's blocks are tensors already. */
+    if (mode != CLI_AS_RECORDED && strcmp(reader->format, GP_SNAPSHOT_FORMAT) != 0)
+        setup->own_tensors = framework;
+    if (mode == CLI_MODE_COMPACT)
+        setup->compact = framework;
+    setup->shared_segment = json_is_true(json_object_get(reader->header, "sizes_segments"))
+                                ? 16 * GP_MIB
+                                : GP_TORCH_PAGE;
 }
 
 /* Applies to `chosen` the settings that differ from `base`, and lists them. The last value wins. */
@@ -52,7 +71,7 @@ static char *apply(char *settings, struct gp_flags *chosen, const struct gp_flag
 void cli_candidates_add(struct cli_candidates *candidates, const char *format, ...)
 {
     struct gp_flags chosen = *candidates->chosen;
-    struct gp_flags base = cli_replay_flags(candidates->reader, &chosen, candidates->own_tensors);
+    struct gp_flags base = cli_replay_flags(candidates->reader, &chosen, candidates->mode);
     char wanted[1024];
 
     va_list arguments;
@@ -69,7 +88,7 @@ void cli_candidates_add(struct cli_candidates *candidates, const char *format, .
     }
     struct cli_candidate *candidate = cli_check_alloc(malloc(sizeof *candidate));
     *candidate = (struct cli_candidate){
-        settings, .flags = cli_replay_flags(candidates->reader, &chosen, candidates->own_tensors)};
+        settings, .flags = cli_replay_flags(candidates->reader, &chosen, candidates->mode)};
     cli_check_memory(GP_APPEND(candidates->all, candidates->count, candidate));
 }
 
@@ -96,8 +115,7 @@ bool cli_candidates_run(struct cli_candidates *candidates, struct gp_replay_setu
     struct pass pass = {candidates, candidates->reader->events};
 
     setup.recorded = &candidates->reader->flags;
-    if (candidates->own_tensors)
-        setup.own_tensors = gp_own_tensors_framework(candidates->reader);
+    cli_set_replay_mode(&setup, candidates->reader, candidates->mode);
     for (size_t i = 0; i < candidates->count; i++) {
         setup.flags = &candidates->all[i]->flags;
         if (!candidates->all[i]->replay)

@@ -5,6 +5,18 @@
 
 #include "analysis/replay.h"
 
+/* An option of `run` under which a trace's tensors are replayed, in place of their cache. */
+enum cli_mode {
+    CLI_AS_RECORDED,
+    CLI_MODE_COMPACT,
+    CLI_MODE_OWN_TENSORS,
+};
+
+static inline const char *cli_mode_option(enum cli_mode mode)
+{
+    return mode == CLI_MODE_COMPACT ? "--compact" : "--own-tensors";
+}
+
 struct cli_candidate {
     char *settings; /* NAME=VALUE words, separated by spaces */
     struct gp_flags flags;
@@ -19,14 +31,16 @@ struct cli_candidate {
 struct cli_candidates {
     struct gp_reader *reader;
     const struct gp_flags *chosen;
-    bool own_tensors; /* replays the trace's tensors, with that option added to the flags */
+    enum cli_mode mode;
     struct cli_candidate **all;
     size_t count;
 };
 
-/* Like gp_replay_flags(); with `own_tensors`, for a job that was given that option too. */
+/* Like gp_replay_flags(); for a job that was given the mode's option too. */
 struct gp_flags cli_replay_flags(const struct gp_reader *reader, const struct gp_flags *chosen,
-                                 bool own_tensors);
+                                 enum cli_mode mode);
+void cli_set_replay_mode(struct gp_replay_setup *setup, const struct gp_reader *reader,
+                         enum cli_mode mode);
 
 /* Drops settings that change nothing or that an option fixed, and skips duplicate candidates. */
 void cli_candidates_add(struct cli_candidates *candidates, const char *format, ...) GP_PRINTF(2, 3);

@@ -83,7 +83,7 @@ static void add_candidates(struct cli_candidates *candidates, const struct gp_re
 static bool replay_up_to(struct cli_candidates *candidates, const struct gp_refusal *refusal)
 {
     const struct gp_oom_state *oom_state = &refusal->oom_state;
-    bool retries_tensor = candidates->own_tensors && oom_state->for_tensor;
+    bool retries_tensor = candidates->mode != CLI_AS_RECORDED && oom_state->for_tensor;
     struct gp_replay_setup setup = {
         .capacity = candidates->reader->has_pool ? 0 : oom_state->capacity,
         .retry = {retries_tensor ? refusal->event.seq : refusal->attempt_seq, refusal->event.device,
@@ -150,13 +150,13 @@ json_t *cli_remedies(struct gp_reader *reader, const struct gp_flags *chosen,
     return found;
 }
 
-static json_t *options_for(const struct cli_candidate *candidate)
+static json_t *options_for(const struct cli_candidate *candidate, enum cli_mode mode)
 {
     json_t *settings = cli_candidate_settings(candidate), *value;
     struct gp_text text = {0};
     const char *name;
 
-    gp_text_put(&text, "--own-tensors");
+    gp_text_put(&text, cli_mode_option(mode));
     json_object_foreach (settings, name, value) {
         char *option = cli_format(" --set %s=%s", name, json_string_value(value));
         gp_text_put(&text, option);
@@ -168,18 +168,18 @@ static json_t *options_for(const struct cli_candidate *candidate)
     return options;
 }
 
-json_t *cli_own_tensors_remedy(struct gp_reader *reader, const struct gp_flags *chosen,
-                               const struct gp_refusal *refusal)
+json_t *cli_mode_remedy(enum cli_mode mode, struct gp_reader *reader, const struct gp_flags *chosen,
+                        const struct gp_refusal *refusal)
 {
     const struct gp_event *event = &refusal->event;
-    struct cli_candidates candidates = {reader, chosen, .own_tensors = true};
+    struct cli_candidates candidates = {reader, chosen, .mode = mode};
 
     /* The size of PyTorch's own cap is in no trace. */
     if (!event->oom_state || event->reason == GP_INJECTED ||
         (event->reason == GP_OVER_LIMIT && refusal->oom_state.limit == GP_UNLIMITED))
         return json_null();
     /* Paddle's own pool flags may be in no trace either, so its strategy is always named. */
-    if (gp_own_tensors_framework(reader) == GP_CACHE_PADDLE) {
+    if (mode == CLI_MODE_OWN_TENSORS && gp_own_tensors_framework(reader) == GP_CACHE_PADDLE) {
         cli_candidates_add(&candidates, "allocator_strategy=caching");
         cli_candidates_add(&candidates, STITCHED " stitch_page_mb=2");
     } else {
@@ -194,7 +194,7 @@ json_t *cli_own_tensors_remedy(struct gp_reader *reader, const struct gp_flags *
         if (candidate->result->retry_served) {
             json_object_update_new(remedy, json_pack("{s:b, s:o, s:o}", "served", true, "flags",
                                                      cli_candidate_settings(candidate), "options",
-                                                     options_for(candidate)));
+                                                     options_for(candidate, mode)));
             break;
         }
     }
@@ -202,7 +202,7 @@ json_t *cli_own_tensors_remedy(struct gp_reader *reader, const struct gp_flags *
     return remedy;
 }
 
-void cli_print_own_tensors_remedy(const json_t *remedy)
+void cli_print_mode_remedy(const json_t *remedy)
 {
     if (json_is_true(json_object_get(remedy, "served")))
         printf("  A replay of the tensors gets past that request with: %s\n",

@@ -1,6 +1,8 @@
 /* Finds the flags under which a refused request would have been served. */
 #pragma once
 
+#include "tuning/candidates.h"
+
 #include "input/traces.h"
 
 #include "analysis/refusals.h"
@@ -12,11 +14,11 @@
 json_t *cli_remedies(struct gp_reader *reader, const struct gp_flags *chosen,
                      const struct gp_refusal *refusal);
 /*
- * For a trace with tensor events: whether --own-tensors would have served the request. An object
+ * For a recording of tensors: whether the mode would have served the request. An object
  * with `served`, and if so the mildest `flags`, and the `options` that give them; or JSON's null if
  * that cannot be tried. Fails like cli_remedies().
  */
-json_t *cli_own_tensors_remedy(struct gp_reader *reader, const struct gp_flags *chosen,
-                               const struct gp_refusal *refusal);
-void cli_print_own_tensors_remedy(const json_t *remedy);
+json_t *cli_mode_remedy(enum cli_mode mode, struct gp_reader *reader, const struct gp_flags *chosen,
+                        const struct gp_refusal *refusal);
+void cli_print_mode_remedy(const json_t *remedy);
 void cli_print_remedies(const json_t *found, const struct gp_refusal *refusal);

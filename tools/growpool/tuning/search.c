@@ -70,8 +70,8 @@ static void add_coarse_candidates(struct cli_candidates *candidates, uint64_t fl
     static const double floors[] = {0.25, 0.5, 1, 1.05, 1.15, 1.3, 1.6, 2};
 
     /* Paddle's tensors come by cudaMalloc, so they are stitched only if the ordinary pool is. */
-    bool has_plain_tensors =
-        candidates->own_tensors && gp_own_tensors_framework(candidates->reader) == GP_CACHE_PADDLE;
+    bool has_plain_tensors = candidates->mode == CLI_MODE_OWN_TENSORS &&
+                             gp_own_tensors_framework(candidates->reader) == GP_CACHE_PADDLE;
 
     cli_candidates_add(candidates, "%s", "");
     if (!only_pages || has_plain_tensors)
@@ -124,11 +124,16 @@ bool cli_search(struct cli_candidates *candidates, uint64_t capacity, uint64_t f
 {
     struct gp_replay_setup setup = {.capacity = capacity};
 
-    add_coarse_candidates(candidates, floor, only_pages);
+    if (candidates->mode == CLI_MODE_COMPACT) {
+        cli_candidates_add(candidates, "%s", "");
+        cli_candidates_add(candidates, "stitch_page_mb=2");
+    } else {
+        add_coarse_candidates(candidates, floor, only_pages);
+    }
     if (!cli_candidates_run(candidates, setup))
         return false;
     size_t tried = candidates->count;
-    if (!candidates->own_tensors)
+    if (candidates->mode == CLI_AS_RECORDED)
         add_fine_candidates(candidates);
     return candidates->count == tried || cli_candidates_run(candidates, setup);
 }

@@ -2,12 +2,13 @@
 
 #define WORTHWHILE 0.02
 
-bool cli_takeover_search(struct cli_takeover *takeover, struct gp_reader *reader,
-                         const struct gp_flags *chosen, uint64_t capacity, enum cli_goal goal)
+bool cli_takeover_search(struct cli_takeover *takeover, enum cli_mode mode,
+                         struct gp_reader *reader, const struct gp_flags *chosen, uint64_t capacity,
+                         enum cli_goal goal)
 {
     struct cli_candidates *candidates = &takeover->candidates;
 
-    *candidates = (struct cli_candidates){reader, chosen, .own_tensors = true};
+    *candidates = (struct cli_candidates){reader, chosen, .mode = mode};
     if (!cli_search(candidates, capacity, 0, true))
         return false;
     takeover->best = cli_best_candidate(candidates, goal, true);

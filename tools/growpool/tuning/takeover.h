@@ -1,4 +1,4 @@
-/* For a trace with tensor events: what --own-tensors would hold, at its best settings. */
+/* For a recording of tensors: what --compact or --own-tensors would hold, at its best settings. */
 #pragma once
 
 #include "tuning/search.h"
@@ -10,7 +10,8 @@ struct cli_takeover {
 };
 
 /* `reader` has been read to its end. Prints any error and returns false. */
-bool cli_takeover_search(struct cli_takeover *takeover, struct gp_reader *reader,
-                         const struct gp_flags *chosen, uint64_t capacity, enum cli_goal goal);
-/* Whether a cost is enough below `before` to be worth what --own-tensors gives up. */
+bool cli_takeover_search(struct cli_takeover *takeover, enum cli_mode mode,
+                         struct gp_reader *reader, const struct gp_flags *chosen, uint64_t capacity,
+                         enum cli_goal goal);
+/* Whether a cost is enough below `before` to be worth a change of mode. */
 bool cli_takeover_is_worthwhile(struct cli_cost before, struct cli_cost after, enum cli_goal goal);
