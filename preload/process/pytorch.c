@@ -91,7 +91,7 @@ static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void 
         return 0;
     gp_symtab_find(library, symbols, GP_COUNT(symbols));
     void *allocator = symbols[ALLOCATOR].addr ? *(void *_Atomic *)symbols[ALLOCATOR].addr : NULL;
-    if (!strstr(gp_class_name(allocator), NATIVE))
+    if (!allocator || !strstr(gp_class_name(allocator), NATIVE))
         return 1;
 
     *cache = (struct gp_pytorch_cache){

@@ -150,7 +150,8 @@ void gp_pytorch_settings_apply(void)
 
 bool gp_pytorch_settings_replace(const void *function, const char *settings)
 {
-    if (state != APPLIED || function != (cache.parse ? (void *)cache.parse : cache.set_settings))
+    if (state != APPLIED ||
+        function != (cache.parse ? (void *)cache.parse : (void *)cache.set_settings))
         return false;
     expands_segments(settings);
     give(settings);
