@@ -78,7 +78,7 @@ static bool may_use_fence(const struct gp_context_pool *pool, enum gp_caller cal
 static void free_in_context(struct gp_context_pool *pool, struct gp_block *block,
                             struct free_request *request)
 {
-    bool is_collected = request->caller == GP_CALLER_PYTORCH_ALLOCATE;
+    bool is_collected = gp_caller_is_collecting(request->caller);
     if (is_collected && gp_segment_free(pool, block))
         return;
 

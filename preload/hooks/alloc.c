@@ -29,6 +29,6 @@ CUresult cuMemFree_v2(CUdeviceptr addr)
     enum gp_caller caller = GP_UNLIKELY(is_compact) ? gp_caller() : GP_CALLER_OTHER;
 
     /* Our settings make PyTorch collect garbage during a capture too, so that must not fail. */
-    CUresult result = caller == GP_CALLER_PYTORCH_ALLOCATE ? CUDA_SUCCESS : gp_capture_check();
+    CUresult result = gp_caller_is_collecting(caller) ? CUDA_SUCCESS : gp_capture_check();
     return result == CUDA_SUCCESS ? gp_free(addr, caller) : result;
 }

@@ -28,7 +28,7 @@ static __typeof__(_Unwind_GetIP) *_Atomic return_address_of;
 static __typeof__(_Unwind_GetCFA) *_Atomic frame_address_of;
 static __typeof__(_Unwind_GetRegionStart) *_Atomic function_of;
 
-static _Atomic uintptr_t allocate, raw_alloc, set_fraction;
+static _Atomic uintptr_t allocate, raw_alloc, raw_alloc_with_stream, set_fraction;
 
 /*
  * The return addresses that decided an answer, and where they lay on the stack. Each fixes the size
@@ -60,6 +60,7 @@ void gp_callers_prepare_pytorch(struct gp_pytorch_methods methods)
 {
     allocate = methods.allocate;
     raw_alloc = methods.raw_alloc;
+    raw_alloc_with_stream = methods.raw_alloc_with_stream;
     set_fraction = methods.set_fraction;
     gp_callers_prepare();
 }
@@ -107,6 +108,8 @@ static bool decide(struct chain *chain, uintptr_t addr, uintptr_t function)
         return true;
     if (function == allocate || function == raw_alloc)
         chain->caller = GP_CALLER_PYTORCH_ALLOCATE;
+    else if (function == raw_alloc_with_stream)
+        chain->caller = GP_CALLER_PYTORCH_ALLOCATE_ON;
     else if (function == set_fraction)
         chain->caller = GP_CALLER_PYTORCH_SET_FRACTION;
     return chain->caller != GP_CALLER_PYTORCH;

@@ -67,6 +67,7 @@ static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void 
     enum {
         ALLOCATOR,
         RAW_ALLOC,
+        WITH_STREAM,
         SET_FRACTION,
         GET_FRACTION,
         STREAM,
@@ -77,6 +78,7 @@ static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void 
     struct gp_symbol symbols[] = {
         [ALLOCATOR] = {.glob = "_Z" NAMESPACE "9allocatorE"},
         [RAW_ALLOC] = {.glob = "_Z" NATIVE "9raw_allocEm"},
+        [WITH_STREAM] = {.glob = "_Z" NATIVE "21raw_alloc_with_streamEmP11CUstream_st"},
         [SET_FRACTION] = {.glob = "_Z" NATIVE "17setMemoryFractionEd[ai]"},
         [GET_FRACTION] = {.glob = "_Z" NATIVE "17getMemoryFractionE[ai]"},
         [STREAM] = {.glob = GP_C10_CURRENT_STREAM},
@@ -97,7 +99,8 @@ static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void 
     *cache = (struct gp_pytorch_cache){
         allocator,
         /* allocate() follows the two destructors in the virtual table. */
-        {(*(uintptr_t **)allocator)[2], symbols[RAW_ALLOC].addr, symbols[SET_FRACTION].addr},
+        {(*(uintptr_t **)allocator)[2], symbols[RAW_ALLOC].addr, symbols[WITH_STREAM].addr,
+         symbols[SET_FRACTION].addr},
         .get_fraction = (void *)symbols[GET_FRACTION].addr,
         .current_stream = (void *)symbols[STREAM].addr,
         .handle_of = (void *)symbols[HANDLE].addr,

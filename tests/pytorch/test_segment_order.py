@@ -177,6 +177,25 @@ def test_a_capture_survives_a_collection_and_gets_no_memory_that_is_in_use(sim, 
     sim.cli("check", "--max-peak", 720, *sim.traces())
 
 
+def test_a_capture_survives_a_collection_for_a_given_stream(sim, torch):
+    source = """
+        torch.free(torch.allocate(200 * MIB))
+        torch.begin_capture()
+        torch.alloc_on(second, 100 * MIB)
+        assert torch.end_capture()
+    """
+    run(sim, torch, source)
+
+
+def test_a_collection_for_a_given_stream_does_not_wait(sim, torch):
+    source = """
+        torch.free(torch.allocate(200 * MIB))
+        assert not waits(lambda: torch.alloc_on(first, 100 * MIB), second)
+    """
+    run(sim, torch, source)
+    assert len(sim.events("free")) == 1 and not sim.events("chunk_free")
+
+
 def test_a_segment_is_shared_with_another_process(sim, torch):
     exporter = torch.job("""
         torch = import_torch()
