@@ -20,7 +20,8 @@ struct free_request {
     struct gp_context_pool *waits_in;
     CUcontext context;
     struct gp_context_ref ref; /* taken unless the context is current */
-    uint64_t serial, deferred_count;
+    uint64_t serial;
+    struct gp_deferred_mark deferred;
 };
 
 /* A double free, or a pointer into a block. */
@@ -63,7 +64,7 @@ static void prepare_wait(struct gp_context_pool *pool, const struct gp_block *bl
     request->waits_in = pool;
     request->context = pool->context;
     request->serial = block->serial;
-    request->deferred_count = pool->base.deferred.count;
+    request->deferred = gp_deferred_mark(&pool->base.deferred);
     gp_driver()->cuCtxGetCurrent(&current);
     if (current != request->context)
         gp_context_ref(&request->ref, request->context);
@@ -78,13 +79,12 @@ static bool may_use_fence(const struct gp_context_pool *pool, enum gp_caller cal
 static void free_in_context(struct gp_context_pool *pool, struct gp_block *block,
                             struct free_request *request)
 {
-    bool is_collected = gp_caller_is_collecting(request->caller);
-    if (is_collected && gp_segment_free(pool, block))
+    if (gp_caller_is_collecting(request->caller) && gp_segment_free(pool, block, request->call))
         return;
 
     bool is_ordered = may_use_fence(pool, request->caller);
     /* A capture that is counted after this check waits for our lock before it begins. */
-    if ((is_ordered || is_collected) && gp_captures > 0) {
+    if (is_ordered && gp_captures > 0) {
         request->result = defer(&pool->base, block, request->call);
     } else if (is_ordered && gp_fence_record(&pool->fence)) {
         free_behind_fence(pool, block, request->call);
@@ -122,7 +122,7 @@ static CUresult finish_free(const struct free_request *request, bool has_waited)
 
     gp_exports_revoke(block);
     if (GP_UNLIKELY(gp_deferred_any(&pool->deferred)))
-        gp_deferred_poll(&pool->deferred, request->deferred_count);
+        gp_deferred_poll_after_wait(&pool->deferred, request->deferred);
     gp_pool_free(&pool->core, block, request->call);
     if (GP_UNLIKELY(pool->is_eviction_due))
         gp_evict_due(pool);

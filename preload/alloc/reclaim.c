@@ -130,7 +130,7 @@ static void wait_for_deferred_frees(struct gp_cuda_pool *pool)
 
     gp_gpu_lock(pool->gpu);
     uint32_t id = pool->core.id;
-    uint64_t count = pool->deferred.count;
+    struct gp_deferred_mark mark = gp_deferred_mark(&pool->deferred);
     CUcontext context = pool->deferred.without_event > 0 ? pool->backend.context : NULL;
     if (context)
         gp_context_ref(&ref, context);
@@ -144,8 +144,9 @@ static void wait_for_deferred_frees(struct gp_cuda_pool *pool)
         result = gp_wait_for_peers(context);
 
     gp_gpu_lock(pool->gpu);
-    if (pool->core.id == id) /* else the record has passed to another context */
-        gp_deferred_poll(&pool->deferred, result == CUDA_SUCCESS ? count : 0);
+    /* With another id, the record has passed to another context. */
+    if (pool->core.id == id && result == CUDA_SUCCESS)
+        gp_deferred_poll_after_wait(&pool->deferred, mark);
     gp_gpu_unlock(pool->gpu);
 }
 

@@ -71,6 +71,15 @@ CUresult gp_deferred_add(struct gp_deferred_frees *frees, struct gp_block *block
     return CUDA_SUCCESS;
 }
 
+CUresult gp_deferred_add_past_captures(struct gp_deferred_frees *frees, struct gp_block *block,
+                                       struct gp_call call)
+{
+    CUresult result = gp_deferred_add(frees, block, call);
+    if (result == CUDA_SUCCESS)
+        frees->last_past_captures = frees->count;
+    return result;
+}
+
 CUresult gp_deferred_add_on_stream(struct gp_deferred_frees *frees, struct gp_block *block,
                                    struct gp_call call, struct gp_stream stream)
 {
@@ -99,6 +108,22 @@ CUresult gp_deferred_add_cross_context(struct gp_deferred_frees *frees, struct g
     frees->cross_context = entry;
     gp_pool_hold(frees->pool, block, call);
     return CUDA_SUCCESS;
+}
+
+bool gp_deferred_cover(struct gp_deferred_frees *frees, struct gp_stream stream)
+{
+    struct gp_deferred_free *entry;
+
+    STAILQ_FOREACH(entry, &frees->queue, link)
+    {
+        if (entry->is_recorded)
+            continue;
+        if (gp_cuda_event_record(&entry->event, stream) != CUDA_SUCCESS)
+            return false;
+        entry->is_recorded = true;
+        frees->without_event--;
+    }
+    return true;
 }
 
 static void release_oldest(struct gp_deferred_frees *frees, uint16_t lane)
@@ -139,6 +164,15 @@ void gp_deferred_poll(struct gp_deferred_frees *frees, uint64_t waited_through)
         gp_pool_reuse(frees->pool, entry->block, GP_CLEAN);
         unreference(entry);
     }
+}
+
+void gp_deferred_poll_after_wait(struct gp_deferred_frees *frees, struct gp_deferred_mark mark)
+{
+    const struct gp_deferred_free *oldest = STAILQ_FIRST(&frees->queue);
+    bool may_have_skipped = gp_captures > 0 || gp_captures_ended != mark.captures_ended;
+    bool is_in_vain = may_have_skipped && oldest && oldest->number <= frees->last_past_captures;
+
+    gp_deferred_poll(frees, is_in_vain ? 0 : mark.count);
 }
 
 bool gp_deferred_is_queued(const struct gp_deferred_frees *frees, uint64_t through)

@@ -7,14 +7,16 @@
 
 #include "driver/event.h"
 #include "pool/pool.h"
+#include "sync/capture.h"
 
 struct gp_deferred_frees {
     struct gp_pool *pool;
     STAILQ_HEAD(, gp_deferred_free) queue; /* in the pool's own context, oldest first */
     STAILQ_HEAD(, gp_deferred_free) spare; /* these keep their events */
     struct gp_slab records;
-    uint64_t count;       /* of all that were ever queued, which numbers them */
-    size_t without_event; /* in the queue */
+    uint64_t count;              /* of all that were ever queued, which numbers them */
+    uint64_t last_past_captures; /* the latest from gp_deferred_add_past_captures() */
+    size_t without_event;        /* in the queue */
     struct gp_cross_context_free *cross_context;
 };
 
@@ -25,6 +27,12 @@ void gp_deferred_destroy(struct gp_deferred_frees *frees);
 /* Frees `block`. It is reused after the next wait for the whole context. */
 CUresult gp_deferred_add(struct gp_deferred_frees *frees, struct gp_block *block,
                          struct gp_call call);
+/*
+ * The same, but a wait during a capture does not count. It skips the capturing streams, and so the
+ * work that they were given before.
+ */
+CUresult gp_deferred_add_past_captures(struct gp_deferred_frees *frees, struct gp_block *block,
+                                       struct gp_call call);
 /* Frees it. It is reused when the work now queued on `stream`, of the pool's context, is done. */
 CUresult gp_deferred_add_on_stream(struct gp_deferred_frees *frees, struct gp_block *block,
                                    struct gp_call call, struct gp_stream stream);
@@ -35,11 +43,26 @@ CUresult gp_deferred_add_on_stream(struct gp_deferred_frees *frees, struct gp_bl
 CUresult gp_deferred_add_cross_context(struct gp_deferred_frees *frees, struct gp_block *block,
                                        struct gp_call call, CUstream stream);
 
+/* Gives an event on `stream` to each free that has none. False if that fails for any. */
+bool gp_deferred_cover(struct gp_deferred_frees *frees, struct gp_stream stream);
+
 /*
- * Makes reusable what the GPU has finished with, without waiting. After a wait for the whole
- * context, pass what `frees->count` was when the wait began; else 0.
+ * Makes reusable what the GPU has finished with, without waiting. If the whole context has been
+ * seen idle, pass what `frees->count` was then; else 0.
  */
 void gp_deferred_poll(struct gp_deferred_frees *frees, uint64_t waited_through);
+
+struct gp_deferred_mark {
+    uint64_t count, captures_ended;
+};
+
+static inline struct gp_deferred_mark gp_deferred_mark(const struct gp_deferred_frees *frees)
+{
+    return (struct gp_deferred_mark){frees->count, gp_captures_ended};
+}
+
+/* The poll after a wait for the context and its peers. Take `mark` before the wait. */
+void gp_deferred_poll_after_wait(struct gp_deferred_frees *frees, struct gp_deferred_mark mark);
 /* After a poll: whether a stream has yet to reach a free with a number up to `through`. */
 bool gp_deferred_is_queued(const struct gp_deferred_frees *frees, uint64_t through);
 /* A fence now covers the whole queue, so its blocks are reusable on the fence's lane. */

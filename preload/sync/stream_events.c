@@ -122,6 +122,11 @@ void gp_stream_events_note_free_without_event(struct gp_stream_events *events, u
         *covered_through(lane) = lane->last_free;
 }
 
+void gp_stream_events_note_free_in_capture(struct gp_stream_events *events, uint16_t number)
+{
+    events->lanes[number]->last_free = events->pool->stitched.frees;
+}
+
 uint64_t gp_stream_events_poll(struct gp_stream_events *events)
 {
     uint64_t oldest_queued = UINT64_MAX;
@@ -183,6 +188,14 @@ static uint16_t unused_lane(struct gp_stream_events *events)
     /* A new lane changes placement, so replay must learn of it from an event. */
     gp_pool_pass(events->pool, events->end, 0);
     return events->end++;
+}
+
+bool gp_stream_events_isolate(struct gp_stream_events *events)
+{
+    gp_stream_events_poll(events);
+    if (!events->pool->stitched.shared)
+        unused_lane(events); /* which opens a second one */
+    return events->pool->stitched.shared;
 }
 
 uint16_t gp_stream_events_find_lane(const struct gp_stream_events *events, struct gp_stream stream)

@@ -75,6 +75,13 @@ void gp_stream_events_note_free(struct gp_stream_events *events, uint16_t lane, 
  * frees complete.
  */
 void gp_stream_events_note_free_without_event(struct gp_stream_events *events, uint16_t lane);
+/* Notes a free whose event has to wait for a poll after the captures in progress. */
+void gp_stream_events_note_free_in_capture(struct gp_stream_events *events, uint16_t lane);
+/*
+ * Call before such a free. A pool's only lane would merge it with clean or completed neighbours,
+ * which then nobody else could have during the capture. False if the host has no memory.
+ */
+bool gp_stream_events_isolate(struct gp_stream_events *events);
 
 /*
  * Tells the pool which frees have completed, on every lane. Returns the number of the oldest free

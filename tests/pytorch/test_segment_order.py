@@ -6,7 +6,7 @@ Each job frees a segment by asking for a tensor that no cached one fits, while a
 import textwrap
 
 import pytest
-from support import finish
+from support import finish, told
 
 pytestmark = pytest.mark.extra
 
@@ -41,7 +41,7 @@ collect = lambda: torch.allocate(40 * MIB)
 
 def run(sim, torch, source, env=None, **flags):
     job = torch.job(PREAMBLE + textwrap.dedent(source))
-    sim.run_checked(job, {"compact": 1} | flags, env)
+    return sim.run_checked(job, {"compact": 1} | flags, env)
 
 
 @pytest.mark.parametrize("method", ["allocate", "alloc"])
@@ -121,10 +121,29 @@ WAITING = {
     "another_librarys_block": "block = alloc(100 * MIB); action = lambda: free(block)",
     "a_segment_freed_by_another_library": "block = torch.allocate(100 * MIB); action = lambda: free(block)",
     "empty_cache": "torch.free(torch.allocate(100 * MIB)); action = torch.empty_cache",
-    "a_segment_for_a_given_stream": "torch.free(torch.alloc_on(second, 100 * MIB))",
+    "a_segment_that_a_peers_graph_may_use": """
+        start(1)
+        call("cuCtxEnablePeerAccess", context, 0)
+        start(0)
+        torch.free(torch.allocate(100 * MIB))
+        torch.begin_capture(), torch.end_capture()
+    """,
+}
+
+
+@pytest.mark.parametrize("case", WAITING)
+def test_every_other_free_waits(sim, torch, case):
+    source = f"action = collect\n{textwrap.dedent(WAITING[case])}\nassert waits(action, second)"
+    run(sim, torch, source, {"SIMGPU_DEVICES": 2})
+
+
+# Each leaves `block` idle in PyTorch's cache, or frees it.
+OF_NO_STREAM = {
+    "a_segment_for_a_given_stream": "block = torch.alloc_on(second, 100 * MIB); torch.free(block)",
     "an_exported_segment": "block = torch.allocate(100 * MIB); torch.share(block); torch.free(block)",
     "a_destroyed_streams_segment": """
-        torch.free(torch.allocate(100 * MIB))
+        block = torch.allocate(100 * MIB)
+        torch.free(block)
         call("cuStreamDestroy_v2", first)
         torch.set_stream(None)
     """,
@@ -135,13 +154,31 @@ WAITING = {
         torch.allocate(200 * MIB)
         torch.free(block)
     """,
+    "a_segment_collected_during_a_capture": """
+        block = torch.alloc_on(second, 100 * MIB)
+        torch.begin_capture()
+        torch.free(block)
+        torch.allocate(200 * MIB)
+        torch.end_capture()
+        torch.set_stream(first)
+        torch.free(torch.allocate(20 * MIB))
+    """,
 }
 
 
-@pytest.mark.parametrize("case", WAITING)
-def test_every_other_free_waits(sim, torch, case):
-    source = f"action = collect\n{textwrap.dedent(WAITING[case])}\nassert waits(action, second)"
-    run(sim, torch, source)
+@pytest.mark.parametrize("case", OF_NO_STREAM)
+def test_any_other_segment_is_reused_when_the_context_is_done_and_nobody_waits(sim, torch, case):
+    source = """
+        def collect_and_allocate():
+            for tensor in (collect(), alloc(100 * MIB)):
+                assert not block <= tensor < block + 100 * MIB
+        assert not waits(collect_and_allocate, second)
+        call("cuCtxSynchronize")
+        alloc(MIB)
+        tell(block)
+    """
+    ((block,),) = told(run(sim, torch, textwrap.dedent(OF_NO_STREAM[case]) + textwrap.dedent(source)))
+    assert block in [int(event["addr"], 16) for event in sim.events("reusable")]
 
 
 def test_a_segment_made_after_a_capture_is_ordered_again(sim, torch):
@@ -175,6 +212,45 @@ def test_a_capture_survives_a_collection_and_gets_no_memory_that_is_in_use(sim, 
     """
     run(sim, torch, source)
     sim.cli("check", "--max-peak", 720, *sim.traces())
+
+
+@pytest.mark.parametrize("make", ["torch.allocate(", "torch.alloc_on(first, "], ids=["tensor", "raw"])
+@pytest.mark.parametrize("wait", ["free(other)", "pass"], ids=["at_a_free", "at_the_limit"])
+def test_a_wait_that_skips_a_capturing_stream_does_not_release_its_segment(sim, torch, make, wait):
+    source = f"""
+        other, old = alloc(MIB), {make}400 * MIB)
+        torch.free(old)
+        call("cuStreamBeginCapture_v2", first, 2)
+        collect()
+        {wait}
+        assert not try_alloc(300 * MIB)
+        call("cuStreamEndCapture", first, byref(c_void_p()))
+        alloc(300 * MIB)
+    """
+    run(sim, torch, source, gpu_memory_limit_mb=512)
+
+
+def test_a_stream_reuses_its_segments_while_another_is_captured(sim, torch):
+    source = """
+        call("cuStreamBeginCapture_v2", second, 2)
+        for mib in (400, 200) * 3:
+            torch.free(torch.allocate(mib * MIB))
+        call("cuStreamEndCapture", second, byref(c_void_p()))
+    """
+    run(sim, torch, source)
+    sim.cli("check", "--max-peak", 408, *sim.traces())
+
+
+def test_a_collection_in_a_capture_leaves_it_the_pools_idle_pages(sim, torch):
+    source = """
+        tensor = torch.allocate(40 * MIB)
+        free(alloc(400 * MIB))
+        torch.begin_capture()
+        torch.free(tensor)
+        torch.allocate(400 * MIB)
+        assert torch.end_capture()
+    """
+    run(sim, torch, source, gpu_memory_limit_mb=512)
 
 
 def test_a_capture_survives_a_collection_for_a_given_stream(sim, torch):
