@@ -15,6 +15,8 @@ SETTINGS |= {
     f"{name}_limited": STRATEGIES[name] | {"gpu_memory_limit_mb": 72} for name in ("default", "own_tensors")
 }
 SETTINGS |= {
+    "compact": {"compact": 1},
+    "compact_limited": {"compact": 1, "gpu_memory_limit_mb": 72, "idle_timeout_ms": 20},
     "idle_timer": {"idle_timeout_ms": 20, "serve_stream_ordered": 1},
     "idle_timer_ordered": {"idle_timeout_ms": 20, "reserve_mb": 16} | ORDERED,
 }
