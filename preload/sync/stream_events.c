@@ -97,6 +97,16 @@ static void cover(const struct gp_stream_events *events, struct gp_lane_stream *
     gp_capture_allow(gpu);
 }
 
+/*
+ * Without an event, a block cannot be lent, and a request that needs it is refused if the stream
+ * stays busy. So that is risked only for a page at most, and never under a limit.
+ */
+static bool only_reuses_small_block(const struct gp_pool *pool, const struct gp_lane_stream *lane)
+{
+    return lane->free_bytes <= gp_min(lane->reused_bytes, pool->stitched.page) &&
+           pool->ledger->limit == GP_UNLIMITED;
+}
+
 void gp_stream_events_note_free(struct gp_stream_events *events, uint16_t number, uint64_t size)
 {
     const struct gp_stitched *stitched = &events->pool->stitched;
@@ -104,7 +114,7 @@ void gp_stream_events_note_free(struct gp_stream_events *events, uint16_t number
 
     lane->last_free = stitched->frees;
     lane->free_bytes += size;
-    bool may_lend = stitched->shared && (size == 0 || lane->free_bytes > lane->reused_bytes);
+    bool may_lend = stitched->shared && (size == 0 || !only_reuses_small_block(events->pool, lane));
     /* Only its own thread can name a per-thread stream, so its event cannot be left for later. */
     if (may_lend || lane->stream.thread) {
         record(lane, lane->newest_bytes >= stitched->page, false);

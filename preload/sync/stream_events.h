@@ -5,7 +5,7 @@
  * With one stream, freed blocks are reused in stream order, so we record a CUDA event only when
  * polled. With several, every free records one: an event recorded later would also cover later
  * work, and a stream that waited for it could end up waiting for itself. The exception is a stream
- * that only frees and reuses one block, which it would not keep free for long enough to lend.
+ * that only frees and reuses one block of at most a page, on a device with no limit.
  */
 #pragma once
 

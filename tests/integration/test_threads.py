@@ -1,7 +1,7 @@
 """Threads, and the waits between them."""
 
 import pytest
-from support import PROGRAMS, SANITIZER, STRATEGIES
+from support import PROGRAMS, SANITIZER, STRATEGIES, python
 
 pytestmark = pytest.mark.threaded
 
@@ -80,6 +80,31 @@ def test_a_stream_waits_for_anothers_memory_only_when_the_pool_cannot_grow(machi
         scenario("stream_borrows"), {"serve_stream_ordered": 1, "gpu_memory_limit_mb": 64}, SMALL
     )
     assert len(machine.events("hand_over")) == 1
+
+
+@pytest.mark.parametrize(
+    ("mib", "flags", "card"),
+    [(400, {}, 512), (8, {"gpu_memory_limit_mb": 8}, 4096)],
+    ids=["large_on_a_full_card", "small_at_the_limit"],
+)
+def test_a_block_that_a_busy_stream_keeps_reusing_can_still_be_borrowed(sim, mib, flags, card):
+    job = python(f"""
+        start()
+        slow, quick = new_stream(), new_stream()
+        free_async(alloc_async(512, quick), quick)
+        call("cuStreamSynchronize", quick)
+        free_async(alloc_async({mib} * MIB, slow), slow)
+        block = alloc_async({mib} * MIB, slow)
+        resume = stall(slow)
+        free_async(block, slow)
+        try:
+            alloc_async({mib} * MIB, quick)
+        finally:
+            resume()
+    """)
+    card = {"SIMGPU_MEMORY_MB": card, "SIMGPU_CARD": None}
+    sim.run_checked(job, {"serve_stream_ordered": 1} | flags, card)
+    assert sim.events("hand_over")
 
 
 def test_pages_split_between_streams_come_together(machine):
