@@ -34,7 +34,7 @@ class Torch:
         preamble = (
             "from cuda_calls import *\n"
             "from pytorch.allocator import Allocator, TorchError\n"
-            f"import_torch = lambda: Allocator({str(self.library)!r})\n"
+            f"import_torch = lambda *settings: Allocator({str(self.library)!r}, *settings)\n"
         )
         return [sys.executable, "-u", "-c", preamble + textwrap.dedent(source)]
 
