@@ -20,6 +20,12 @@ void gp_pytorch_settings_apply(void);
 bool gp_pytorch_settings_replace(const void *function, const char *settings);
 void gp_pytorch_settings_note(const char *settings);
 
+/*
+ * Lets PyTorch split segments while there is any capture. It never collects those of a graph's
+ * private pool, which would otherwise come to hold one of each size.
+ */
+void gp_pytorch_settings_follow_captures(bool any);
+
 /* The device's free memory is being asked for, which is how a release before 2.10 sets a fraction.
  */
 void gp_pytorch_settings_note_query(int device);
