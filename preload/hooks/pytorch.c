@@ -8,7 +8,6 @@
 #include "process/interposed.h"
 #include "process/pytorch_settings.h"
 #include "process/state.h"
-#include "sync/capture.h"
 #include "tracing/stack.h"
 
 #define REPORT_USAGE "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
@@ -41,11 +40,8 @@ void gp_pytorch_report_usage(void *addr, int64_t size, size_t allocated, size_t 
     usage_function *forward = gp_interposed_find(&hook, caller);
 
     if (GP_UNLIKELY(gp_thread_has_allocated) && device.type == DEVICE_TYPE_CUDA && size > 0 &&
-        gp_shim_flags->compact && device.index < GP_MAX_DEVICES) {
+        gp_shim_flags->compact && device.index < GP_MAX_DEVICES)
         gp_pytorch_settings_follow_growth(device.index);
-        /* A capture may have failed to begin, or have ended with its stream. */
-        gp_pytorch_settings_follow_captures(gp_captures > 0);
-    }
     if (device.type == DEVICE_TYPE_CUDA && size > 0)
         gp_tensor_made(
             (struct gp_tensor){device.index, (uintptr_t)addr, size,

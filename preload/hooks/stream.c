@@ -2,7 +2,6 @@
 #include "alloc/graph.h"
 #include "alloc/ordered_frees.h"
 #include "alloc/pools.h"
-#include "process/pytorch_settings.h"
 #include "process/state.h"
 #include "sync/capture.h"
 
@@ -25,7 +24,6 @@ static CUresult prepare(CUstream stream, struct gp_stream *origin)
 {
     poll_pools();
     *origin = gp_capture_prepare(stream);
-    gp_pytorch_settings_follow_captures(true);
     return gp_ordered_frees_prepare_capture();
 }
 
@@ -53,7 +51,6 @@ static CUresult end_capture(__typeof__(cuStreamEndCapture) *end, CUstream given,
         gp_graph_drop_blocks(alias);
     else
         gp_graph_move_blocks(alias, graph);
-    gp_pytorch_settings_follow_captures(gp_captures > 0);
     return result;
 }
 

@@ -21,9 +21,7 @@ static _Atomic enum {
     DECLINED,
     APPLIED
 } state;
-static char *_Atomic jobs_settings;  /* the latest that the job has given */
-static const char *_Atomic accepted; /* the latest that PyTorch has taken with ours */
-static atomic_bool has_capture;
+static char *_Atomic jobs_settings; /* the latest that the job has given */
 static _Atomic uint64_t devices_with_fraction;
 
 static bool has(const char *settings, const char *key, const char *value)
@@ -33,48 +31,40 @@ static bool has(const char *settings, const char *key, const char *value)
     return fnmatch(glob, settings, FNM_EXTMATCH) == 0;
 }
 
-struct merge {
-    const char *theirs;
-    bool may_split; /* leave max_split_size_mb to the job */
-    bool is_quiet;
-    struct gp_text text;
-};
-
-static void add(struct merge *merge, const char *theirs, const char *key, const char *value)
+static void add(struct gp_text *merged, const char *theirs, const char *key, const char *value)
 {
     char setting[64];
 
-    if (!merge->is_quiet && has(theirs, key, "*") && !has(theirs, key, value))
+    if (has(theirs, key, "*") && !has(theirs, key, value))
         gp_say("--compact replaces the job's %s with %s", key, value);
-    snprintf(setting, sizeof setting, "%s%s:%s", merge->text.length ? "," : "", key, value);
-    gp_text_put(&merge->text, setting);
+    snprintf(setting, sizeof setting, "%s%s:%s", merged->length ? "," : "", key, value);
+    gp_text_put(merged, setting);
 }
 
-static void add_ours(struct merge *merge, const char *theirs)
+static void add_ours(struct gp_text *merged, const char *theirs)
 {
     /* Small tensors share segments of this size, which is otherwise 20. Larger ones stay whole. */
     if (cache.knows_segment_size)
-        add(merge, theirs, "large_segment_size_mb", "16");
-    if (!merge->may_split)
-        add(merge, theirs, "max_split_size_mb", cache.knows_segment_size ? "17" : "21");
-    if (!merge->may_split && cache.knows_segment_size && cache.knows_rounding)
-        add(merge, theirs, "max_non_split_rounding_mb", "16");
-    add(merge, theirs, "garbage_collection_threshold", "0.0001");
+        add(merged, theirs, "large_segment_size_mb", "16");
+    add(merged, theirs, "max_split_size_mb", cache.knows_segment_size ? "17" : "21");
+    if (cache.knows_segment_size && cache.knows_rounding)
+        add(merged, theirs, "max_non_split_rounding_mb", "16");
+    add(merged, theirs, "garbage_collection_threshold", "0.0001");
 }
 
 /* Ours come last, to prevail; and first, to stay in force if one of theirs makes PyTorch throw. */
-static void write_merged(struct merge *merge)
+static void merge(struct gp_text *merged, const char *theirs)
 {
-    size_t length = strlen(merge->theirs);
+    size_t length = strlen(theirs);
 
-    while (length > 0 && strchr(", ", merge->theirs[length - 1]))
+    while (length > 0 && strchr(", ", theirs[length - 1]))
         length--;
-    add_ours(merge, "");
+    add_ours(merged, "");
     if (length == 0)
         return;
-    gp_text_put(&merge->text, ",");
-    gp_text_bytes(&merge->text, merge->theirs, length);
-    add_ours(merge, merge->theirs);
+    gp_text_put(merged, ",");
+    gp_text_bytes(merged, theirs, length);
+    add_ours(merged, theirs);
 }
 
 /* A std::string of libstdc++. Both ABIs begin with a pointer to the characters. */
@@ -90,15 +80,16 @@ struct old_string_header {
     _Alignas(size_t) char characters[];
 };
 
-static void give(struct merge merge)
+static void give(const char *theirs)
 {
-    write_merged(&merge);
-    size_t length = merge.text.length;
-    struct old_string_header *header =
-        merge.text.failed ? NULL : malloc(sizeof *header + length + 1);
+    struct gp_text merged = {0};
+
+    merge(&merged, theirs);
+    size_t length = merged.length;
+    struct old_string_header *header = merged.failed ? NULL : malloc(sizeof *header + length + 1);
     if (header) {
         *header = (struct old_string_header){length, length, -1};
-        memcpy(header->characters, gp_text_string(&merge.text), length + 1);
+        memcpy(header->characters, gp_text_string(&merged), length + 1);
         struct string string = {header->characters, length, length, 0};
         if (cache.set_settings)
             cache.set_settings(&string);
@@ -106,47 +97,7 @@ static void give(struct merge merge)
             cache.parse(cache.config(), &string);
     }
     free(header);
-    gp_text_destroy(&merge.text);
-}
-
-/* Another thread may be reading a copy, so each distinct one stays for good. NULL on failure. */
-static const char *intern(const char *settings)
-{
-    static struct copy {
-        struct copy *next;
-        char text[];
-    } * _Atomic copies;
-    struct copy *copy;
-
-    for (copy = copies; copy; copy = copy->next)
-        if (strcmp(copy->text, settings) == 0)
-            return copy->text;
-    if (!(copy = malloc(sizeof *copy + strlen(settings) + 1)))
-        return NULL;
-    memcpy(copy->text, settings, strlen(settings) + 1);
-    for (copy->next = copies; !atomic_compare_exchange_weak(&copies, &copy->next, copy);)
-        continue;
-    return copy->text;
-}
-
-/* PyTorch has accepted these before, so it does not throw. Of racing threads, the last is right. */
-static void give_again(void)
-{
-    struct merge merge = {.is_quiet = true};
-
-    while (accepted && (merge.theirs != accepted || merge.may_split != has_capture)) {
-        merge.theirs = accepted;
-        merge.may_split = has_capture;
-        if (merge.theirs)
-            give(merge);
-    }
-}
-
-static void give_new(const char *theirs)
-{
-    give((struct merge){.theirs = theirs});
-    accepted = intern(theirs);
-    give_again();
+    gp_text_destroy(&merged);
 }
 
 /* From malloc(), or NULL if there are none. */
@@ -191,7 +142,7 @@ void gp_pytorch_settings_apply(void)
     bool applies = can_apply(settings ? settings : "");
     if (applies) {
         gp_callers_prepare_pytorch(cache.methods);
-        give_new(settings ? settings : "");
+        give(settings ? settings : "");
     }
     free(settings);
     state = applies ? APPLIED : DECLINED;
@@ -203,19 +154,13 @@ bool gp_pytorch_settings_replace(const void *function, const char *settings)
         function != (cache.parse ? (void *)cache.parse : (void *)cache.set_settings))
         return false;
     expands_segments(settings);
-    give_new(settings);
+    give(settings);
     return true;
 }
 
 void gp_pytorch_settings_note(const char *settings)
 {
     free(atomic_exchange(&jobs_settings, strdup(settings)));
-}
-
-void gp_pytorch_settings_follow_captures(bool any)
-{
-    if (state == APPLIED && atomic_exchange(&has_capture, any) != any)
-        give_again();
 }
 
 void gp_pytorch_settings_note_query(int device)
@@ -227,10 +172,10 @@ void gp_pytorch_settings_note_query(int device)
 void gp_pytorch_settings_follow_growth(int device)
 {
     void (*set_fraction)(void *allocator, double fraction, int device);
+    __typeof__(+state) expected = NOT_ASKED;
 
-    if (state == NOT_ASKED)
-        GP_SAY_ONCE(DEFEATED
-                    "its allocator was initialised before the mode was set, or not by PyTorch");
+    if (state == NOT_ASKED && atomic_compare_exchange_strong(&state, &expected, DECLINED))
+        gp_say(DEFEATED "its allocator was initialised before the mode was set, or not by PyTorch");
     if (state != APPLIED)
         return;
     set_fraction = (void *)cache.methods.set_fraction;

@@ -3,6 +3,10 @@
  * and frees its idle ones at each miss. docs/compact.md gives them. They are passed by PyTorch's
  * own functions, since the environment would take them to child processes of other releases.
  *
+ * They apply from before the first segment, or never, and are never lifted. When it runs out of
+ * memory, PyTorch takes any free block above max_split_size_mb for a whole segment. Had that
+ * segment been split under other settings, it would be freed with live tensors in it.
+ *
  * Call all of these with no lock held. Those that call PyTorch may throw, as the job's call would.
  */
 #pragma once
@@ -19,12 +23,6 @@ void gp_pytorch_settings_apply(void);
  */
 bool gp_pytorch_settings_replace(const void *function, const char *settings);
 void gp_pytorch_settings_note(const char *settings);
-
-/*
- * Lets PyTorch split segments while there is any capture. It never collects those of a graph's
- * private pool, which would otherwise come to hold one of each size.
- */
-void gp_pytorch_settings_follow_captures(bool any);
 
 /* The device's free memory is being asked for, which is how a release before 2.10 sets a fraction.
  */

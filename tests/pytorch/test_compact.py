@@ -153,26 +153,6 @@ def test_a_steady_job_keeps_the_pages_that_its_fragmentation_takes(sim, torch):
     assert not sim.events("chunk_free")
 
 
-def test_a_graphs_private_pool_takes_no_more_than_without_the_mode(sim, torch):
-    job = torch.job("""
-        torch = import_torch()
-        torch.set_settings("roundup_power2_divisions:4,max_split_size_mb:512")
-        torch.alloc(1)
-        torch.begin_capture()
-        for mib in range(380, 50, -50):
-            torch.free(torch.allocate(mib * MIB))
-        torch.end_capture()
-        tell(torch.statistics()["reserved_peak"] // MIB)
-
-        torch.free(torch.allocate(200 * MIB))
-        torch.allocate(30 * MIB)
-        tell(torch.statistics()["reserved"] // MIB)
-    """)
-    done = compact(sim, job)
-    # The job's rounding holds throughout, and afterwards no segment is split.
-    assert told(done) == [[2 + 384], [2 + 384 + 32]] and len(done.stderr.splitlines()) == 1
-
-
 def test_snapshots_and_statistics_work(sim, torch):
     job = torch.job("""
         torch = import_torch()

@@ -221,7 +221,6 @@ def test_a_wait_that_skips_a_capturing_stream_does_not_release_its_segment(sim, 
         other, old = alloc(MIB), {make}400 * MIB)
         torch.free(old)
         call("cuStreamBeginCapture_v2", first, 2)
-        torch.set_stream(second)
         collect()
         {wait}
         assert not try_alloc(300 * MIB)
@@ -234,7 +233,7 @@ def test_a_wait_that_skips_a_capturing_stream_does_not_release_its_segment(sim, 
 def test_a_stream_reuses_its_segments_while_another_is_captured(sim, torch):
     source = """
         call("cuStreamBeginCapture_v2", second, 2)
-        for mib in range(100, 401, 100):
+        for mib in (400, 200) * 3:
             torch.free(torch.allocate(mib * MIB))
         call("cuStreamEndCapture", second, byref(c_void_p()))
     """
