@@ -31,12 +31,6 @@ static CUresult open_ledger(struct gp_gpu *gpu)
                    gp_tracer_watcher());
     warn_of_budget(&gpu->ledger);
 
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&gpu->freed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
-
     for (int count = devices_in_use; count <= device;)
         atomic_compare_exchange_weak(&devices_in_use, &count, device + 1);
     gpu->in_use = true;
@@ -112,14 +106,17 @@ enum gp_status gp_gpu_take(struct gp_gpu *gpu, bool may_postpone, gp_taker *take
 
 void gp_gpu_await_free(struct gp_gpu *gpu, uint64_t frees, uint64_t deadline_ns)
 {
-    GP_CANCEL_GUARD();
-    struct timespec deadline = gp_timespec(deadline_ns);
-
     gp_gpu_lock(gpu);
-    gpu->waiters++;
-    while (gpu->frees == frees &&
-           pthread_cond_timedwait(&gpu->freed, &gpu->lock.mutex, &deadline) == 0)
+    bool must_wait = gpu->frees == frees;
+    unsigned wakeups = gpu->wakeups;
+    gpu->waiters += must_wait;
+    gp_gpu_unlock(gpu);
+    if (!must_wait)
+        return;
+
+    while (gpu->wakeups == wakeups && gp_futex_wait(&gpu->wakeups, wakeups, gp_max(deadline_ns, 1)))
         continue;
+    gp_gpu_lock(gpu);
     gpu->waiters--;
     gp_gpu_unlock(gpu);
 }

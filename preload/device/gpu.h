@@ -1,6 +1,7 @@
 /* One device: its ledger, and the lock that guards the ledger and every pool on the device. */
 #pragma once
 
+#include "base/futex.h"
 #include "device/context_refs.h"
 #include "device/driver_frees.h"
 #include "device/pending_releases.h"
@@ -12,7 +13,7 @@ struct gp_gpu {
     struct gp_ledger ledger;
 
     /* For requests that wait for a free, under gpu_allocator_retry_time. */
-    pthread_cond_t freed;
+    atomic_uint wakeups; /* a futex */
     uint64_t frees;
     unsigned waiters;
 
@@ -75,8 +76,10 @@ enum gp_status gp_gpu_take(struct gp_gpu *gpu, bool may_postpone, gp_taker *take
 static inline void gp_gpu_note_free(struct gp_gpu *gpu)
 {
     gpu->frees++;
-    if (GP_UNLIKELY(gpu->waiters))
-        pthread_cond_broadcast(&gpu->freed);
+    if (GP_UNLIKELY(gpu->waiters)) {
+        gpu->wakeups++;
+        gp_futex_wake(&gpu->wakeups, INT_MAX);
+    }
 }
 
 /* With no lock held: waits until `gpu->frees` has passed `frees`, or until the deadline. */

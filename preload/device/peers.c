@@ -15,10 +15,15 @@ static struct gp_lock lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF);
 static struct grant *grants;
 static atomic_bool any_granted;
 
+bool gp_peers_exist(void)
+{
+    return atomic_load_explicit(&any_granted, memory_order_acquire);
+}
+
 size_t gp_peers_of(CUcontext owner, struct gp_peer peers[static GP_PEERS_MAX])
 {
     size_t count = 0;
-    if (!atomic_load_explicit(&any_granted, memory_order_acquire))
+    if (!gp_peers_exist())
         return 0;
 
     gp_lock(&lock);

@@ -11,6 +11,8 @@ struct gp_peer {
     CUdevice device;
 };
 
+/* False until the process first enables peer access. */
+bool gp_peers_exist(void);
 size_t gp_peers_of(CUcontext owner, struct gp_peer peers[static GP_PEERS_MAX]);
 bool gp_peers_has(CUcontext owner, CUcontext peer);
 /* False if there is no room to remember it. */

@@ -65,7 +65,7 @@ static CUresult wait_for_peer(CUcontext owner, struct gp_peer peer)
     return gp_is_transient_error(result) ? result : CUDA_SUCCESS;
 }
 
-CUresult gp_wait_for_peers(CUcontext owner)
+__attribute__((noinline)) static CUresult wait_for_each_peer(CUcontext owner)
 {
     struct gp_peer peers[GP_PEERS_MAX];
     CUresult result = CUDA_SUCCESS;
@@ -73,4 +73,9 @@ CUresult gp_wait_for_peers(CUcontext owner)
     for (size_t i = gp_peers_of(owner, peers); result == CUDA_SUCCESS && i-- > 0;)
         result = wait_for_peer(owner, peers[i]);
     return result;
+}
+
+CUresult gp_wait_for_peers(CUcontext owner)
+{
+    return GP_UNLIKELY(gp_peers_exist()) ? wait_for_each_peer(owner) : CUDA_SUCCESS;
 }

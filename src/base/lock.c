@@ -1,11 +1,24 @@
 #include "base/lock.h"
 
 #include "base/cancel.h"
-#include "base/clock.h"
+#include "base/futex.h"
 
 #define BACKOFF_TRIES 8
 #define SPIN_NS       2000  /* of a lone waiter */
 #define SLEEP_NS      10000 /* for each of several */
+
+static bool sleep_until_taken(struct gp_lock *lock, uint64_t deadline_ns)
+{
+    while (atomic_exchange(&lock->state, GP_LOCKED_WITH_SLEEPERS) != GP_UNLOCKED)
+        if (!gp_futex_wait(&lock->state, GP_LOCKED_WITH_SLEEPERS, deadline_ns))
+            return false;
+    return true;
+}
+
+void gp_lock_wake(struct gp_lock *lock)
+{
+    gp_futex_wake(&lock->state, 1);
+}
 
 /*
  * Most holds last 0.1 us. Passing the lock on costs ten times that, in a wake-up call and in cache
@@ -24,17 +37,16 @@ void gp_lock_contended(struct gp_lock *lock)
             nanosleep(&pause, NULL);
         while (gp_now_ns() < deadline)
             continue;
-        is_taken = pthread_mutex_trylock(&lock->mutex) == 0;
+        is_taken = gp_lock_if_free(lock);
     }
     if (!is_taken)
-        pthread_mutex_lock(&lock->mutex);
+        sleep_until_taken(lock, 0);
     lock->waiters--;
 }
 
 bool gp_lock_within(struct gp_lock *lock, unsigned seconds)
 {
-    struct timespec deadline = gp_timespec(gp_clock_ns(CLOCK_REALTIME) + seconds * GP_NS_PER_S);
-    if (pthread_mutex_timedlock(&lock->mutex, &deadline) != 0)
+    if (!sleep_until_taken(lock, gp_now_ns() + seconds * GP_NS_PER_S))
         return false;
     gp_lock_note_taken(lock);
     return true;

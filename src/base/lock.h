@@ -1,6 +1,9 @@
 /*
  * The shim's mutexes. Each is released by the function that took it. Debug builds assert that a
  * thread takes them in the order of their ranks, and never holds two of one rank.
+ *
+ * They are futexes, taken inline. A cudaMalloc and its cudaFree take three, and libc's mutexes
+ * would be a sixth of their instructions.
  */
 #pragma once
 
@@ -17,14 +20,20 @@ enum gp_lock_rank {
     GP_RANK_LEAF, /* all the others; no lock is taken under one of them */
 };
 
+enum {
+    GP_UNLOCKED,
+    GP_LOCKED,
+    GP_LOCKED_WITH_SLEEPERS
+};
+
 struct gp_lock {
-    pthread_mutex_t mutex;
+    atomic_uint state;
     enum gp_lock_rank rank;
     atomic_uint waiters;
 };
 
 // clang-format off
-#define GP_LOCK_INITIALIZER(rank) {PTHREAD_MUTEX_INITIALIZER, rank, 0}
+#define GP_LOCK_INITIALIZER(rank) {GP_UNLOCKED, rank, 0}
 // clang-format on
 
 #ifdef NDEBUG
@@ -38,12 +47,21 @@ bool gp_lock_is_held(const struct gp_lock *lock);
 bool gp_lock_may_take(enum gp_lock_rank rank);
 #endif
 
+/* For the functions below. */
 void gp_lock_contended(struct gp_lock *lock);
+void gp_lock_wake(struct gp_lock *lock);
+
+static inline bool gp_lock_if_free(struct gp_lock *lock)
+{
+    unsigned expected = GP_UNLOCKED;
+    return atomic_compare_exchange_strong_explicit(&lock->state, &expected, GP_LOCKED,
+                                                   memory_order_acquire, memory_order_relaxed);
+}
 
 static inline void gp_lock(struct gp_lock *lock)
 {
     assert(gp_lock_may_take(lock->rank));
-    if (GP_UNLIKELY(pthread_mutex_trylock(&lock->mutex) != 0))
+    if (GP_UNLIKELY(!gp_lock_if_free(lock)))
         gp_lock_contended(lock);
     gp_lock_note_taken(lock);
 }
@@ -51,7 +69,9 @@ static inline void gp_lock(struct gp_lock *lock)
 static inline void gp_unlock(struct gp_lock *lock)
 {
     gp_lock_note_released(lock);
-    pthread_mutex_unlock(&lock->mutex);
+    if (GP_UNLIKELY(atomic_exchange_explicit(&lock->state, GP_UNLOCKED, memory_order_release) !=
+                    GP_LOCKED))
+        gp_lock_wake(lock);
 }
 
 /*
