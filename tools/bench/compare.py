@@ -213,14 +213,12 @@ class Bench:
         print_step_times("with PyTorch's cache off", races)
 
     def tensors(self) -> None:
-        modes = {
-            "no flag": Mode(()),
-            "--tensors": Mode(("--tensors",)),
-            "PyTorch's history, Python stacks": Mode(words=("--history",)),
-        }
-        names = list(modes)
-        groups = [{name: modes[name] for name in group} for group in (names[:2], names[2:])]
-        print_step_times("seeing tensors", {job: self.race_job(groups, job) for job in ONE_STREAM})
+        for title, baseline in {"PyTorch's default": DEFAULT, "expandable segments": EXPANDABLE}.items():
+            tracked = {"no flag": Mode((), baseline.env), "--tensors": Mode(("--tensors",), baseline.env)}
+            history = {"PyTorch's history, Python stacks": Mode(None, baseline.env, ("--history",))}
+            groups = [{BASELINE: baseline} | group for group in (tracked, history)]
+            races = {job: self.race_job(groups, job) for job in ONE_STREAM}
+            print_step_times(f"seeing tensors, with {title}", races)
 
     def compact(self) -> None:
         group = {"--compact": COMPACT, "expandable": EXPANDABLE}
