@@ -7,6 +7,7 @@
 #include "pool/tensors.h"
 #include "process/callers.h"
 #include "process/framework.h"
+#include "process/job_name.h"
 #include "process/paddle_flags.h"
 #include "status/dump.h"
 #include "status/oom.h"
@@ -82,6 +83,7 @@ static void read_flags(struct gp_frameworks frameworks)
     if (chooses_max_idle())
         flags.max_idle = frameworks.caching_framework ? 0 : GP_UNLIMITED;
     gp_flags_follow_track_tensors(&flags);
+    gp_job_name_group(&flags);
     /* Paddle's pool does not tell us its streams, so its frees are ordered by the context. */
     flags.orders_only_paddle = flags.compact && frameworks.paddle_pool &&
                                gp_flags_origin(&flags, "free_mode") == GP_FROM_DEFAULT;
@@ -91,16 +93,15 @@ static void read_flags(struct gp_frameworks frameworks)
 }
 
 /* Such a limit is probably a typo, and would leave the device that was meant without one. */
-static void warn_of_absent_devices(void)
+static void warn_of_absent_devices(const struct gp_limit *limits, const char *name)
 {
-    const struct gp_limit *limits = flags.limits, *others = &limits[GP_MAX_DEVICES - 1];
+    const struct gp_limit *others = &limits[GP_MAX_DEVICES - 1];
     int count = GP_MAX_DEVICES;
 
     gp_driver()->cuDeviceGetCount(&count);
     for (int device = count; device < GP_MAX_DEVICES; device++)
         if (limits[device].bytes != others->bytes || limits[device].percent != others->percent)
-            gp_say("gpu_memory_limit_mb names device %d, but this process sees only %d, numbered "
-                   "from 0",
+            gp_say("%s names device %d, but this process sees only %d, numbered from 0", name,
                    device, count);
 }
 
@@ -129,7 +130,9 @@ static enum gp_shim_state start(struct gp_frameworks frameworks, uint64_t paddle
 
     gp_policy_warn(&flags);
     gp_paddle_warn(frameworks, paddle_lacks);
-    warn_of_absent_devices();
+    warn_of_absent_devices(flags.limits, "gpu_memory_limit_mb");
+    if (gp_limits_are_set(flags.job_limits))
+        warn_of_absent_devices(flags.job_limits, "job_limit_mb");
     gp_frameworks_note(frameworks, chooses_max_idle());
     gp_sites_say_coverage(frameworks);
     started_in = getpid();
@@ -173,34 +176,32 @@ static struct gp_flags *peek_flags(void)
     if (!peeked)
         return NULL;
     gp_flags_init(peeked);
-    if (gp_flags_read_environment(peeked, GP_PEEK, &error) == GP_OK && !peeked->disable)
+    if (gp_flags_read_environment(peeked, GP_PEEK, &error) == GP_OK && !peeked->disable) {
+        gp_job_name_group(peeked);
         return peeked;
+    }
     gp_pages_put(peeked, sizeof *peeked);
     return NULL;
 }
 
 /* A runtime asks for the device's size as it loads, when the job may still change its flags. */
-uint64_t gp_startup_budget(int device, uint64_t capacity)
+const struct gp_flags *gp_startup_get_flags(void)
 {
     enum gp_shim_state state = gp_shim_state;
-    if (state != GP_SHIM_DORMANT)
-        return state == GP_SHIM_OFF ? GP_UNLIMITED
-                                    : gp_flags_budget(gp_shim_flags, device, capacity);
+    return state == GP_SHIM_DORMANT ? peek_flags() : state == GP_SHIM_ACTIVE ? &flags : NULL;
+}
 
-    struct gp_flags *peeked = peek_flags();
-    uint64_t budget = peeked ? gp_flags_budget(peeked, device, capacity) : GP_UNLIMITED;
-    gp_pages_put(peeked, sizeof *peeked);
-    return budget;
+void gp_startup_put_flags(const struct gp_flags *given)
+{
+    if (given != &flags)
+        gp_pages_put((void *)given, sizeof *given);
 }
 
 bool gp_startup_is_compact(void)
 {
-    enum gp_shim_state state = gp_shim_state;
-    if (state != GP_SHIM_DORMANT)
-        return state == GP_SHIM_ACTIVE && gp_shim_flags->compact;
+    const struct gp_flags *now = gp_startup_get_flags();
+    bool is_compact = now && now->compact;
 
-    struct gp_flags *peeked = peek_flags();
-    bool is_compact = peeked && peeked->compact;
-    gp_pages_put(peeked, sizeof *peeked);
+    gp_startup_put_flags(now);
     return is_compact;
 }

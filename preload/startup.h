@@ -17,5 +17,7 @@ static inline bool gp_startup(void)
 }
 
 /* Before the first allocation, these follow the environment as that is now. */
-uint64_t gp_startup_budget(int device, uint64_t capacity);
 bool gp_startup_is_compact(void);
+/* NULL if the flags are bad, or the shim is off. Pass the result to gp_startup_put_flags(). */
+const struct gp_flags *gp_startup_get_flags(void);
+void gp_startup_put_flags(const struct gp_flags *given);

@@ -5,6 +5,7 @@ core = declare_dependency(
   link_with: static_library(
     'core',
     'base/file.c',
+    'base/group_file.c',
     'base/kept_fd.c',
     'base/lock.c',
     'base/map.c',

@@ -1,4 +1,5 @@
 import pytest
+from groups import Group
 from support import Machine
 
 OPT_IN = ("gpu", "paddle", "extra")
@@ -10,6 +11,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--operations", type=int, default=600_000, help="of the stress test, over all its settings"
     )
+    parser.addoption("--kills", type=int, default=40, help="among the racing members of a group")
     parser.addoption("--seed", type=int, default=1, help="of the stress test")
 
 
@@ -35,3 +37,9 @@ def gpu(tmp_path):
 def machine(request):
     """The test runs on simgpu, and with --gpu on the real driver too."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def group(sim):
+    with Group(sim) as members:
+        yield members

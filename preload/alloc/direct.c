@@ -1,5 +1,6 @@
 #include "alloc/direct.h"
 
+#include "alloc/give_back.h"
 #include "alloc/ordered_frees.h"
 #include "alloc/reclaim.h"
 #include "base/cancel.h"
@@ -78,7 +79,7 @@ static bool reserve(const struct allocation *allocation)
             gp_driver_pool_tolerance(allocation->direct->owner, request->size, request->has_waited);
     if (request->direct == GP_GRAPH)
         tolerance = gp_direct_idle(&request->gpu->ledger, GP_GRAPH);
-    return gp_budget_reserve(&request->gpu->ledger, request->size, tolerance);
+    return gp_gpu_reserve(request->gpu, request->size, tolerance);
 }
 
 /* On a retry, idle memory goes back to the driver first. */
@@ -164,6 +165,7 @@ CUresult gp_direct_alloc(const struct gp_direct_request *direct, struct gp_direc
         return gp_is_transient_error(result) ? result : direct->forward(direct->arguments, &id);
 
     GP_CANCEL_GUARD();
+    gp_give_back_start(gpu);
     struct allocation allocation = {
         .direct = direct,
         .request = {gpu, direct->context, .direct = direct->route,

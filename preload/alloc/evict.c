@@ -20,6 +20,22 @@
 static _Atomic uint64_t timeout_ns, tick_ns;
 static atomic_bool is_ticking, is_exiting;
 
+static bool has_idle_chunks(const struct gp_cuda_pool *pool)
+{
+    const uint64_t *idle = pool->core.arena.idle_bytes;
+    return idle[GP_GROWTH] + idle[GP_PREALLOCATION] > 0;
+}
+
+/* The pool's context is idle. */
+static void evict(struct gp_cuda_pool *pool, uint64_t keep)
+{
+    if (pool->is_all_wanted)
+        gp_pool_trim(&pool->core);
+    else
+        gp_pool_evict(&pool->core, keep);
+    pool->is_all_wanted = false;
+}
+
 static bool is_over_bound(const struct gp_cuda_pool *pool, uint64_t size)
 {
     return gp_caching_allowance(&pool->core, size) < pool->core.arena.idle_bytes[GP_GROWTH];
@@ -39,7 +55,7 @@ static bool evict_when_idle(struct gp_cuda_pool *pool, uint64_t size)
     bool is_ordered = gp_shim_flags->free_mode == GP_FREE_ORDERED;
 
     gp_gpu_lock(pool->gpu);
-    bool is_needed = is_over_bound(pool, size);
+    bool is_needed = pool->is_open && (pool->is_all_wanted || is_over_bound(pool, size));
     bool is_waiting =
         is_needed && (gp_idle_probe_is_waiting(&pool->probe) ||
                       gp_idle_probe_start(&pool->probe, pool->gpu, pool->backend.context));
@@ -53,7 +69,7 @@ static bool evict_when_idle(struct gp_cuda_pool *pool, uint64_t size)
         if (!is_done && !gp_idle_probe_is_waiting(&pool->probe)) {
             is_done = gp_idle_probe_is_recent(&pool->probe);
             if (is_done)
-                gp_pool_evict(&pool->core, gp_caching_allowance(&pool->core, size));
+                evict(pool, gp_caching_allowance(&pool->core, size));
             else
                 is_waiting = gp_idle_probe_start(&pool->probe, pool->gpu, pool->backend.context);
         }
@@ -91,7 +107,7 @@ static uint64_t idle_allowance(const struct gp_pool *pool)
 void gp_evict_due(struct gp_cuda_pool *pool)
 {
     pool->is_eviction_due = false;
-    gp_pool_evict(&pool->core, idle_allowance(&pool->core));
+    evict(pool, idle_allowance(&pool->core));
 }
 
 static bool is_idle_now(struct gp_cuda_pool *pool)
@@ -108,6 +124,22 @@ static void complete_frees_without_event(struct gp_cuda_pool *pool)
     if (pool->deferred.without_event > 0 && gp_peers_of(pool->backend.context, peers) == 0 &&
         is_idle_now(pool))
         gp_deferred_poll(&pool->deferred, pool->deferred.count);
+}
+
+void gp_evict_all(struct gp_gpu *gpu)
+{
+    GP_EACH_POOL (pool, gpu) {
+        gp_gpu_lock(gpu);
+        if (pool->is_open) {
+            complete_frees_without_event(pool);
+            gp_cuda_pool_poll(pool);
+            gp_pool_trim_to(&pool->core, 0);
+            pool->is_all_wanted = has_idle_chunks(pool);
+            pool->is_eviction_due |= pool->is_all_wanted;
+        }
+        gp_gpu_unlock(gpu);
+        evict_when_idle(pool, 0);
+    }
 }
 
 static void expire_chunks(struct gp_cuda_pool *pool)

@@ -19,5 +19,7 @@ bool gp_evict_for(struct gp_gpu *gpu, uint64_t size);
  * before that, the timer or another free would find the pool within its bound, and forget it.
  */
 void gp_evict_later(struct gp_gpu *gpu, uint64_t size);
+/* Gives back all that is idle but the reserve, now or at the next cudaFree. Hold no lock. */
+void gp_evict_all(struct gp_gpu *gpu);
 /* With the GPU's lock held, just after a wait for the pool's context. */
 void gp_evict_due(struct gp_cuda_pool *pool);

@@ -3,6 +3,7 @@
 #include "alloc/context_pool.h"
 #include "alloc/evict.h"
 #include "alloc/free.h"
+#include "alloc/give_back.h"
 #include "alloc/ordered_frees.h"
 #include "alloc/reclaim.h"
 #include "alloc/segments.h"
@@ -33,6 +34,7 @@ static CUresult find_pool(CUcontext current, CUcontext *owner)
         (result = gp_ordered_frees_note_context(*owner)) != CUDA_SUCCESS)
         return result;
     gp_idle_timer_start();
+    gp_give_back_start(&gp_gpus[device]);
     return gp_context_pool_open(&gp_gpus[device], *owner, &recent);
 }
 

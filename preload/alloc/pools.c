@@ -37,6 +37,7 @@ void gp_cuda_pool_open(struct gp_cuda_pool *pool, CUcontext context)
     gp_deferred_init(&pool->deferred, &pool->core);
     gp_stream_events_init(&pool->streams, &pool->core);
     pool->probe = (struct gp_idle_probe){0};
+    pool->is_all_wanted = false;
     pool->is_open = true;
 
     enum gp_status status = gp_pool_open(&pool->core, (struct gp_pool_setup){
@@ -50,10 +51,11 @@ void gp_cuda_pool_open(struct gp_cuda_pool *pool, CUcontext context)
     if (gp_pool_is_stitched(&pool->core))
         any_stitched = true;
     if (status != GP_OK)
-        GP_SAY_ONCE("device %d: could not take all of the reserve or pre-allocation: %s",
-                    ledger->device,
-                    status == GP_OVER_LIMIT ? "it would pass gpu_memory_limit_mb"
-                                            : "the driver refused it");
+        GP_SAY_ONCE(
+            "device %d: could not take all of the reserve or pre-allocation: %s", ledger->device,
+            status == GP_OVER_LIMIT ? pool->gpu->member ? "it would pass the limit"
+                                                        : "it would pass gpu_memory_limit_mb"
+                                    : "the driver refused it");
     pool->core.arena.clock = gp_shim_now_ns();
     if (warmup_ended)
         gp_pool_end_warmup(&pool->core);

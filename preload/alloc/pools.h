@@ -26,6 +26,7 @@ struct gp_cuda_pool {
     /* For evict.h. */
     struct gp_idle_probe probe;
     bool is_eviction_due;
+    bool is_all_wanted;                /* by the group, so that eviction is to keep nothing */
     uint64_t peaks[GP_IDLE_TICKS + 1]; /* of what a stitched pool needed, in each recent tick */
     uint64_t allocations_at_tick;
 };

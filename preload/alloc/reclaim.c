@@ -1,5 +1,6 @@
 #include "alloc/reclaim.h"
 
+#include "alloc/group_wait.h"
 #include "base/cancel.h"
 #include "base/thread.h"
 #include "device/driver_pools.h"
@@ -41,7 +42,8 @@ static bool was_overtaken(const struct gp_request *request)
     const struct gp_ledger *ledger = &request->gpu->ledger;
 
     return gp_graph_pool_launches_begun(request->gpu) != request->launches_seen &&
-           gp_excess(request->size, gp_budget_room(ledger)) <= gp_direct_idle(ledger, GP_GRAPH) &&
+           gp_excess(request->size, gp_gpu_room(request->gpu)) <=
+               gp_direct_idle(ledger, GP_GRAPH) &&
            gp_now_ns() < request->launches_deadline_ns;
 }
 
@@ -51,6 +53,15 @@ static enum gp_next_step plan_wait_for_streams(struct gp_request *request)
     if (request->launches_deadline_ns == 0)
         request->launches_deadline_ns = gp_now_ns() + STREAM_TIMEOUT_NS;
     return GP_STEP_WAIT_FOR_STREAMS;
+}
+
+/* The least that the request would add to what the process holds. */
+static uint64_t least_growth(const struct gp_request *request)
+{
+    if (request->pool && gp_pool_is_stitched(&request->pool->core))
+        return gp_request_shortfall(request);
+    return gp_excess(gp_min(request->size, GP_SIZE_MAX),
+                     gp_direct_idle(&request->gpu->ledger, request->direct));
 }
 
 static enum gp_next_step choose_step(struct gp_request *request, enum gp_status status)
@@ -72,10 +83,13 @@ static enum gp_next_step choose_step(struct gp_request *request, enum gp_status 
     } else if (status == GP_OVER_LIMIT && was_overtaken(request)) {
         return plan_wait_for_streams(request);
     }
+    if (gpu->member &&
+        gp_group_wait_plan(gpu, least_growth(request), status, request->has_waited_for_group))
+        return GP_STEP_WAIT_FOR_GROUP;
     uint64_t now = gp_now_ns();
     request->frees_seen = gpu->frees;
     request->wake_ns = request->deadline_ns;
-    if (is_pending || status == GP_DEVICE_FULL)
+    if (is_pending || status == GP_DEVICE_FULL || gpu->member)
         request->wake_ns =
             gp_min(request->wake_ns, now + (is_pending ? STREAM_POLL_NS : NEIGHBOUR_POLL_NS));
     return now < request->deadline_ns ? GP_STEP_WAIT_FOR_FREE : GP_STEP_NONE;
@@ -200,6 +214,11 @@ bool gp_request_take_step(struct gp_request *request)
         return true;
     }
     request->retries++;
+    if (step == GP_STEP_WAIT_FOR_GROUP) {
+        request->has_waited_for_group = true;
+        gp_group_wait(request->gpu);
+        return true;
+    }
     request->has_waited = step == GP_STEP_WAIT_FOR_STREAMS;
     if (step == GP_STEP_WAIT_FOR_STREAMS)
         wait_for_streams(request);

@@ -32,12 +32,14 @@ struct gp_request {
         GP_STEP_RETRY,
         GP_STEP_WAIT_FOR_RELEASES, /* of chunks, to be freed by the driver */
         GP_STEP_WAIT_FOR_STREAMS,  /* to reach the frees that are queued on them */
+        GP_STEP_WAIT_FOR_GROUP,    /* to give back its idle memory, or to free some */
         GP_STEP_WAIT_FOR_FREE,     /* by anyone, under gpu_allocator_retry_time */
         GP_STEP_DUMP,              /* and then return the error */
     } next;
-    unsigned retries;                             /* after a refusal */
-    unsigned postponements;                       /* for pending releases */
-    bool has_waited;                              /* for the streams */
+    unsigned retries;       /* after a refusal */
+    unsigned postponements; /* for pending releases */
+    bool has_waited;        /* for the streams */
+    bool has_waited_for_group;
     bool cannot_evict;                            /* the GPU is too busy */
     uint64_t deadline_ns;                         /* of gpu_allocator_retry_time */
     uint64_t wake_ns, frees_seen, releases_seen;  /* for the next step */

@@ -1,6 +1,7 @@
 #include "alloc/stream_ordered.h"
 
 #include "alloc/evict.h"
+#include "alloc/give_back.h"
 #include "alloc/reclaim.h"
 #include "driver/context.h"
 
@@ -115,6 +116,7 @@ bool gp_stream_ordered_alloc(CUdeviceptr *out, size_t size, CUmemoryPool mempool
             if (!(pool = gp_stream_pool_for(handle, &stream)))
                 return false;
             gp_idle_timer_start();
+            gp_give_back_start(pool->base.gpu);
         }
 
         gp_gpu_lock(pool->base.gpu);

@@ -32,9 +32,11 @@ static bool is_device(int device)
     return device >= 0 && device < GP_MAX_DEVICES;
 }
 
-static struct growpool_stats stats_of(const struct gp_ledger *ledger)
+static struct growpool_stats stats_of(struct gp_gpu *gpu)
 {
-    const struct gp_usage *usage = &ledger->usage;
+    const struct gp_usage *usage = &gpu->ledger.usage;
+    uint64_t limit = gp_gpu_limit(gpu);
+
     return (struct growpool_stats){
         .requested = usage->requested.now,
         .peak_requested = usage->requested.peak,
@@ -42,7 +44,7 @@ static struct growpool_stats stats_of(const struct gp_ledger *ledger)
         .peak_allocated = usage->allocated.peak,
         .reserved = usage->reserved.now,
         .peak_reserved = usage->reserved.peak,
-        .limit = ledger->limit == GP_UNLIMITED ? 0 : ledger->limit,
+        .limit = limit == GP_UNLIMITED ? 0 : limit,
         .allocations = usage->allocations,
         .frees = usage->frees,
         .failures = usage->failures,
@@ -61,7 +63,7 @@ enum growpool_status growpool_get_stats(int device, struct growpool_stats *stats
     if (gpu) {
         gp_gpu_lock(gpu);
         gp_driver_pools_refresh(gpu);
-        known = stats_of(&gpu->ledger);
+        known = stats_of(gpu);
         gp_gpu_unlock(gpu);
     }
     memset(stats, 0, size);

@@ -179,8 +179,7 @@ static void release(struct gp_device *device, uint64_t addr, uint64_t size)
 {
     const struct gp_backend *backend = (struct gp_backend *)device;
     /* The ledger does not count what `async_pool` keeps, so under any bound it may keep nothing. */
-    bool is_bounded = backend->gpu->ledger.limit != GP_UNLIMITED ||
-                      gp_shim_flags->free_idle_chunk ||
+    bool is_bounded = gp_gpu_is_limited(backend->gpu) || gp_shim_flags->free_idle_chunk ||
                       backend->pool->policy.max_idle != GP_UNLIMITED;
 
     gp_pending_releases_add(&backend->gpu->pending_releases,
@@ -193,7 +192,9 @@ static uint64_t available(struct gp_device *device)
 {
     const struct gp_backend *backend = (struct gp_backend *)device;
     uint64_t releasing_bytes = gp_pending_releases_bytes(&backend->gpu->pending_releases);
-    return gp_gpu_available(backend->gpu, backend->query_context, GP_SIZE_MAX) + releasing_bytes;
+    uint64_t free_bytes =
+        gp_gpu_available(backend->gpu, backend->query_context, GP_SIZE_MAX) + releasing_bytes;
+    return gp_gpu_group_room(backend->gpu, free_bytes);
 }
 
 void gp_backend_init(struct gp_backend *backend, struct gp_gpu *gpu, CUcontext context,

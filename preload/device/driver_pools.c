@@ -84,7 +84,8 @@ static void recharge(struct gp_driver_pool *pool)
 uint64_t gp_driver_pool_tolerance(const struct gp_driver_pool *pool, uint64_t size, bool has_waited)
 {
     const struct gp_ledger *ledger = &pool->gpu->ledger;
-    uint64_t room = gp_budget_room(ledger), idle = pool->held - pool->live;
+    uint64_t allowance = gp_gpu_allowance(pool->gpu, size);
+    uint64_t room = gp_excess(allowance, ledger->admitted), idle = pool->held - pool->live;
 
     /*
      * We cannot know beforehand whether the pool will use what it keeps, or grow. A request of at
@@ -93,7 +94,7 @@ uint64_t gp_driver_pool_tolerance(const struct gp_driver_pool *pool, uint64_t si
      */
     bool is_small = size <= GP_DRIVER_POOL_STEP;
     uint64_t usable = is_small ? idle : gp_min(idle, GP_DRIVER_POOL_STEP);
-    bool may_fit = is_small ? gp_budget_overshoot(ledger) < GP_DRIVER_POOL_STEP
+    bool may_fit = is_small ? gp_excess(ledger->admitted, allowance) < GP_DRIVER_POOL_STEP
                             : gp_round_up(size - usable, GP_DRIVER_POOL_STEP) <= room;
     /*
      * Other streams cannot use a free that is still queued, so those are waited for first; but only
@@ -118,7 +119,7 @@ void gp_driver_pool_note_free(struct gp_driver_pool *pool, uint64_t size, struct
     if (call.api != GP_API_MEM_FREE_ASYNC || !pool->handle)
         recharge(pool);
     /* With no limit, it is the driver that refuses, and it waits for its own frees. */
-    if (call.api == GP_API_MEM_FREE_ASYNC && pool->gpu->ledger.limit != GP_UNLIMITED)
+    if (call.api == GP_API_MEM_FREE_ASYNC && gp_gpu_is_limited(pool->gpu))
         gp_driver_frees_note(&pool->gpu->driver_frees, gp_gpu_device(pool->gpu),
                              (CUstream)call.stream);
 }

@@ -56,7 +56,7 @@ static void recharge(struct gp_gpu *gpu, uint64_t new_live)
 {
     const struct graph_pool *pool = pool_of(gpu);
     struct gp_ledger *ledger = &gpu->ledger;
-    uint64_t held = gp_max(pool->reserved, ledger->limit == GP_UNLIMITED ? 0 : pool->ceiling);
+    uint64_t held = gp_max(pool->reserved, gp_gpu_is_limited(gpu) ? pool->ceiling : 0);
 
     gp_direct_set_driver_pools(ledger, GP_GRAPH,
                                gp_max(held, ledger->direct[GP_GRAPH].live + new_live));
@@ -157,7 +157,7 @@ void gp_graph_pool_begin_launch(struct gp_gpu *gpu, const struct gp_graph_demand
 /* With no limit, it is the driver that refuses, and it waits for its own frees. */
 static void note_queued_free(struct gp_gpu *gpu, CUstream stream)
 {
-    if (gpu->ledger.limit != GP_UNLIMITED)
+    if (gp_gpu_is_limited(gpu))
         gp_driver_frees_note(&gpu->driver_frees, gp_gpu_device(gpu), stream);
 }
 

@@ -4,27 +4,69 @@
 #include "device/driver_pools.h"
 #include "hooks/workspace_trial.h"
 #include "pool/stats.h"
+#include "process/fork_gate.h"
 #include "process/pytorch_settings.h"
 #include "startup.h"
 
-struct gp_memory_view gp_mem_info(CUdevice device, struct gp_memory_view real)
+struct bounds {
+    uint64_t limit;     /* the process's own or its group's, whichever is lower */
+    uint64_t allowance; /* what the rest of the group leaves of that */
+};
+
+static struct gp_group_sum sum_group(const struct gp_flags *flags, CUdevice device,
+                                     const char *uuid, uint64_t capacity)
+{
+    struct gp_group_sum sum = {.limit = gp_flags_job_budget(flags, device, capacity)};
+    struct gp_gpu *gpu = &gp_gpus[device];
+    char own_uuid[GP_UUID_MAX];
+
+    if (!uuid && gp_device_uuid(device, own_uuid) != CUDA_SUCCESS)
+        return sum;
+    /* A peek closes the file, which would end the membership if another thread joined meanwhile. */
+    gp_fork_gate_enter(); /* before CUDA begins, a forked child may go on to use this lock */
+    gp_gpu_lock(gpu);
+    sum = gpu->member
+              ? gp_member_sum(gpu->member, GP_UNLIMITED)
+              : gp_group_peek(flags->status_dir, flags->group, uuid ? uuid : own_uuid, sum.limit);
+    gp_gpu_unlock(gpu);
+    gp_fork_gate_leave();
+    return sum;
+}
+
+static struct bounds bounds_of(CUdevice device, const char *uuid, uint64_t capacity)
+{
+    const struct gp_flags *flags = gp_startup_get_flags();
+    const struct gp_gpu *gpu = gp_gpu_in_use(device);
+    struct gp_group_sum group = {.limit = GP_UNLIMITED};
+    uint64_t own = GP_UNLIMITED;
+
+    if (flags)
+        own = gpu ? gpu->ledger.limit : gp_flags_budget(flags, device, capacity);
+    if (flags && flags->group[0])
+        group = sum_group(flags, device, uuid, capacity);
+    gp_startup_put_flags(flags);
+    return (struct bounds){gp_min(own, group.limit), gp_min(own, gp_group_allowance(group))};
+}
+
+struct gp_memory_view gp_mem_info(CUdevice device, const char *uuid, struct gp_memory_view real)
 {
     if (device < 0 || device >= GP_MAX_DEVICES)
         return real;
     struct gp_gpu *gpu = gp_gpu_in_use(device);
-    uint64_t budget = gpu ? gpu->ledger.limit : gp_startup_budget(device, real.total);
-    uint64_t room = budget, idle = 0, live = 0;
+    struct bounds bounds = bounds_of(device, uuid, real.total);
+    uint64_t room = bounds.allowance, idle = 0, live = 0;
 
     if (gpu) {
         gp_gpu_lock(gpu);
         gp_pools_poll(gpu);
         gp_driver_pools_refresh(gpu);
-        room = gp_budget_room(&gpu->ledger);
-        idle = gp_excess(gp_ledger_idle(&gpu->ledger), gp_budget_overshoot(&gpu->ledger));
+        room = gp_excess(bounds.allowance, gpu->ledger.admitted);
+        idle = gp_excess(gp_ledger_idle(&gpu->ledger),
+                         gp_excess(gpu->ledger.admitted, bounds.allowance));
         live = gpu->ledger.usage.requested.now - gpu->ledger.direct[GP_MANAGED].live;
         gp_gpu_unlock(gpu);
     }
-    uint64_t total = gp_min(budget, real.total);
+    uint64_t total = gp_min(bounds.limit, real.total);
     /*
      * PyTorch asserts that free and live memory together are within the total. The driver calls a
      * graph's blocks free until they are launched, and its count was taken before our lock.
@@ -45,7 +87,7 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total)
     if (gp_driver()->cuCtxGetDevice(&device) == CUDA_SUCCESS && device < GP_MAX_DEVICES)
         gp_pytorch_settings_note_query(device);
     struct gp_memory_view view =
-        gp_mem_info(device, (struct gp_memory_view){real_total, real_free});
+        gp_mem_info(device, NULL, (struct gp_memory_view){real_total, real_free});
     if (free_bytes)
         *free_bytes = view.free;
     if (total)
@@ -57,6 +99,6 @@ CUresult cuDeviceTotalMem_v2(size_t *total, CUdevice device)
 {
     CUresult result = gp_driver()->cuDeviceTotalMem_v2(total, device);
     if (result == CUDA_SUCCESS && device < GP_MAX_DEVICES)
-        *total = gp_min(*total, gp_startup_budget(device, *total));
+        *total = gp_min(*total, bounds_of(device, NULL, *total).limit);
     return result;
 }

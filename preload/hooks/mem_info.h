@@ -9,5 +9,8 @@ struct gp_memory_view {
     uint64_t total, free;
 };
 
-/* Turns the driver's figures into the job's. Call with no lock held. */
-struct gp_memory_view gp_mem_info(CUdevice device, struct gp_memory_view real);
+/*
+ * Turns the driver's figures into the job's. `uuid` is the device's, or NULL to have CUDA asked for
+ * it. Call with no lock held.
+ */
+struct gp_memory_view gp_mem_info(CUdevice device, const char *uuid, struct gp_memory_view real);

@@ -2,6 +2,7 @@
  * NVML's memory queries, which some frameworks use to size their pools. They ask NVML because a
  * process cannot use CUDA in a child forked after cuInit, so nothing here may initialise CUDA.
  */
+#include "device/gpu.h"
 #include "driver/driver.h"
 #include "driver/lookup.h"
 #include "hooks/mem_info.h"
@@ -9,7 +10,6 @@
 #include "process/state.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #define NVML_UNINITIALIZED 1
@@ -42,15 +42,8 @@ static bool is_monitor(void)
 
 static bool has_uuid(CUdevice device, const char *uuid)
 {
-    char text[UUID_MAX], *at = text;
-    CUuuid own;
-
-    if (gp_driver()->cuDeviceGetUuid_v2(&own, device) != CUDA_SUCCESS)
-        return false;
-    for (int i = 0; i < 16; i++)
-        at += sprintf(at, "%s%02x", i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "",
-                      (unsigned char)own.bytes[i]);
-    return strstr(uuid, text);
+    char own[GP_UUID_MAX];
+    return gp_device_uuid(device, own) == CUDA_SUCCESS && strstr(uuid, own);
 }
 
 /* The ordinal that CUDA will give the device. May be wrong on a host with mixed GPU models. */
@@ -78,14 +71,13 @@ static CUdevice predict_ordinal(void *handle, const char *uuid)
     return -1;
 }
 
-/* -1 if this process cannot use the device. */
-static CUdevice ordinal_of(void *handle, int count)
+/* -1 if this process cannot use the device. Also gives its UUID. */
+static CUdevice ordinal_of(void *handle, int count, char uuid[static UUID_MAX])
 {
     int (*get_uuid)(void *, char *, unsigned) = nvml("nvmlDeviceGetUUID");
-    char uuid[UUID_MAX] = "";
 
     if (get_uuid)
-        get_uuid(handle, uuid, sizeof uuid);
+        get_uuid(handle, uuid, UUID_MAX);
     if (count == 0 || !uuid[0])
         return predict_ordinal(handle, uuid);
     for (CUdevice device = 0; device < count; device++)
@@ -100,8 +92,10 @@ static CUdevice ordinal_of(void *handle, int count)
 static bool adjust(void *handle, unsigned long long *total, uint64_t reserved,
                    unsigned long long *free_bytes, unsigned long long *used)
 {
+    char uuid[UUID_MAX] = "";
     int count = cuda_devices();
-    CUdevice device = gp_shim_state == GP_SHIM_OFF || is_monitor() ? -1 : ordinal_of(handle, count);
+    CUdevice device =
+        gp_shim_state == GP_SHIM_OFF || is_monitor() ? -1 : ordinal_of(handle, count, uuid);
     size_t capacity = *total - reserved;
     if (device < 0)
         return false;
@@ -109,7 +103,7 @@ static bool adjust(void *handle, unsigned long long *total, uint64_t reserved,
     if (count > 0)
         gp_driver()->cuDeviceTotalMem_v2(&capacity, device);
     struct gp_memory_view view =
-        gp_mem_info(device, (struct gp_memory_view){capacity, *free_bytes});
+        gp_mem_info(device, uuid + strlen("GPU-"), (struct gp_memory_view){capacity, *free_bytes});
     bool is_cut = view.total < capacity;
     *used = is_cut ? view.total - view.free : gp_excess(*used + *free_bytes, view.free);
     *total = is_cut ? view.total : *total;

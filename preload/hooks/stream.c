@@ -13,7 +13,7 @@ static void poll_pools(void)
 {
     GP_EACH_GPU (gpu) {
         gp_gpu_lock(gpu);
-        if (gpu->ledger.limit != GP_UNLIMITED || gp_shim_flags->compact)
+        if (gp_gpu_is_limited(gpu) || gp_shim_flags->compact)
             gp_pools_poll(gpu);
         gp_gpu_unlock(gpu);
     }

@@ -19,6 +19,16 @@ static bool has_expandable_segments(const struct gp_ledger *ledger)
            live[GP_VIRTUAL] > 0;
 }
 
+static void note_group(struct gp_gpu *gpu, struct gp_event *request, struct gp_oom_state *known)
+{
+    gp_member_describe(gpu->member, &known->group);
+    /* A stitched pool takes what the group leaves it for the device's free memory. */
+    uint64_t room = gp_gpu_group_room(gpu, known->available);
+    if (request->reason == GP_DEVICE_FULL && room < known->available &&
+        room < gp_round_up(gp_min(request->size, GP_SIZE_MAX), gp_shim_flags->page))
+        request->reason = GP_OVER_LIMIT;
+}
+
 static void record(struct gp_gpu *gpu, CUcontext context, struct gp_event request,
                    struct gp_oom_state known)
 {
@@ -31,6 +41,8 @@ static void record(struct gp_gpu *gpu, CUcontext context, struct gp_event reques
     known.available = gp_gpu_available(gpu, context, guess);
     known.cache = gp_frameworks_cache();
     known.expandable |= has_expandable_segments(ledger);
+    if (gpu->member)
+        note_group(gpu, &request, &known);
     gp_tensors_report_peak(ledger);
     gp_ledger_refuse(ledger, request, &known);
 }
@@ -40,7 +52,7 @@ void gp_oom_record(struct gp_gpu *gpu, CUcontext context, uint64_t size, struct 
 {
     struct gp_event request = {
         .size = size, .api = call.api, .stream = call.stream, .reason = reason};
-    record(gpu, context, request, (struct gp_oom_state){.limit = gpu->ledger.limit});
+    record(gpu, context, request, (struct gp_oom_state){.limit = gp_gpu_limit(gpu)});
 }
 
 void gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size)
@@ -48,7 +60,8 @@ void gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size)
     const struct gp_ledger *ledger = &gpu->ledger;
     const struct gp_event *last = &ledger->refusal;
     struct gp_event request = {.size = size, .api = GP_API_TENSOR, .reason = last->reason};
-    struct gp_oom_state known = {.limit = ledger->limit, .for_tensor = gp_min(size, GP_SIZE_MAX)};
+    struct gp_oom_state known = {.limit = gp_gpu_limit(gpu),
+                                 .for_tensor = gp_min(size, GP_SIZE_MAX)};
     bool follows_refusal = gp_ledger_unrecovered(ledger) > 0 && !ledger->oom_state.for_tensor;
 
     if (follows_refusal && last->api == GP_API_MEM_CREATE) {
@@ -59,9 +72,9 @@ void gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size)
         request.api = last->api;
     } else if (gp_shim_flags->compact &&
                ledger->tensors.segments + known.for_tensor + GP_TORCH_PAGE >
-                   gp_min(ledger->limit, ledger->capacity)) {
+                   gp_min(known.limit, ledger->capacity)) {
         /* The memory fraction that --compact sets is all of the limit, or of the device. */
-        request.reason = ledger->limit < ledger->capacity ? GP_OVER_LIMIT : GP_DEVICE_FULL;
+        request.reason = known.limit < ledger->capacity ? GP_OVER_LIMIT : GP_DEVICE_FULL;
     } else {
         /* The framework has not asked the driver, so its own cap was in the way. */
         request.reason = GP_OVER_LIMIT;
@@ -92,6 +105,8 @@ void gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump)
     gp_say("  live: %s; largest hole: %s", why.live, GP_HUMAN(ledger->oom_state.largest_hole));
     if (why.sees_tensors)
         gp_say("  of which: %s", why.split);
+    if (*why.members)
+        gp_say("  in group %s, %s", ledger->oom_state.group.name, why.members);
     gp_say("  %s", why.advice);
     gp_sites_say_refusal(gpu);
     if (dump)

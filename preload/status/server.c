@@ -111,10 +111,13 @@ void gp_status_open(void)
     if (!code)
         return;
 
+    bool has_folder = folder >= 0, is_taken = code == EPERM;
     gp_status_close();
     gp_status_abandon();
+    if (!has_folder && gp_shim_flags->group[0] && !is_taken)
+        return; /* joining the group fails too, and says so */
     /* Stay silent about a read-only /tmp unless the job set status_dir. */
-    if (code == EPERM || gp_flags_origin(gp_shim_flags, "status_dir") != GP_FROM_DEFAULT)
+    if (is_taken || gp_flags_origin(gp_shim_flags, "status_dir") != GP_FROM_DEFAULT)
         gp_say("`growpool top` will not show this job: %s%s", error.text,
                code == EAGAIN ? "" : "; status_dir can name another place");
 }

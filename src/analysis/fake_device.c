@@ -67,6 +67,11 @@ uint64_t gp_fake_device_room(const struct gp_fake_device *fake)
     return gp_excess(fake->capacity, used);
 }
 
+static bool is_devices_answer(enum gp_status reason)
+{
+    return gp_is_refusal(reason) || reason == GP_DEVICE_ERROR || reason == GP_POSTPONED;
+}
+
 /* Asks for memory, addresses or both. Invents an address unless `call` has one. */
 static enum gp_status ask(struct gp_fake_device *fake, struct gp_event *call)
 {
@@ -74,8 +79,7 @@ static enum gp_status ask(struct gp_fake_device *fake, struct gp_event *call)
 
     if (follow_script(fake, call)) {
         if (call->op == GP_OP_CHUNK_REFUSED)
-            return call->reason == GP_DEVICE_ERROR || call->reason == GP_POSTPONED ? call->reason
-                                                                                   : GP_DEVICE_FULL;
+            return is_devices_answer(call->reason) ? call->reason : GP_DEVICE_FULL;
     } else if (memory > gp_fake_device_room(fake) || call->size > UINT64_MAX - fake->next_addr) {
         return GP_DEVICE_FULL;
     } else if (!call->addr) {

@@ -16,7 +16,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#define PREFIX_MAX 20
+#define PREFIX_MAX      20
+#define FOLDER_PATH_MAX (PATH_MAX + 64)
 
 static int close_keeping_errno(int fd)
 {
@@ -41,18 +42,32 @@ static int make_folder(const char *path)
     return 0;
 }
 
-int gp_status_socket_open(const char *parent, bool create, struct gp_error *error)
+static bool is_private(const struct stat *about)
 {
-    char path[PATH_MAX + 32];
+    return S_ISDIR(about->st_mode) && about->st_uid == geteuid() && (about->st_mode & 077) == 0;
+}
+
+/* A `number` other than 0 is added to the folder's name. */
+static char *folder_path(char path[static FOLDER_PATH_MAX], const char *parent,
+                         unsigned long number)
+{
+    snprintf(path, FOLDER_PATH_MAX, "%s/growpool-%u%s%.0lu", parent, geteuid(), number ? "." : "",
+             number);
+    return path;
+}
+
+static int open_folder(const char *parent, unsigned long number, bool create,
+                       struct gp_error *error)
+{
+    char path[FOLDER_PATH_MAX];
     struct stat about;
 
-    snprintf(path, sizeof path, "%s/growpool-%u", parent, geteuid());
+    folder_path(path, parent, number);
     int mkdir_error = create ? make_folder(path) : 0;
     if (mkdir_error == ENOENT && !(mkdir_error = make_folder(parent)))
         mkdir_error = make_folder(path);
     int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (folder >= 0 && fstat(folder, &about) == 0 && about.st_uid == geteuid() &&
-        (about.st_mode & 077) == 0)
+    if (folder >= 0 && fstat(folder, &about) == 0 && is_private(&about))
         return gp_file_move_fd_high(folder);
 
     int code = folder >= 0 || errno == ENOTDIR || errno == ELOOP ? EPERM
@@ -64,6 +79,47 @@ int gp_status_socket_open(const char *parent, bool create, struct gp_error *erro
         close(folder);
     errno = code;
     return -1;
+}
+
+int gp_status_socket_open(const char *parent, bool create, struct gp_error *error)
+{
+    return open_folder(parent, 0, create, error);
+}
+
+/* The lowest number that one of this user's folders has in its name, or 0. */
+static unsigned long find_numbered_folder(const char *parent)
+{
+    char prefix[32];
+    size_t length = snprintf(prefix, sizeof prefix, "growpool-%u.", geteuid());
+    unsigned long lowest = 0;
+    struct stat about;
+    DIR *folder = opendir(parent);
+
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        if (strncmp(entry->d_name, prefix, length) != 0 ||
+            fstatat(dirfd(folder), entry->d_name, &about, AT_SYMLINK_NOFOLLOW) != 0 ||
+            !is_private(&about))
+            continue;
+        unsigned long number = strtoul(entry->d_name + length, NULL, 10);
+        lowest = number && (!lowest || number < lowest) ? number : lowest;
+    }
+    if (folder)
+        closedir(folder);
+    return lowest;
+}
+
+int gp_status_open_group_folder(const char *parent, bool create, struct gp_error *error)
+{
+    struct stat about;
+    char path[FOLDER_PATH_MAX];
+
+    /* Once there is a numbered one it stays in use, even if the usual name becomes free. */
+    for (unsigned long number = find_numbered_folder(parent);; number++) {
+        int folder = open_folder(parent, number, create, error);
+        if (folder >= 0 || !create || lstat(folder_path(path, parent, number), &about) != 0 ||
+            is_private(&about))
+            return folder;
+    }
 }
 
 /* Hosts may share the folder over NFS, and a socket works only on the host that made it. */

@@ -16,6 +16,11 @@
 
 /* Opens this user's folder under `parent`. If missing or unsafe: -1, with errno and `error`. */
 int gp_status_socket_open(const char *parent, bool create, struct gp_error *error);
+/*
+ * The same, for groups' files. Another user could block every group by taking the folder's name, so
+ * then the first numbered name that is free takes its place.
+ */
+int gp_status_open_group_folder(const char *parent, bool create, struct gp_error *error);
 /* Returns a listening socket and its name in the folder, or -1 with errno. */
 int gp_status_socket_listen(int folder, char name[static NAME_MAX + 1]);
 /* Calls `visit`, unless NULL, for each job on this host that is alive. */

@@ -10,7 +10,8 @@ struct reading {
     enum gp_reading how;
     enum gp_status status;
     struct gp_error *error;
-    char limit_typo[128]; /* a name that was probably meant to set the limit */
+    char limit_typo[128]; /* a name that was probably meant to set a limit */
+    const struct gp_flag *limit_meant;
 };
 
 /* Only the first error is reported. Reading goes on, in case `disable` comes later. */
@@ -67,6 +68,7 @@ static void note_unknown(struct reading *reading, const char *name, enum gp_orig
     char variable[GP_VARIABLE_MAX];
     if (meant && meant->type == GP_FLAG_LIMITS) {
         snprintf(reading->limit_typo, sizeof reading->limit_typo, "%s", name);
+        reading->limit_meant = meant;
         return;
     }
     if (!meant && has_own_prefix(name))
@@ -126,14 +128,14 @@ static void read_flags_json(struct reading *reading)
 
 static void check_limit_typo(struct reading *reading)
 {
-    const struct gp_flag *limit = gp_flag_named("gpu_memory_limit_mb");
+    const struct gp_flag *limit = reading->limit_meant;
     const char *typo = reading->limit_typo;
     bool own = has_own_prefix(typo);
     char variable[GP_VARIABLE_MAX];
     struct gp_error error;
 
     gp_flag_variable(variable, limit, own ? GP_FROM_OWN_VARIABLE : GP_FROM_FLAGS_VARIABLE);
-    if (gp_flags_have_limit(reading->flags)) {
+    if (gp_limits_are_set((const void *)((const char *)reading->flags + limit->offset))) {
         gp_say("ignoring %s; did you mean %s?", typo, variable);
     } else {
         gp_fail(&error, "%s would set no limit; did you mean %s?", typo, variable);

@@ -4,9 +4,11 @@
  */
 #pragma once
 
+#include "base/group_file.h"
 #include "base/message.h"
 #include "base/text.h"
 
+#include <inttypes.h>
 #include <limits.h>
 
 enum gp_strategy {
@@ -39,6 +41,9 @@ enum gp_origin {
 
 #define GP_FLAGS_MAX 56
 
+/* The group of a job that has job_limit_mb and names none. */
+#define GP_JOB_GROUP_FORMAT "job-%016" PRIx64
+
 /* One device's. At most one of the two is not 0. */
 struct gp_limit {
     uint64_t bytes;
@@ -49,6 +54,9 @@ struct gp_limit {
 struct gp_flags {
     bool disable;
     struct gp_limit limits[GP_MAX_DEVICES];
+    struct gp_limit job_limits[GP_MAX_DEVICES];
+    char group[GP_GROUP_NAME_MAX];
+    int64_t group_wait_ms;
     uint64_t overhead; /* GP_UNLIMITED stands for "auto" */
     bool count_managed;
     int strategy; /* enum gp_strategy */
@@ -95,6 +103,7 @@ enum gp_flag_type {
     GP_FLAG_CHOICE,
     GP_FLAG_PATTERN,
     GP_FLAG_LIMITS,
+    GP_FLAG_NAME,
 };
 
 struct gp_flag {
@@ -141,10 +150,14 @@ enum gp_strategy gp_flags_strategy(const struct gp_flags *flags);
 uint64_t gp_flags_idle_timeout_ns(const struct gp_flags *flags);
 
 /* limit.c */
+bool gp_limits_are_set(const struct gp_limit limits[static GP_MAX_DEVICES]);
+/* These three take in both gpu_memory_limit_mb and job_limit_mb. */
 bool gp_flags_have_limit(const struct gp_flags *flags);
 bool gp_flags_have_percent_limit(const struct gp_flags *flags);
-/* What the limit leaves for the job's allocations on a device of that size; or GP_UNLIMITED. */
+/* What the limits leave for the process's allocations on a device of that size; or GP_UNLIMITED. */
 uint64_t gp_flags_budget(const struct gp_flags *flags, int device, uint64_t capacity);
+/* The same for job_limit_mb alone, which is for all the processes of the group. */
+uint64_t gp_flags_job_budget(const struct gp_flags *flags, int device, uint64_t capacity);
 
 /* environment.c */
 enum gp_reading {

@@ -1,4 +1,4 @@
-/* gpu_memory_limit_mb: how it is written, and what it leaves for the job on each device. */
+/* gpu_memory_limit_mb and job_limit_mb: how they are written, and what they leave on a device. */
 #include "flags/value.h"
 
 #include <stdlib.h>
@@ -91,22 +91,26 @@ void gp_limits_print(struct gp_text *out, const struct gp_limit limits[static GP
 bool gp_flags_have_percent_limit(const struct gp_flags *flags)
 {
     for (int device = 0; device < GP_MAX_DEVICES; device++)
-        if (flags->limits[device].percent > 0)
+        if (flags->limits[device].percent > 0 || flags->job_limits[device].percent > 0)
+            return true;
+    return false;
+}
+
+bool gp_limits_are_set(const struct gp_limit limits[static GP_MAX_DEVICES])
+{
+    for (int device = 0; device < GP_MAX_DEVICES; device++)
+        if (limits[device].bytes > 0 || limits[device].percent > 0)
             return true;
     return false;
 }
 
 bool gp_flags_have_limit(const struct gp_flags *flags)
 {
-    for (int device = 0; device < GP_MAX_DEVICES; device++)
-        if (flags->limits[device].bytes > 0)
-            return true;
-    return gp_flags_have_percent_limit(flags);
+    return gp_limits_are_set(flags->limits) || gp_limits_are_set(flags->job_limits);
 }
 
-uint64_t gp_flags_budget(const struct gp_flags *flags, int device, uint64_t capacity)
+static uint64_t budget_of(const struct gp_flags *flags, struct gp_limit limit, uint64_t capacity)
 {
-    struct gp_limit limit = flags->limits[device];
     uint64_t overhead = 0;
 
     if (limit.percent > 0 && capacity > 0) {
@@ -119,4 +123,15 @@ uint64_t gp_flags_budget(const struct gp_flags *flags, int device, uint64_t capa
     if (flags->overhead != GP_UNLIMITED)
         overhead = flags->overhead;
     return gp_max(gp_excess(limit.bytes, overhead), 1); /* to many readers, 0 means no limit */
+}
+
+uint64_t gp_flags_job_budget(const struct gp_flags *flags, int device, uint64_t capacity)
+{
+    return budget_of(flags, flags->job_limits[device], capacity);
+}
+
+uint64_t gp_flags_budget(const struct gp_flags *flags, int device, uint64_t capacity)
+{
+    return gp_min(budget_of(flags, flags->limits[device], capacity),
+                  gp_flags_job_budget(flags, device, capacity));
 }

@@ -122,7 +122,8 @@ bool gp_paddle_disagrees(const struct gp_flags *flags, const struct gp_flag *fla
 
     /* Both layers apply the limit. A pool flag's other names are the shim's, and add to Paddle's.
      */
-    bool is_limit = flag->type == GP_FLAG_LIMITS && text && strcmp(text, "0") != 0;
+    bool is_limit =
+        flag->offset == offsetof(struct gp_flags, limits) && text && strcmp(text, "0") != 0;
     bool is_in_json = flag->paddle && has_pool && origin == GP_FROM_FLAGS_JSON;
     if (!is_limit && !is_in_json && !(flag->paddle && text))
         return false;

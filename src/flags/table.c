@@ -21,6 +21,15 @@ const struct gp_flag gp_flag_table[] = {
     {"gpu_memory_limit_mb", GP_FLAG_LIMITS, FIELD(limits), "0",
      .help = "the most that the process holds on each device: 10GB, 25%, or by device as in "
              "0:10GB,*:25%; 0 is no limit"},
+    {"job_limit_mb", GP_FLAG_LIMITS, FIELD(job_limits), "0",
+     .help = "the most that all the processes of the job, or of its group, hold together on each "
+             "device; written as gpu_memory_limit_mb is"},
+    {"group", GP_FLAG_NAME, FIELD(group), "",
+     .help = "this user's jobs with the same name share job_limit_mb, or else the card, and give "
+             "each other their idle memory"},
+    {"group_wait_ms", GP_FLAG_INTEGER, FIELD(group_wait_ms), "5000",
+     "how long a request that lacks room waits for the other processes of its job or group",
+     .most = INT32_MAX},
     {"overhead_mb", GP_FLAG_SIZE, FIELD(overhead), "auto",
      "taken off the limit for what no hook sees, such as the context; auto takes 1 GiB off a "
      "percentage, and nothing off a size",
@@ -147,7 +156,8 @@ const struct gp_flag gp_flag_table[] = {
      .help = "where to write the state at a refusal, at exit and on `growpool dump`; named as a "
              "trace is"},
     {"status_dir", GP_FLAG_PATTERN, FIELD(status_dir), "/tmp",
-     .help = "where jobs and `growpool top` meet, in a private folder; empty turns that off"},
+     .help =
+         "where jobs, groups and `growpool top` meet, in a private folder; empty turns that off"},
 };
 
 const size_t gp_flag_count = GP_COUNT(gp_flag_table);

@@ -95,6 +95,8 @@ bool gp_value_parse(struct gp_flags *flags, const struct gp_flag *flag, const ch
         return gp_pattern_is_valid(clean) && memcpy(field, clean, strlen(clean) + 1);
     case GP_FLAG_LIMITS:
         return gp_limits_parse(field, clean);
+    case GP_FLAG_NAME:
+        return gp_group_name_is_valid(clean) && memcpy(field, clean, strlen(clean) + 1);
     }
     return false;
 }
@@ -148,6 +150,9 @@ void gp_value_describe(struct gp_text *out, const struct gp_flag *flag)
             out, "a size in MiB (512, 0.5) or with a unit (64MB, 1.5 GiB; GB means GiB), a share "
                  "of the device above 0 (25%), or such limits by device (0:10GB,1:25%,*:2GB)");
         break;
+    case GP_FLAG_NAME:
+        gp_text_put(out, "a name of at most 64 letters, digits, dots, dashes and underscores");
+        break;
     }
 }
 
@@ -177,6 +182,7 @@ static void print(struct gp_text *out, const struct gp_flags *flags, const struc
         put_word(out, flag->choices[*(const int *)field]);
         break;
     case GP_FLAG_PATTERN:
+    case GP_FLAG_NAME:
         put_word(out, field);
         break;
     case GP_FLAG_LIMITS:
@@ -204,6 +210,7 @@ static size_t field_size(const struct gp_flags *flags, const struct gp_flag *fla
     case GP_FLAG_CHOICE:
         return sizeof(int);
     case GP_FLAG_PATTERN:
+    case GP_FLAG_NAME:
         return strlen((const char *)flags + flag->offset) + 1;
     case GP_FLAG_LIMITS:
         return sizeof flags->limits;

@@ -14,12 +14,6 @@ static inline uint64_t gp_budget_room(const struct gp_ledger *ledger)
     return gp_excess(ledger->limit, ledger->admitted);
 }
 
-/* Bytes beyond the limit, which only the rounding of the driver's own pools can cause. */
-static inline uint64_t gp_budget_overshoot(const struct gp_ledger *ledger)
-{
-    return gp_excess(ledger->admitted, ledger->limit);
-}
-
 /*
  * False if `size` more would pass the limit by more than `tolerance`. That is 0 except for the
  * driver's own pools, whose growth is known only afterwards.
@@ -29,6 +23,7 @@ static inline bool gp_budget_reserve(struct gp_ledger *ledger, uint64_t size, ui
     if (size > 0 && gp_excess(ledger->admitted + size, ledger->limit) > tolerance)
         return false;
     ledger->admitted += size;
+    ledger->has_changed = true;
     return true;
 }
 
@@ -36,4 +31,5 @@ static inline void gp_budget_release(struct gp_ledger *ledger, uint64_t size)
 {
     assert(size <= ledger->admitted);
     ledger->admitted -= size;
+    ledger->has_changed = true;
 }

@@ -16,10 +16,10 @@ struct gp_run {
 };
 
 struct gp_device_ops {
-    /* GP_OK, GP_DEVICE_FULL, GP_DEVICE_ERROR or GP_POSTPONED. */
+    /* GP_OK, GP_DEVICE_FULL, GP_DEVICE_ERROR, GP_POSTPONED, or a group's GP_OVER_LIMIT. */
     enum gp_status (*obtain)(struct gp_device *device, uint64_t size, uint64_t *addr);
     void (*release)(struct gp_device *device, uint64_t addr, uint64_t size);
-    /* Free bytes on the device, as cuMemGetInfo gives them. */
+    /* Free bytes on the device, as cuMemGetInfo gives them, within what a group's limit leaves. */
     uint64_t (*available)(struct gp_device *device);
 
     /* For the stitched pool. Reserves the base range, or maps `runs` of it as a view. */

@@ -37,6 +37,7 @@ struct gp_call {
 
 struct gp_ledger {
     int device;
+    bool has_changed; /* `admitted` has, since the shim last cleared this */
     uint64_t capacity;
     uint64_t limit;    /* the budget; GP_UNLIMITED if none */
     uint64_t admitted; /* by budget.h; equals usage.reserved, except while the driver is asked */
@@ -57,6 +58,9 @@ struct gp_ledger {
         atomic_bool follows_refusal; /* no tensor has been made since the latest */
         uint64_t segments;           /* of the live bytes, those that are the framework's cache */
     } tensors;
+
+    /* Set, with no lock, by work that makes no allocation. The shim clears it, to find lulls. */
+    atomic_bool is_active;
 
     /* The latest refusal, if there was one, and how many allocations came before it. */
     struct gp_event refusal;

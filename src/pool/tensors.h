@@ -18,6 +18,8 @@ static inline bool gp_tensors_seen(const struct gp_ledger *ledger)
 static inline void gp_tensors_add(struct gp_ledger *ledger, uint64_t size)
 {
     uint64_t now = atomic_fetch_add(&ledger->tensors.now, size) + size, peak = ledger->tensors.peak;
+
+    atomic_store_explicit(&ledger->is_active, true, memory_order_relaxed);
     while (now > peak && !atomic_compare_exchange_weak(&ledger->tensors.peak, &peak, now))
         continue;
 }

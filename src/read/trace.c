@@ -1,6 +1,8 @@
 /* Each record of growpool's own trace, as an event. Unknown keys are skipped. */
 #include "read/reader.h"
 
+#include <stdio.h>
+
 struct decoding {
     struct gp_reader *reader;
     struct gp_event *event;
@@ -146,6 +148,23 @@ static const char *record_error(const struct decoding *decoding)
     return is_range && event->addr >> 63 ? "addr is outside any address space" : NULL;
 }
 
+static void read_group(struct gp_group_state *group, const json_t *object)
+{
+    snprintf(group->name, sizeof group->name, "%s", gp_json_text(object, "name"));
+    if (!gp_group_name_is_valid(group->name))
+        group->name[0] = '\0';
+    group->limit = gp_json_size(object, "limit", GP_UNLIMITED);
+    group->others = gp_json_size(object, "others", 0);
+    group->holders = gp_json_size(object, "holders", 0);
+    for (size_t i = 0; i < GP_COUNT(group->largest); i++) {
+        const json_t *each = json_array_get(json_object_get(object, "largest"), i);
+        struct gp_group_holder *holder = &group->largest[i];
+        holder->pid = (int32_t)gp_min(gp_json_size(each, "pid", 0), INT32_MAX);
+        holder->held = gp_json_size(each, "held", 0);
+        snprintf(holder->command, sizeof holder->command, "%s", gp_json_text(each, "command"));
+    }
+}
+
 static void read_oom_state(struct gp_reader *reader, const json_t *object)
 {
     struct gp_oom_state *oom_state = &reader->oom_state;
@@ -169,6 +188,7 @@ static void read_oom_state(struct gp_reader *reader, const json_t *object)
     for (int i = 0; i < GP_CACHES; i++)
         if (strcmp(gp_json_text(object, "cache"), gp_cache_names[i]) == 0)
             oom_state->cache = i;
+    read_group(&oom_state->group, json_object_get(object, "group"));
 }
 
 /* The few records that are not flat. */

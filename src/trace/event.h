@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/base.h"
+#include "base/group_file.h"
 
 #define GP_TRACE_FORMAT  "growpool-trace"
 #define GP_DUMP_FORMAT   "growpool-dump"
@@ -115,6 +116,20 @@ enum gp_cache {
 /* PyTorch's expandable segments grow and shrink by this much. One tensor keeps a whole page. */
 #define GP_TORCH_PAGE (20 * GP_MIB)
 
+struct gp_group_holder {
+    int32_t pid;
+    uint64_t held;
+    char command[GP_COMMAND_MAX];
+};
+
+/* The rest of a process's group, on one device. */
+struct gp_group_state {
+    char name[GP_GROUP_NAME_MAX]; /* empty if it is in none */
+    uint64_t limit;               /* GP_UNLIMITED if there is none */
+    uint64_t others, holders;     /* the bytes that other members hold, and how many hold any */
+    struct gp_group_holder largest[4];
+};
+
 /* A device at the moment that the job was told "out of memory". */
 struct gp_oom_state {
     uint64_t capacity, limit; /* GP_UNLIMITED if there is none */
@@ -129,6 +144,7 @@ struct gp_oom_state {
     uint64_t for_tensor; /* the size of the tensor that PyTorch has now given up on; else 0 */
     uint64_t pinned;     /* then, of each segment that is not expandable, up to a GP_TORCH_PAGE */
     bool expandable;     /* PyTorch's segments are */
+    struct gp_group_state group;
     /* `capacity` is then only reserved + available, and `live` is the tensors. In no record. */
     bool from_snapshot;
     /*
@@ -147,6 +163,14 @@ static inline uint64_t gp_oom_state_live(const struct gp_oom_state *oom_state)
     for (int route = 0; route < GP_ROUTES; route++)
         live += oom_state->live[route];
     return live;
+}
+
+/* Whether the group's limit left the process no more than its own did. */
+static inline bool gp_oom_state_is_bound_by_group(const struct gp_oom_state *oom_state)
+{
+    const struct gp_group_state *group = &oom_state->group;
+    return group->name[0] && group->limit != GP_UNLIMITED && oom_state->limit != GP_UNLIMITED &&
+           gp_excess(group->limit, group->others) <= oom_state->limit;
 }
 
 /* A device's bytes: now, or at their peaks. */

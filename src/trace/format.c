@@ -88,6 +88,25 @@ void gp_format_routes(struct gp_text *out, const char *key, const uint64_t bytes
     gp_emit_object_end(out);
 }
 
+static void put_group(struct gp_text *out, const struct gp_group_state *group)
+{
+    gp_emit_object(out, "group");
+    gp_emit_string(out, "name", group->name);
+    gp_emit_bound(out, "limit", group->limit);
+    gp_emit_number(out, "others", group->others);
+    gp_emit_number(out, "holders", group->holders);
+    gp_emit_array(out, "largest");
+    for (size_t i = 0; i < gp_min(group->holders, GP_COUNT(group->largest)); i++) {
+        gp_emit_object(out, NULL);
+        gp_emit_number(out, "pid", group->largest[i].pid);
+        gp_emit_number(out, "held", group->largest[i].held);
+        gp_emit_string(out, "command", group->largest[i].command);
+        gp_emit_object_end(out);
+    }
+    gp_emit_array_end(out);
+    gp_emit_object_end(out);
+}
+
 __attribute__((noinline)) static void put_oom_state(struct gp_text *out,
                                                     const struct gp_oom_state *state)
 {
@@ -110,6 +129,8 @@ __attribute__((noinline)) static void put_oom_state(struct gp_text *out,
     if (state->pinned)
         gp_emit_number(out, "pinned", state->pinned);
     gp_emit_if_true(out, "expandable", state->expandable);
+    if (state->group.name[0])
+        put_group(out, &state->group);
 }
 
 /* The members that every event of its op has. */

@@ -25,8 +25,8 @@ static uint64_t least_limit(const struct gp_oom_sum *sum, const struct gp_flags 
 {
     uint64_t overhead = flags->overhead == GP_UNLIMITED ? 0 : flags->overhead;
 
-    if (!sum->sees_tensors || !sum->by_limit || gp_oom_by_own_cap(sum) || !device_has_room(sum) ||
-        held_with_request(sum) <= sum->bound)
+    if (!sum->sees_tensors || !sum->by_limit || sum->by_group || gp_oom_by_own_cap(sum) ||
+        !device_has_room(sum) || held_with_request(sum) <= sum->bound)
         return 0;
     return gp_min(gp_round_up(held_with_request(sum) + overhead, GP_MIB), GP_SIZE_MAX);
 }
@@ -48,6 +48,8 @@ static void advise_more_memory(struct gp_oom_explanation *out, const struct gp_o
                "make the job smaller: the device had only %s free, so a higher limit alone "
                "is not enough",
                GP_HUMAN(sum->state->available));
+    else if (sum->by_group)
+        ADVISE(out, "raise job_limit_mb, or make the job smaller");
     else if (out->least_limit)
         ADVISE(out,
                "make the job smaller, or raise gpu_memory_limit_mb to at least %" PRIu64
@@ -161,7 +163,13 @@ static void advise_on_other_process(struct gp_oom_explanation *out, const struct
     /* Expandable segments come from the driver, never from the reserve. */
     bool could_reserve = !flags->reserve && !sum->state->expandable;
 
-    if (sum->request <= sum->state->available && flags->retry_ms <= 0)
+    if (sum->by_group || sum->state->group.others >= sum->request)
+        ADVISE(out,
+               "a longer group_wait_ms helps if the other members free that memory later; "
+               "otherwise run fewer at once%s",
+               sum->by_group && device_has_room(sum) ? ", or raise job_limit_mb for all of them"
+                                                     : "");
+    else if (sum->request <= sum->state->available && flags->retry_ms <= 0)
         ADVISE(out, "gpu_allocator_retry_time waits for another process to free memory");
     else
         ADVISE(out, "nvidia-smi and `growpool top` show which%s",

@@ -3,6 +3,7 @@
 #include "base/message.h"
 #include "trace/oom_sum.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 static const struct {
@@ -41,6 +42,10 @@ static struct gp_oom_sum sum_of(const struct gp_event *refusal)
                              .by_limit = by_limit};
 
     sum.unseen = by_limit ? 0 : gp_excess(state->capacity, state->available + sum.held);
+    if ((sum.by_group = by_limit && gp_oom_state_is_bound_by_group(state))) {
+        sum.bound = state->group.limit;
+        sum.unseen = state->group.others;
+    }
     sum.sees_tensors = state->cache && state->has_tensors && state->tensors <= state->segments &&
                        state->segments <= sum.held;
     if (sum.sees_tensors) {
@@ -74,7 +79,8 @@ static bool was_freed_since(const struct gp_oom_sum *sum)
 static enum gp_cause cause_of(enum gp_status reason, const struct gp_oom_sum *sum)
 {
     /* Up to this much of what the ledger lacks is taken to be the process's own context. */
-    uint64_t context = gp_min(sum->unseen, gp_min(GP_GIB, sum->state->capacity / 16));
+    uint64_t context = gp_min(gp_excess(sum->unseen, sum->state->group.others),
+                              gp_min(GP_GIB, sum->state->capacity / 16));
     bool has_holes = sum->by_limit || sum->request > sum->state->available;
 
     if (reason == GP_INJECTED)
@@ -110,8 +116,9 @@ static void show_terms(struct gp_oom_explanation *out, const struct gp_oom_sum *
     APPEND(out->arithmetic, " + %s requested", GP_HUMAN(sum->wanted));
     if (sum->unseen)
         APPEND(out->arithmetic, " + %s in %s", GP_HUMAN(sum->unseen),
-               out->cause == GP_CAUSE_OTHER_PROCESS ? "other processes and the context"
-                                                    : "the context or other processes");
+               sum->by_group                          ? "the group's other members"
+               : out->cause == GP_CAUSE_OTHER_PROCESS ? "other processes and the context"
+                                                      : "the context or other processes");
     APPEND(out->arithmetic, " = %s", GP_HUMAN(sum->need));
 }
 
@@ -142,7 +149,8 @@ static void show_waste(struct gp_oom_explanation *out, const struct gp_oom_sum *
 
 static void show_arithmetic(struct gp_oom_explanation *out, const struct gp_oom_sum *sum)
 {
-    const char *bound = sum->by_limit               ? "the limit of"
+    const char *bound = sum->by_group               ? "the group's limit of"
+                        : sum->by_limit             ? "the limit of"
                         : sum->state->from_snapshot ? "the job's reserved and free"
                                                     : "the device's";
 
@@ -163,6 +171,9 @@ static void show_arithmetic(struct gp_oom_explanation *out, const struct gp_oom_
     } else if (sum->need > sum->bound) {
         APPEND(out->arithmetic, ", which is %s over %s %s", GP_HUMAN(sum->need - sum->bound), bound,
                GP_HUMAN(sum->bound));
+    } else if (sum->by_group) {
+        APPEND(out->arithmetic, " of %s %s; the rest was claimed by another member at that moment",
+               bound, GP_HUMAN(sum->bound));
     } else {
         APPEND(out->arithmetic, " of %s %s, %s", bound, GP_HUMAN(sum->bound),
                was_freed_since(sum) ? "just after the refusal; so the rest was freed only then"
@@ -183,6 +194,17 @@ static void show_live(struct gp_oom_explanation *out, const struct gp_oom_sum *s
                GP_HUMAN(sum->cached), gp_cache_names[sum->state->cache]);
     if (sum->sees_tensors && !sum->state->from_snapshot)
         APPEND(out->split, ", %s in other libraries", GP_HUMAN(sum->other));
+}
+
+static void show_members(struct gp_oom_explanation *out, const struct gp_group_state *group)
+{
+    size_t named = gp_min(group->holders, GP_COUNT(group->largest));
+
+    for (size_t i = 0; i < named; i++)
+        APPEND(out->members, "%sprocess %d (%s) held %s", i ? ", " : "", group->largest[i].pid,
+               group->largest[i].command, GP_HUMAN(group->largest[i].held));
+    if (group->holders > named)
+        APPEND(out->members, ", and %" PRIu64 " more held less", group->holders - named);
 }
 
 static const char *headline_of(enum gp_cause cause, const struct gp_oom_sum *sum)
@@ -209,6 +231,7 @@ struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal,
 
     show_live(&explanation, &sum);
     show_arithmetic(&explanation, &sum);
+    show_members(&explanation, &sum.state->group);
     gp_oom_advise(&explanation, &sum, flags);
     return explanation;
 }

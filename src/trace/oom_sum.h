@@ -9,8 +9,9 @@ struct gp_oom_sum {
     uint64_t request; /* what the driver was asked for, or would have been */
     uint64_t live, held;
     uint64_t bound;  /* the limit, or else the device's capacity */
-    uint64_t unseen; /* on the device, but not in the ledger */
+    uint64_t unseen; /* within that bound, but not in the ledger */
     bool by_limit;
+    bool by_group; /* the limit is the group's, and `unseen` is its other members' */
 
     /* If the cache's tensors are known, `live` is tensors + cached + other. Else those are 0. */
     bool sees_tensors;

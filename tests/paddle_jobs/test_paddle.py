@@ -401,3 +401,14 @@ def test_a_replay_of_its_tensors_holds_what_compact_does(sim, plugin_folder):
     (real,) = sim.cli_json("report", "compact")["devices"]
     (replayed,) = sim.cli_json("replay", "--compact", "seen")["devices"]
     assert replayed["peak_reserved"] == pytest.approx(real["peak_reserved"], rel=0.1)
+
+
+def test_a_quiet_paddle_process_gives_its_cache_back_to_its_group(group, plugin_folder):
+    source = (HERE / "train.py").read_text().split("random.seed")[0]
+    source += "kept = tensor_of(MIB); tensor_of(600 * MIB); print([1], flush=True); sys.stdin.read()"
+    env = {"CUSTOM_DEVICE_ROOT": plugin_folder, "ASAN_OPTIONS": "detect_leaks=0"}
+    idle = group.start([PYTHON, "-c", source], env)
+    idle.hear()
+    assert group.shown()[0]["held"] > 600 * MIB
+    assert group.member(group_wait_ms=10_000)("take(600)")
+    idle.end()

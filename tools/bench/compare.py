@@ -50,6 +50,7 @@ OWN_TENSORS = Mode(("--own-tensors",))
 NO_CACHE = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 PADDLES_RULES = ("--set", "allocator_strategy=auto_growth")
 ORDERED = Mode(("--set", "free_mode=ordered", *PADDLES_RULES), NO_CACHE)
+IN_GROUP = ("--job-limit", "50%")
 TRACED = Mode(("--trace", "trace.%p.jsonl"))
 
 # Only two other allocators at a time fit in 80 GB beside PyTorch's default allocator.
@@ -168,6 +169,7 @@ class Bench:
         modes = {
             "driver": DEFAULT,
             "growpool": Mode(()),
+            "in a group": Mode(IN_GROUP),
             "free_mode=ordered": Mode(("--set", "free_mode=ordered")),
             "traced, buffered": Mode(("--trace", "trace.jsonl", "--set", "trace_buffer_kb=256")),
             "traced": TRACED,
@@ -178,6 +180,7 @@ class Bench:
 
         allocators: dict[str, Allocator] = {
             "growpool": (OWN_TENSORS, "async"),
+            "growpool, in a group": (Mode(("--own-tensors", *IN_GROUP)), "async"),
             "driver": (DEFAULT, "async"),
             **{name: (DEFAULT, peer) for name, peer in self.peers().items()},
         }

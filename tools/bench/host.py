@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""What growpool costs the host, measured with no GPU: stacks, and reading long traces.
+"""What growpool costs the host, measured with no GPU: stacks, groups, and reading long traces.
 
-usage: tools/bench/host.py [--build FOLDER] [stacks|scale|tune]...
+usage: tools/bench/host.py [--build FOLDER] [stacks|group|scale|tune]...
 """
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -78,6 +79,19 @@ class Host:
             rows.append([mode, *frames, f"{statistics.median(extra):.2f}"])
         print_table("What a stack adds to an allocation", ["native frames", "Python frames", "us"], rows)
 
+    def group(self) -> None:
+        """A busy host only ever adds time, so the best run of each counts. They run in turn."""
+        rows = []
+        for name, kind in {"cudaMalloc": "plain", "cudaMallocAsync": "async"}.items():
+            job: list[str | Path] = [self.build / "tools/bench/pairs", kind, str(4 << 20), "20000", "1"]
+            best = [math.inf, math.inf]
+            for _ in range(ROUNDS):
+                for index, limit in enumerate(["0", "50%"]):
+                    settings = ["serve_stream_ordered=1", f"job_limit_mb={limit}"]
+                    best[index] = min(best[index], float(self.simulated(settings, *job)))
+            rows.append([name, *(f"{us:.3f}" for us in best)])
+        print_table("us a pair, served from what the pool holds", ["alone", "in a group"], rows)
+
     def scale(self) -> None:
         page = self.scratch / "page.html"
         verbs: list[list[str | Path]] = [
@@ -107,7 +121,7 @@ class Host:
 
 
 def main() -> None:
-    parts = ["stacks", "scale", "tune"]
+    parts = ["stacks", "group", "scale", "tune"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

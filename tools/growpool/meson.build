@@ -63,6 +63,7 @@ cli = executable(
   'launch/watcher.c',
   'main.c',
   'render/export_chrome.c',
+  'render/groups.c',
   'render/page.c',
   'render/ranks.c',
   'render/sites.c',

@@ -22,6 +22,8 @@ enum cli_option {
     CLI_HTML,
     CLI_LOG,
     CLI_LIMIT,
+    CLI_JOB_LIMIT,
+    CLI_GROUP,
     CLI_TRACE,
     CLI_DUMP,
     CLI_TENSORS,
@@ -50,8 +52,9 @@ enum cli_option {
 #define CLI_PROCESS_OPTIONS (CLI_TAKES(CLI_RANK) | CLI_TAKES(CLI_ATTEMPT))
 #define CLI_LAUNCH_OPTIONS                                                                         \
     (CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_TRACE) | CLI_TAKES(CLI_DUMP) | CLI_TAKES(CLI_SET) |      \
-     CLI_TAKES(CLI_SIMULATE) | CLI_TAKES(CLI_SIM_DEVICES) | CLI_TAKES(CLI_SIM_MEMORY) |            \
-     CLI_TAKES(CLI_TENSORS) | CLI_TAKES(CLI_COMPACT) | CLI_TAKES(CLI_OWN_TENSORS))
+     CLI_TAKES(CLI_JOB_LIMIT) | CLI_TAKES(CLI_GROUP) | CLI_TAKES(CLI_SIMULATE) |                   \
+     CLI_TAKES(CLI_SIM_DEVICES) | CLI_TAKES(CLI_SIM_MEMORY) | CLI_TAKES(CLI_TENSORS) |             \
+     CLI_TAKES(CLI_COMPACT) | CLI_TAKES(CLI_OWN_TENSORS))
 
 struct cli_option_form {
     const char *name, *argument, *help; /* `argument` is NULL if it takes none */

@@ -80,14 +80,14 @@ static char *join_limits(const char *earlier, const char *later)
 
 static void apply_option(struct cli_request *request, enum cli_option option, const char *argument)
 {
-    static char *limits;
+    static char *limits[CLI_OPTIONS];
     enum gp_status status = GP_OK;
     struct gp_error error;
 
-    if (option == CLI_LIMIT) {
-        char *joined = join_limits(limits, argument);
-        free(limits);
-        argument = limits = joined;
+    if (option == CLI_LIMIT || option == CLI_JOB_LIMIT) {
+        char *joined = join_limits(limits[option], argument);
+        free(limits[option]);
+        argument = limits[option] = joined;
     }
     request->given[option] = argument;
     if (option == CLI_SET) {

@@ -39,6 +39,20 @@ static json_t *cache_json(const struct gp_oom_state *oom_state,
     return object;
 }
 
+static json_t *group_json(const struct gp_group_state *group)
+{
+    json_t *largest = json_array();
+
+    for (size_t i = 0; i < gp_min(group->holders, GP_COUNT(group->largest)); i++)
+        json_array_append_new(largest,
+                              json_pack("{s:i, s:o, s:o}", "pid", group->largest[i].pid, "held",
+                                        cli_json_size(group->largest[i].held), "command",
+                                        cli_json_string(group->largest[i].command)));
+    return json_pack("{s:s, s:o, s:o, s:o, s:o}", "name", group->name, "limit",
+                     cli_json_size(group->limit), "others", cli_json_size(group->others), "holders",
+                     cli_json_size(group->holders), "largest", largest);
+}
+
 static json_t *refusal_json(const struct gp_reader *reader, const struct gp_refusal *refusal)
 {
     const struct gp_oom_state *oom_state = &refusal->oom_state;
@@ -64,6 +78,8 @@ static json_t *refusal_json(const struct gp_reader *reader, const struct gp_refu
                                      "verdict", explanation.name, "arithmetic",
                                      explanation.arithmetic, "advice", explanation.advice));
     json_object_update_new(object, cache_json(oom_state, &explanation));
+    if (oom_state->group.name[0])
+        json_object_set_new(object, "group", group_json(&oom_state->group));
     return object;
 }
 
@@ -107,6 +123,8 @@ static void print_refusal(const struct gp_reader *reader, const struct gp_refusa
         printf("  reserved      %s, and the driver had %s free\n  largest hole  %s\n",
                GP_HUMAN(oom_state->reserved), GP_HUMAN(oom_state->available),
                GP_HUMAN(oom_state->largest_hole));
+    if (*explanation.members)
+        cli_line("  group         in %s, %s", oom_state->group.name, explanation.members);
     printf("  verdict       %s\n                %s\n  advice        %s\n", explanation.headline,
            explanation.arithmetic, explanation.advice);
 }

@@ -40,6 +40,7 @@ const struct cli_verb cli_run = {
     .details = "Checks the flags, then becomes the command, with the shim preloaded. So the job\n"
                "has this process's id, signals and exit status.\n",
     .examples = "  growpool run --limit 10GB -- python train.py\n"
+                "  growpool run --group team --job-limit 40GB -- python train.py\n"
                 "  growpool run --tensors -- python train.py\n"
                 "  growpool run --compact -- python train.py\n"
                 "  growpool run --trace job.%r.jsonl -- torchrun --nproc-per-node 8 train.py\n"

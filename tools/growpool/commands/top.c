@@ -1,5 +1,6 @@
 #include "launch/launch.h"
 #include "launch/status_client.h"
+#include "render/groups.h"
 #include "render/sites.h"
 
 #include <unistd.h>
@@ -82,7 +83,8 @@ static size_t show(const struct cli_request *request, pid_t pid, bool in_place)
         return 0;
     }
 
-    json_t *processes = json_array(), *whole = json_pack("{s:o}", "processes", processes);
+    json_t *processes = json_array(), *groups = cli_groups(&request->flags, pid);
+    json_t *whole = json_pack("{s:o, s:o}", "processes", processes, "groups", groups);
 
     for (size_t i = 0; i < count; i++)
         json_array_append_new(processes, process_of(&replies[i]));
@@ -99,8 +101,9 @@ static size_t show(const struct cli_request *request, pid_t pid, bool in_place)
             print_process(json_array_get(processes, i));
         if (pid)
             print_holders(json_array_get(processes, 0));
-        if (count == 0)
+        if (count == 0 && json_array_size(groups) == 0)
             puts("no process of this user has allocated under the shim");
+        cli_print_groups(groups);
     }
     json_decref(whole);
     return count;
@@ -129,6 +132,7 @@ const struct cli_verb cli_top = {
         "Shows each process on this host that has allocated under the shim, once a second\n"
         "until it is interrupted. PEAK is the most that it reserved, and FAILURES its\n"
         "refused requests. It finds the jobs whose status_dir is the same as its own.\n"
+        "Each group follows, with its members' shares and the card's own figure.\n"
         "Given one process, it also shows the lines that hold its memory and those that keep\n"
         "growing, if the job was started with --tensors, until that process ends.\n",
     .examples = "  growpool top\n"

@@ -89,3 +89,40 @@ struct cli_allocator cli_allocator_open(const struct cli_driver *driver)
     return (struct cli_allocator){call(driver->library, "cuMemAlloc_v2"),
                                   call(driver->library, "cuMemFree_v2"), "cuMemAlloc"};
 }
+
+/* NULL if there is none, or it does not start. */
+static void *open_nvml(void)
+{
+    static void *nvml;
+    static bool has_tried;
+
+    if (!has_tried && (nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW))) {
+        int (*init)(void) = call(nvml, "nvmlInit_v2");
+        nvml = init() == 0 ? nvml : NULL;
+    }
+    has_tried = true;
+    return nvml;
+}
+
+struct cli_card_memory cli_card_memory(const char *uuid)
+{
+    /* nvmlMemory_v2_t, whose `used` leaves out what the driver reserves for itself. */
+    struct {
+        unsigned version;
+        unsigned long long total, reserved, free, used;
+    } memory = {.version = sizeof memory | 2 << 24};
+    struct cli_card_memory unknown = {GP_UNLIMITED, GP_UNLIMITED};
+    void *nvml = open_nvml(), *card;
+    if (!nvml)
+        return unknown;
+
+    int (*get_card)(unsigned, void **) = call(nvml, "nvmlDeviceGetHandleByIndex_v2");
+    int (*get_uuid)(void *, char *, unsigned) = call(nvml, "nvmlDeviceGetUUID");
+    int (*get_memory)(void *, void *) = dlsym(nvml, "nvmlDeviceGetMemoryInfo_v2");
+    char name[96];
+    for (unsigned index = 0; get_memory && index < GP_MAX_DEVICES; index++)
+        if (get_card(index, &card) == 0 && get_uuid(card, name, sizeof name) == 0 &&
+            strstr(name, uuid) && get_memory(card, &memory) == 0)
+            return (struct cli_card_memory){memory.total, memory.used};
+    return unknown;
+}

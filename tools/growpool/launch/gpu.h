@@ -28,3 +28,10 @@ struct cli_allocator {
 
 /* cudaMalloc on device 0; or where no runtime is installed, the driver call that it would make. */
 struct cli_allocator cli_allocator_open(const struct cli_driver *driver);
+
+struct cli_card_memory {
+    uint64_t total, used; /* GP_UNLIMITED if NVML will not say */
+};
+
+/* NVML's figures for the card with that UUID, as nvidia-smi shows them. This starts no CUDA. */
+struct cli_card_memory cli_card_memory(const char *uuid);

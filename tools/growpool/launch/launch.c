@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -138,6 +139,19 @@ static void mend_for_paddle(struct cli_setter setter, const struct cli_request *
     }
 }
 
+/* The job's processes find each other as a group of their own, unless they are in one already. */
+static void name_group(struct gp_flags *flags)
+{
+    uint64_t id;
+
+    if (flags->group[0] || !gp_limits_are_set(flags->job_limits))
+        return;
+    if (getrandom(&id, sizeof id, 0) != sizeof id)
+        cli_die("cannot name the job's group: %s", strerror(errno));
+    snprintf(flags->group, sizeof flags->group, GP_JOB_GROUP_FORMAT, id);
+    flags->origin[gp_flag_named("group") - gp_flag_table] = GP_FROM_OPTION;
+}
+
 void cli_each_variable(const struct cli_request *request, struct cli_setter setter)
 {
     struct gp_flags flags = request->flags;
@@ -146,6 +160,7 @@ void cli_each_variable(const struct cli_request *request, struct cli_setter sett
     if (simgpu)
         set_simulation(setter, request, simgpu);
     mend_for_paddle(setter, request, &flags);
+    name_group(&flags);
     if (request->given[CLI_OWN_TENSORS]) {
         cli_own_tensors_flags(&flags);
         cli_own_tensors_variables(setter);

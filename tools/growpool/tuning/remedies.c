@@ -76,8 +76,19 @@ static void add_candidates(struct cli_candidates *candidates, const struct gp_re
                            why->cause == GP_CAUSE_OTHER_PROCESS;
     for (size_t i = 0; could_pool_help && i < GP_COUNT(remedies); i++)
         cli_candidates_add(candidates, "%s", remedies[i]);
-    if (refusal->event.reason == GP_OVER_LIMIT)
+    if (refusal->event.reason == GP_OVER_LIMIT &&
+        !gp_oom_state_is_bound_by_group(&refusal->oom_state))
         add_higher_limits(candidates, refusal);
+}
+
+/* The most that the process could have held then, beside the other processes. */
+static uint64_t room_at(const struct gp_oom_state *oom_state)
+{
+    const struct gp_group_state *group = &oom_state->group;
+    uint64_t managed = oom_state->live[GP_MANAGED];
+    uint64_t room = gp_excess(oom_state->reserved, managed) + oom_state->available;
+
+    return group->name[0] ? gp_min(room, gp_excess(group->limit, group->others + managed)) : room;
 }
 
 static bool replay_up_to(struct cli_candidates *candidates, const struct gp_refusal *refusal)
@@ -87,9 +98,7 @@ static bool replay_up_to(struct cli_candidates *candidates, const struct gp_refu
     struct gp_replay_setup setup = {
         .capacity = candidates->reader->has_pool ? 0 : oom_state->capacity,
         .retry = {retries_tensor ? refusal->event.seq : refusal->attempt_seq, refusal->event.device,
-                  gp_excess(oom_state->reserved, oom_state->live[GP_MANAGED]) +
-                      oom_state->available,
-                  refusal->peak_reserved},
+                  room_at(oom_state), refusal->peak_reserved},
     };
 
     return cli_candidates_run(candidates, setup);

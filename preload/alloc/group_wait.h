@@ -1,0 +1,15 @@
+/*
+ * The step of reclaim.h for a member of a group: it asks the other members for their idle memory
+ * (give_back.h), and waits for them to free some, for at most group_wait_ms.
+ */
+#pragma once
+
+#include "device/gpu.h"
+
+/*
+ * With the GPU's lock held. `need` is what the request would add to the memory that is held, and
+ * `has_waited` whether it has taken this step before. False if waiting cannot help.
+ */
+bool gp_group_wait_plan(struct gp_gpu *gpu, uint64_t need, enum gp_status status, bool has_waited);
+/* With no lock held, on the same thread. Returns when another attempt is worth making. */
+void gp_group_wait(struct gp_gpu *gpu);

@@ -1,0 +1,69 @@
+#include "process/job_name.h"
+
+#include "base/map.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct process {
+    int pid, parent;
+    uint64_t start_time; /* which tells it from an earlier process with that pid */
+};
+
+static FILE *open_about(int pid, const char *what)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, what);
+    return fopen(path, "re");
+}
+
+/* proc(5): after the name in brackets come the state, the parent, 17 more fields and the time. */
+static bool read_process(int pid, struct process *process)
+{
+    char line[1024];
+    FILE *file = open_about(pid, "stat");
+    if (!file)
+        return false;
+    line[fread(line, 1, sizeof line - 1, file)] = '\0';
+    fclose(file);
+
+    char *fields[21], *rest = strrchr(line, ')');
+    for (size_t i = 0; i < GP_COUNT(fields); i++)
+        if (!(fields[i] = strsep(&rest, " ")))
+            return false;
+    *process =
+        (struct process){pid, (int)strtol(fields[2], NULL, 10), strtoull(fields[20], NULL, 10)};
+    return true;
+}
+
+static bool was_started_with_limit(int pid)
+{
+    FILE *file = open_about(pid, "environ");
+    char *entry = NULL;
+    size_t capacity = 0;
+    bool is_found = false;
+
+    while (file && !is_found && getdelim(&entry, &capacity, '\0', file) > 0)
+        is_found = strstr(entry, "GROWPOOL_JOB_LIMIT_MB=") || strstr(entry, "FLAGS_job_limit_mb");
+    free(entry);
+    if (file)
+        fclose(file);
+    return is_found;
+}
+
+void gp_job_name_group(struct gp_flags *flags)
+{
+    struct process first = {.pid = getpid()};
+    struct stat namespace = {0};
+
+    if (flags->group[0] || !gp_limits_are_set(flags->job_limits))
+        return;
+    for (bool is_known = read_process(first.pid, &first);
+         is_known && was_started_with_limit(first.parent);)
+        is_known = read_process(first.parent, &first);
+    stat("/proc/thread-self/ns/pid", &namespace);
+    snprintf(flags->group, sizeof flags->group, GP_JOB_GROUP_FORMAT,
+             gp_hash(gp_hash(gp_hash(namespace.st_ino) ^ first.start_time) ^ (uint64_t)first.pid));
+}
