@@ -35,13 +35,16 @@ def test_the_exports_are_the_hooks_and_the_api_with_no_version():
     exported = {line.split()[-1] for line in tool("nm", "-D", "--defined-only", SHIM).splitlines()}
     of_frameworks = tool("c++filt", *sorted(exported - {"dlsym", *hooks, *api})).splitlines()
     assert exported >= {"dlsym", *hooks, *api}
-    assert [name.partition("(")[0] for name in of_frameworks] == [
+    assert {name.partition("(")[0] for name in of_frameworks} == {
+        "c10::CachingAllocator::AcceleratorAllocatorConfig::parseArgs",
+        "c10::cuda::CUDACachingAllocator::setAllocatorSettings",
+        "c10::cuda::device_count_ensure_non_zero",
         "c10::reportMemoryUsageToProfiler",
         "c10::reportOutOfMemoryToProfiler",
         "torch::autograd::Engine::evaluate_function",
         "torch::autograd::Engine::compute_dependencies",
         "paddle::platform::RecordMemEvent::RecordMemEvent",
-    ]
+    }
 
 
 @pytest.mark.threaded
