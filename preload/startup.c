@@ -155,7 +155,8 @@ void gp_startup_run(void)
         frameworks.cache == GP_CACHE_PYTORCH && gp_pytorch_knows_segment_size();
     uint64_t paddle_lacks = gp_paddle_find_missing_flags(frameworks);
     gp_driver();
-    if (frameworks.paddle_pool && gp_startup_is_compact())
+    if ((frameworks.paddle_pool && gp_startup_is_compact()) ||
+        (frameworks.caches & 1u << GP_CACHE_CUPY && gp_startup_spill()))
         gp_callers_prepare();
     if (getenv("FLAGS_JSON"))
         gp_json_prepare();
@@ -204,4 +205,13 @@ bool gp_startup_is_compact(void)
 
     gp_startup_put_flags(now);
     return is_compact;
+}
+
+uint64_t gp_startup_spill(void)
+{
+    const struct gp_flags *now = gp_startup_get_flags();
+    uint64_t spill = now ? now->spill : 0;
+
+    gp_startup_put_flags(now);
+    return spill;
 }

@@ -18,6 +18,7 @@ static inline bool gp_startup(void)
 
 /* Before the first allocation, these follow the environment as that is now. */
 bool gp_startup_is_compact(void);
+uint64_t gp_startup_spill(void);
 /* NULL if the flags are bad, or the shim is off. Pass the result to gp_startup_put_flags(). */
 const struct gp_flags *gp_startup_get_flags(void);
 void gp_startup_put_flags(const struct gp_flags *given);

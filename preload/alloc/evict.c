@@ -162,7 +162,8 @@ static uint64_t recent_need(struct gp_cuda_pool *pool)
     uint64_t need = core->recent_peak, allocations = core->ledger->usage.allocations;
 
     if (allocations != pool->allocations_at_tick && core->requested.peak > 0) {
-        double overhead = (double)core->stitched.committed.peak / (double)core->requested.peak;
+        uint64_t most_held = core->stitched.committed.peak + core->stitched.host.committed.peak;
+        double overhead = (double)most_held / (double)core->requested.peak;
         need = (uint64_t)((double)need * overhead) + need / 16;
     }
     pool->allocations_at_tick = allocations;
@@ -170,17 +171,41 @@ static uint64_t recent_need(struct gp_cuda_pool *pool)
     return need;
 }
 
+/* Adds the latest tick's figure to those of one timeout, and returns the highest. */
+static uint64_t note_peak(uint64_t peaks[static GP_IDLE_TICKS + 1], uint64_t latest)
+{
+    uint64_t peak = 0;
+
+    memmove(peaks + 1, peaks, GP_IDLE_TICKS * sizeof *peaks);
+    peaks[0] = latest;
+    for (size_t i = 0; i <= GP_IDLE_TICKS; i++)
+        peak = gp_max(peak, peaks[i]);
+    return peak;
+}
+
+/*
+ * A host page takes over 100 times as long to create as a device's, so those that a spike has
+ * needed stay for a whole timeout, with a margin for the pages that it uses in part.
+ */
+static void expire_host_pages(struct gp_cuda_pool *pool)
+{
+    struct gp_host_pages *host = &pool->core.stitched.host;
+    uint64_t peak = note_peak(pool->host_peaks, host->recent_peak);
+    uint64_t keep = peak ? peak + peak / 2 + 16 * pool->core.stitched.page : 0;
+
+    host->recent_peak = 0;
+    if (timeout_ns && host->committed.now > keep) {
+        gp_cuda_pool_poll(pool);
+        gp_pool_trim_host(&pool->core, keep);
+    }
+}
+
 /* Pages are all alike, so what has been idle throughout is what the recent peak did not need. */
 static void expire_pages(struct gp_cuda_pool *pool)
 {
     const struct gp_stream_pool *stream_pool = gp_as_stream_pool(pool);
     struct gp_pool *core = &pool->core;
-    uint64_t peak = 0, page = core->stitched.page;
-
-    memmove(pool->peaks + 1, pool->peaks, GP_IDLE_TICKS * sizeof *pool->peaks);
-    pool->peaks[0] = recent_need(pool);
-    for (size_t i = 0; i < GP_COUNT(pool->peaks); i++)
-        peak = gp_max(peak, pool->peaks[i]);
+    uint64_t peak = note_peak(pool->peaks, recent_need(pool)), page = core->stitched.page;
 
     uint64_t keep =
         timeout_ns ? gp_max(peak, stream_pool ? stream_pool->kept_when_idle : 0) : GP_SIZE_MAX;
@@ -189,6 +214,7 @@ static void expire_pages(struct gp_cuda_pool *pool)
         gp_cuda_pool_poll(pool);
         gp_pool_trim_to(core, keep);
     }
+    expire_host_pages(pool);
 }
 
 static void tick(struct gp_gpu *gpu)

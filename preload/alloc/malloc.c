@@ -7,6 +7,7 @@
 #include "alloc/ordered_frees.h"
 #include "alloc/reclaim.h"
 #include "alloc/segments.h"
+#include "alloc/spill.h"
 #include "base/cancel.h"
 #include "driver/context.h"
 #include "process/framework.h"
@@ -168,6 +169,8 @@ CUresult gp_malloc(CUcontext current, size_t size, CUdeviceptr *out)
         gp_gpu_unlock(gpu);
     } while (!is_open || gp_request_continues(&request));
 
+    if (GP_UNLIKELY(gp_shim_flags->spill))
+        gp_spill_end(result == CUDA_SUCCESS);
     if (GP_UNLIKELY(has_grown) && gp_frameworks_rescan())
         keep_nothing_idle(request.gpu, request.context);
     if (result == CUDA_SUCCESS &&

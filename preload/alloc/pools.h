@@ -28,6 +28,7 @@ struct gp_cuda_pool {
     bool is_eviction_due;
     bool is_all_wanted;                /* by the group, so that eviction is to keep nothing */
     uint64_t peaks[GP_IDLE_TICKS + 1]; /* of what a stitched pool needed, in each recent tick */
+    uint64_t host_peaks[GP_IDLE_TICKS + 1]; /* of what it spilled */
     uint64_t allocations_at_tick;
 };
 

@@ -1,6 +1,7 @@
 #include "alloc/reclaim.h"
 
 #include "alloc/group_wait.h"
+#include "alloc/spill.h"
 #include "base/cancel.h"
 #include "base/thread.h"
 #include "device/driver_pools.h"
@@ -106,11 +107,15 @@ bool gp_reclaim_plan(struct gp_request *request, enum gp_status status)
         request->next = GP_STEP_WAIT_FOR_RELEASES;
         return true;
     }
-    if (!gp_is_refusal(status) || request->size > gp_min(capacity, ledger->limit))
+    bool could_fit = request->size <= gp_min(capacity, ledger->limit);
+    bool could_spill = gp_spill_may_serve(request->pool, request->size);
+    if (!gp_is_refusal(status) || request->call.may_spill || !(could_fit || could_spill))
         return false;
-    if (request->retries == 0 && gp_shim_flags->retry_ms > 0)
+    if (request->retries == 0 && could_fit && gp_shim_flags->retry_ms > 0)
         request->deadline_ns = gp_now_ns() + gp_shim_flags->retry_ms * GP_NS_PER_MS;
     request->next = choose_step(request, status);
+    if (request->next == GP_STEP_NONE && could_spill)
+        request->next = GP_STEP_SPILL;
     return request->next != GP_STEP_NONE;
 }
 
@@ -219,6 +224,8 @@ bool gp_request_take_step(struct gp_request *request)
         gp_group_wait(request->gpu);
         return true;
     }
+    if (step == GP_STEP_SPILL)
+        return request->call.may_spill = gp_spill_begin(request->gpu, request->size);
     request->has_waited = step == GP_STEP_WAIT_FOR_STREAMS;
     if (step == GP_STEP_WAIT_FOR_STREAMS)
         wait_for_streams(request);

@@ -34,6 +34,7 @@ struct gp_request {
         GP_STEP_WAIT_FOR_STREAMS,  /* to reach the frees that are queued on them */
         GP_STEP_WAIT_FOR_GROUP,    /* to give back its idle memory, or to free some */
         GP_STEP_WAIT_FOR_FREE,     /* by anyone, under gpu_allocator_retry_time */
+        GP_STEP_SPILL,             /* one last attempt, which may take host pages */
         GP_STEP_DUMP,              /* and then return the error */
     } next;
     unsigned retries;       /* after a refusal */

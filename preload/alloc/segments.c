@@ -54,7 +54,7 @@ static void free_on_lane(struct gp_cuda_pool *pool, struct gp_block *block)
 {
     CUstream stream = pool->streams.lanes[block->lane]->stream.handle;
     gp_pool_free(&pool->core, block,
-                 (struct gp_call){GP_API_MEM_FREE, block->lane, (uintptr_t)stream});
+                 (struct gp_call){GP_API_MEM_FREE, block->lane, .stream = (uintptr_t)stream});
 }
 
 static bool revoke_if_held(struct gp_block *block, CUresult deferral)

@@ -3,6 +3,7 @@
 #include "alloc/evict.h"
 #include "alloc/give_back.h"
 #include "alloc/reclaim.h"
+#include "alloc/spill.h"
 #include "driver/context.h"
 
 /* What this thread used last, which spares its next call the queries to the driver. */
@@ -40,7 +41,7 @@ static bool borrow(struct gp_stream_pool *pool, const struct gp_request *request
         gp_min(gp_budget_room(core->ledger), core->device->ops->available(core->device));
     bool has_borrowed = false;
 
-    if (request->size > growth + (core->stitched.committed.now - core->requested.now) ||
+    if (request->size > growth + (gp_stitch_all_pages(&core->stitched) - core->requested.now) ||
         !policy_allows(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES))
         return false;
     while (gp_request_shortfall(request) > growth &&
@@ -135,6 +136,8 @@ bool gp_stream_ordered_alloc(CUdeviceptr *out, size_t size, CUmemoryPool mempool
         if (!gp_request_continues(&request))
             break;
     }
+    if (GP_UNLIKELY(request.call.may_spill))
+        gp_spill_end(*result == CUDA_SUCCESS);
     if (*result == CUDA_SUCCESS)
         apply_debugging_flags(*out, size, handle);
     return true;
@@ -179,7 +182,8 @@ static uint16_t lane_for_free(struct gp_stream_pool *pool, CUstream handle)
 CUresult gp_stream_ordered_free(struct gp_stream_pool *pool, struct gp_block *block,
                                 CUstream stream)
 {
-    struct gp_call call = {GP_API_MEM_FREE_ASYNC, lane_for_free(pool, stream), (uintptr_t)stream};
+    struct gp_call call = {GP_API_MEM_FREE_ASYNC, lane_for_free(pool, stream),
+                           .stream = (uintptr_t)stream};
     uint64_t size = block->span.size;
 
     if (GP_UNLIKELY(call.lane == GP_CLEAN))

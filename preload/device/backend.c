@@ -1,10 +1,14 @@
 #include "device/backend.h"
 
 #include "base/cancel.h"
+#include "base/host_memory.h"
 #include "device/peers.h"
 #include "driver/context.h"
 #include "process/state.h"
 #include "process/stopwatch.h"
+
+/* The bytes of host pages that the process has, for all its devices. */
+static _Atomic uint64_t pinned;
 
 /* Driver calls that the pool makes are timed, cannot be cancelled, and disturb no capture. */
 struct internal_call {
@@ -115,7 +119,7 @@ static CUresult create_page(void *argument)
 {
     const struct piece *page = argument;
     struct internal_call call = begin_call();
-    CUresult result = gp_vmm_commit(&page->backend->vmm, page->addr);
+    CUresult result = gp_vmm_commit(&page->backend->vmm, page->addr, GP_ON_DEVICE);
     end_call(call);
     return result;
 }
@@ -197,11 +201,52 @@ static uint64_t available(struct gp_device *device)
     return gp_gpu_group_room(backend->gpu, free_bytes);
 }
 
+static uint64_t host_available(struct gp_device *device, uint64_t wanted)
+{
+    GP_CANCEL_GUARD();
+    struct gp_host_room room = gp_host_room("", pinned);
+    (void)device;
+
+    if (wanted > room.bytes)
+        GP_SAY_ONCE("--spill needs %s more of host memory, but %s can spare only %s; the job gets "
+                    "\"out of memory\"",
+                    GP_HUMAN(wanted), room.is_cgroups ? "the job's cgroup" : "the host",
+                    GP_HUMAN(room.bytes));
+    return room.bytes;
+}
+
+static enum gp_status commit_host(struct gp_device *device, uint64_t addr, uint64_t size)
+{
+    struct internal_call call = begin_call();
+    CUresult result = gp_vmm_commit(&((struct gp_backend *)device)->vmm, addr, GP_ON_HOST);
+    end_call(call);
+
+    if (result == CUDA_SUCCESS) {
+        pinned += size;
+        return GP_OK;
+    }
+    GP_SAY_ONCE(
+        "--spill gets no host page from the driver (CUDA error %d: %s); the job gets \"out of "
+        "memory\"",
+        result,
+        result == CUDA_ERROR_OUT_OF_MEMORY
+            ? "it can pin no more"
+            : "that needs driver 535, and before 580 a container needs the SYS_NICE capability");
+    return GP_DEVICE_FULL;
+}
+
+static void decommit_host(struct gp_device *device, uint64_t addr, uint64_t size)
+{
+    decommit(device, addr, size);
+    pinned -= size;
+}
+
 void gp_backend_init(struct gp_backend *backend, struct gp_gpu *gpu, CUcontext context,
                      const struct gp_pool *pool)
 {
-    static const struct gp_device_ops ops = {obtain, release, available, map,
-                                             commit, unmap,   decommit};
+    static const struct gp_device_ops ops = {obtain,      release,      available, map,
+                                             commit,      unmap,        decommit,  host_available,
+                                             commit_host, decommit_host};
 
     *backend = (struct gp_backend){
         .device = {&ops}, .gpu = gpu, .pool = pool, .context = context, .query_context = context};
@@ -235,6 +280,8 @@ void gp_backend_close(struct gp_backend *backend)
 {
     /* This thread's current context may be the dead one, so a thread with none makes the calls. */
     pthread_t thread;
+
+    pinned -= backend->pool->stitched.host.committed.now;
     if ((backend->async_pool || backend->vmm.pages) &&
         pthread_create(&thread, NULL, free_leftovers, backend) == 0)
         pthread_join(thread, NULL);

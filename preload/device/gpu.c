@@ -56,6 +56,7 @@ static CUresult open_ledger(struct gp_gpu *gpu)
         return result;
     gp_ledger_open(&gpu->ledger, device, capacity, gp_flags_budget(gp_shim_flags, device, capacity),
                    gp_tracer_watcher());
+    gpu->ledger.watch_spills = gp_tracer_note_spill;
     warn_of_budget(&gpu->ledger);
 
     for (int count = devices_in_use; count <= device;)

@@ -136,13 +136,46 @@ static CUresult create_page(struct gp_vmm *memory, CUmemGenericAllocationHandle 
     return result;
 }
 
-CUresult gp_vmm_commit(struct gp_vmm *memory, uint64_t addr)
+/*
+ * Tries the kinds of host memory, the best first, and keeps to the first that the driver gives.
+ * HOST_NUMA needs driver 12.2, and the right to set a memory policy, which Docker withholds. HOST
+ * needs CUDA 13, and cannot be exported.
+ */
+static CUresult create_host_page(struct gp_vmm *memory, CUmemGenericAllocationHandle *page)
+{
+    if (memory->host_properties.type)
+        return gp_driver()->cuMemCreate(page, memory->page, &memory->host_properties, 0);
+
+    int node = 0;
+    gp_driver()->cuDeviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID,
+                                      memory->properties.location.id);
+    CUmemLocation nearest = {.type = CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = node < 0 ? 0 : node};
+    CUmemAllocationProp kinds[] = {
+        {.location = nearest, .requestedHandleTypes = memory->properties.requestedHandleTypes},
+        {.location = nearest},
+        {.location.type = CU_MEM_LOCATION_TYPE_HOST},
+    };
+    CUresult first_error = CUDA_SUCCESS;
+
+    for (CUmemAllocationProp *kind = kinds; kind < kinds + GP_COUNT(kinds); kind++) {
+        kind->type = CU_MEM_ALLOCATION_TYPE_PINNED;
+        CUresult result = gp_driver()->cuMemCreate(page, memory->page, kind, 0);
+        if (result == CUDA_SUCCESS) {
+            memory->host_properties = *kind;
+            return result;
+        }
+        first_error = first_error ? first_error : result;
+    }
+    return first_error;
+}
+
+CUresult gp_vmm_commit(struct gp_vmm *memory, uint64_t addr, enum gp_side side)
 {
     CUmemGenericAllocationHandle *page = page_at(memory, addr);
     if (*page) /* one that could not be unmapped */
         return CUDA_SUCCESS;
 
-    CUresult result = create_page(memory, page);
+    CUresult result = (side == GP_ON_HOST ? create_host_page : create_page)(memory, page);
     if (result == CUDA_SUCCESS) {
         result = map_runs(memory, addr, &(struct gp_run){addr, memory->page}, 1);
         if (result != CUDA_SUCCESS)

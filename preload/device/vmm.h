@@ -8,6 +8,7 @@
 
 struct gp_vmm {
     CUmemAllocationProp properties;
+    CUmemAllocationProp host_properties; /* zeroed until the driver has given a host page */
     uint64_t base, page;
     size_t slots;
     CUmemGenericAllocationHandle *pages; /* by their position in the base range; 0 where absent */
@@ -23,13 +24,20 @@ static inline bool gp_vmm_is_exportable(const struct gp_vmm *memory)
     return memory->properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE;
 }
 
+static inline bool gp_vmm_can_export(const struct gp_vmm *memory, const struct gp_block *block)
+{
+    return gp_vmm_is_exportable(memory) &&
+           (!block->is_spilled ||
+            memory->host_properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE);
+}
+
 /* The pages of a live block, from malloc(); NULL if the host has no memory. */
 struct gp_block_pages *gp_vmm_pages_of(const struct gp_vmm *memory, const struct gp_block *block);
 
 /* As the operations of pool/device.h. None of them waits for the GPU. */
 CUresult gp_vmm_map(struct gp_vmm *memory, uint64_t size, const struct gp_run *runs, size_t count,
                     uint64_t *addr);
-CUresult gp_vmm_commit(struct gp_vmm *memory, uint64_t addr);
+CUresult gp_vmm_commit(struct gp_vmm *memory, uint64_t addr, enum gp_side side);
 void gp_vmm_unmap(uint64_t addr, uint64_t size);
 void gp_vmm_decommit(struct gp_vmm *memory, uint64_t addr);
 

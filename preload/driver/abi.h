@@ -40,6 +40,9 @@ CUresult cuGraphExecUpdate_v2(CUgraphExec hGraphExec, CUgraph hGraph,
 #endif
 
 #if CUDA_VERSION < 12020
+#define CU_MEM_LOCATION_TYPE_HOST        ((CUmemLocationType)2)
+#define CU_MEM_LOCATION_TYPE_HOST_NUMA   ((CUmemLocationType)3)
+#define CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID ((CUdevice_attribute)134)
 typedef struct {
     CUgraphNodeType type;
     int reserved0[3];

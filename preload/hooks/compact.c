@@ -28,7 +28,7 @@ int gp_pytorch_count_devices(void)
     int count = forward();
 
     if (gp_startup_is_compact())
-        gp_pytorch_settings_apply();
+        gp_pytorch_settings_apply(gp_startup_spill());
     return count;
 }
 
@@ -76,7 +76,8 @@ static bool environment_mentions(const char *word)
  */
 __attribute__((constructor)) static void set_variables(void)
 {
-    if (!environment_mentions("compact") || !gp_startup_is_compact())
+    if (!(environment_mentions("compact") || environment_mentions("spill")) ||
+        !gp_startup_is_compact())
         return;
 
     /* libc's, since a shell has a setenv() of its own, which must not run before its main(). */

@@ -18,7 +18,7 @@ struct export_request {
 };
 
 /* If not, the user is told what to change. */
-static bool can_export(struct gp_cuda_pool *pool)
+static bool can_export(struct gp_cuda_pool *pool, const struct gp_block *block)
 {
     bool is_stitched = gp_pool_is_stitched(&pool->core);
 
@@ -26,6 +26,9 @@ static bool can_export(struct gp_cuda_pool *pool)
         GP_SAY_ONCE("the driver cannot export virtual memory by cudaIpcGetMemHandle; turn off %s",
                     gp_as_stream_pool(pool) ? "serve_stream_ordered and allocate by cudaMalloc"
                                             : "use_virtual_memory_auto_growth");
+    else if (is_stitched && !gp_vmm_can_export(&pool->backend.vmm, block))
+        GP_SAY_ONCE("cudaIpcGetMemHandle fails for a block that has spilled, since the driver "
+                    "gives no host pages that it can export");
     else if (!is_stitched && gp_shim_flags->async_backend)
         GP_SAY_ONCE("the driver cannot export stream-ordered memory by cudaIpcGetMemHandle; "
                     "turn off use_cuda_malloc_async_allocator");
@@ -51,7 +54,7 @@ static void export_block(struct gp_cuda_pool *pool, struct gp_block *block, void
     struct export_request *request = argument;
 
     block = gp_block_holding(&pool->core.arena, request->addr);
-    if (!block || !can_export(pool)) {
+    if (!block || !can_export(pool, block)) {
         request->result = CUDA_ERROR_INVALID_VALUE;
         return;
     }

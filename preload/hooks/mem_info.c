@@ -6,6 +6,7 @@
 #include "pool/stats.h"
 #include "process/fork_gate.h"
 #include "process/pytorch_settings.h"
+#include "process/pytorch_spill.h"
 #include "startup.h"
 
 struct bounds {
@@ -91,7 +92,7 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total)
     if (free_bytes)
         *free_bytes = view.free;
     if (total)
-        *total = view.total;
+        *total = view.total + gp_pytorch_spill_extra_total();
     return CUDA_SUCCESS;
 }
 

@@ -35,7 +35,10 @@ static void describe_block(struct gp_cuda_pool *pool, struct gp_block *block, vo
             .pool = stream_pool ? stream_pool->default_pool : NULL,
             .sync_memops = block->sync_memops,
             .has_exportable_pages =
-                gp_pool_is_stitched(&pool->core) && gp_vmm_is_exportable(&pool->backend.vmm),
+                gp_pool_is_stitched(&pool->core) && gp_vmm_can_export(&pool->backend.vmm, block),
+            .is_spilled = block->is_spilled,
+            .may_be_spilled = block->is_spilled,
+            .device = gp_gpu_device(pool->gpu),
         };
 }
 
@@ -138,7 +141,7 @@ static void narrow(CUpointer_attribute attribute, void *data, struct gp_extent *
             *(bool *)data = true;
         break;
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
-        if (extent->pool)
+        if (extent->pool || extent->is_spilled)
             *(bool *)data = false;
         break;
     case CU_POINTER_ATTRIBUTE_P2P_TOKENS: /* asking for them sets SYNC_MEMOPS */
@@ -149,12 +152,43 @@ static void narrow(CUpointer_attribute attribute, void *data, struct gp_extent *
     }
 }
 
+static bool is_in_host_page(const struct gp_extent *extent, CUdeviceptr addr)
+{
+    unsigned type = 0;
+    if (extent->may_be_spilled)
+        gp_driver()->cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, addr);
+    return type == CU_MEMORYTYPE_HOST;
+}
+
+/* Told that it is the host's, a library would read it with the CPU, which has no access. */
+static void pass_as_device_memory(CUpointer_attribute attribute, void *data,
+                                  const struct gp_extent *extent, CUdeviceptr addr)
+{
+    if (!data)
+        return;
+    if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+        *(unsigned *)data = CU_MEMORYTYPE_DEVICE;
+    else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+        *(int *)data = extent->device;
+    else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+        *(CUdeviceptr *)data = addr;
+    else if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
+        *(void **)data = NULL;
+}
+
 CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr addr)
 {
     struct gp_extent extent;
-    CUresult result = gp_driver()->cuPointerGetAttribute(data, attribute, locate(addr, &extent));
+    CUdeviceptr asked = locate(addr, &extent);
+    bool is_on_host = is_in_host_page(&extent, addr);
+
+    if (is_on_host && attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = gp_driver()->cuPointerGetAttribute(data, attribute, asked);
     if (result == CUDA_SUCCESS)
         narrow(attribute, data, &extent);
+    if (result == CUDA_SUCCESS && is_on_host)
+        pass_as_device_memory(attribute, data, &extent, addr);
     return result;
 }
 
@@ -164,8 +198,13 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
     struct gp_extent extent;
     CUresult result =
         gp_driver()->cuPointerGetAttributes(count, attributes, data, locate(addr, &extent));
-    for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++)
+    bool is_on_host = is_in_host_page(&extent, addr);
+
+    for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {
         narrow(attributes[i], data[i], &extent);
+        if (is_on_host)
+            pass_as_device_memory(attributes[i], data[i], &extent, addr);
+    }
     return result;
 }
 

@@ -11,6 +11,9 @@ struct gp_extent {
     CUmemoryPool pool; /* NULL unless the job allocated it in stream order */
     bool sync_memops;
     bool has_exportable_pages;
+    bool is_spilled;     /* part of it lies in host pages */
+    bool may_be_spilled; /* or it is another process's, which does not say */
+    CUdevice device;     /* then, the one whose memory those pages stand in for */
 };
 
 /* The driver counts its buffer ids up from 1. Ours stay clear of them, and apart by `series`. */

@@ -232,8 +232,11 @@ bool gp_page_imports_find(uint64_t addr, struct gp_extent *extent)
 
     gp_lock(&lock);
     const struct import *import = import_around(addr);
-    if (import && addr - import->extent.base < import->extent.size)
+    if (import && addr - import->extent.base < import->extent.size) {
         *extent = import->extent;
+        extent->may_be_spilled = true;
+        extent->device = import->device;
+    }
     gp_unlock(&lock);
     return import != NULL;
 }

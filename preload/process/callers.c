@@ -85,6 +85,8 @@ static int locate(struct dl_phdr_info *library, size_t size, void *context)
         location->library = GP_CALLER_PYTORCH;
     else if (fnmatch("*/lib@(paddle|phi)*.so", name, FNM_EXTMATCH) == 0)
         location->library = GP_CALLER_PADDLE;
+    else if (fnmatch("*/cupy_backends/*", name, 0) == 0)
+        location->library = GP_CALLER_CUPY;
     return 1;
 }
 

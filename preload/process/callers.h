@@ -11,6 +11,7 @@
 enum gp_caller {
     GP_CALLER_OTHER,
     GP_CALLER_PADDLE,
+    GP_CALLER_CUPY,
     /* The rest are all PyTorch's native allocator. */
     GP_CALLER_PYTORCH,
     GP_CALLER_PYTORCH_ALLOCATE,    /* while it makes a tensor on the current stream */

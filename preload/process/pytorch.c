@@ -73,7 +73,10 @@ static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void 
         STREAM,
         HANDLE,
         SETTINGS,
-        OLD_SETTINGS
+        OLD_SETTINGS,
+        VIRTUAL_TABLE,
+        BEGIN_POOL,
+        END_POOL
     };
     struct gp_symbol symbols[] = {
         [ALLOCATOR] = {.glob = "_Z" NAMESPACE "9allocatorE"},
@@ -85,6 +88,9 @@ static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void 
         [HANDLE] = {.glob = "_ZNK3c104cuda10CUDAStream6streamEv"},
         [SETTINGS] = {.glob = GP_C10_SET_SETTINGS},
         [OLD_SETTINGS] = {.glob = GP_C10_SET_SETTINGS_OLD_ABI},
+        [VIRTUAL_TABLE] = {.glob = "_ZTV" NATIVE "E"},
+        [BEGIN_POOL] = {.glob = "_Z" NATIVE "??beginAllocate*ToPoolE[ai]*E"},
+        [END_POOL] = {.glob = "_Z" NATIVE "??endAllocate*ToPoolE[ai]*[Et]"},
     };
     struct gp_pytorch_cache *cache = context;
     (void)size;
@@ -104,8 +110,13 @@ static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void 
         .get_fraction = (void *)symbols[GET_FRACTION].addr,
         .current_stream = (void *)symbols[STREAM].addr,
         .handle_of = (void *)symbols[HANDLE].addr,
+        .get_properties = gp_redirect_find(library, "cudaGetDeviceProperties?(_v2)"),
         .set_settings = (void *)(symbols[SETTINGS].addr | symbols[OLD_SETTINGS].addr),
     };
+    cache->begin_pool =
+        gp_redirect_find_virtual(library, symbols[VIRTUAL_TABLE], symbols[BEGIN_POOL].addr);
+    cache->end_pool =
+        gp_redirect_find_virtual(library, symbols[VIRTUAL_TABLE], symbols[END_POOL].addr);
     find_keys(cache, library);
     return 1;
 }

@@ -3,6 +3,7 @@
 
 #include "base/base.h"
 #include "process/callers.h"
+#include "process/redirect.h"
 #include "process/symtab.h"
 
 #define GP_STD_STRING_REFERENCE "RKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
@@ -51,6 +52,9 @@ struct gp_pytorch_cache {
     void *(*config)(void);
     void (*parse)(void *config, const void *string);
     bool knows_segment_size, knows_rounding;
+
+    /* For --spill: its calls of cudaGetDeviceProperties, and the methods around a private pool. */
+    struct gp_redirect get_properties, begin_pool, end_pool;
 };
 
 /* Whether the release has large_segment_size_mb. Call with no lock held. */

@@ -2,7 +2,7 @@
 
 #include "base/message.h"
 #include "base/text.h"
-#include "process/pytorch.h"
+#include "process/pytorch_spill.h"
 
 #include <fnmatch.h>
 #include <stdatomic.h>
@@ -131,7 +131,7 @@ static bool can_apply(const char *settings)
     return false;
 }
 
-void gp_pytorch_settings_apply(void)
+void gp_pytorch_settings_apply(uint64_t spill)
 {
     __typeof__(+state) expected = NOT_ASKED;
 
@@ -140,6 +140,8 @@ void gp_pytorch_settings_apply(void)
     cache = gp_pytorch_find_cache();
     char *settings = take_jobs_settings();
     bool applies = can_apply(settings ? settings : "");
+    if (applies && spill)
+        gp_pytorch_spill_prepare(&cache, spill);
     if (applies) {
         gp_callers_prepare_pytorch(cache.methods);
         give(settings ? settings : "");
@@ -171,19 +173,18 @@ void gp_pytorch_settings_note_query(int device)
 
 void gp_pytorch_settings_follow_growth(int device)
 {
-    void (*set_fraction)(void *allocator, double fraction, int device);
     __typeof__(+state) expected = NOT_ASKED;
 
     if (state == NOT_ASKED && atomic_compare_exchange_strong(&state, &expected, DECLINED))
         gp_say(DEFEATED "its allocator was initialised before the mode was set, or not by PyTorch");
     if (state != APPLIED)
         return;
-    set_fraction = (void *)cache.methods.set_fraction;
     if (cache.parse && cache.get_fraction ? cache.get_fraction(cache.allocator, device) >= 1
                                           : !(devices_with_fraction >> device & 1)) {
         devices_with_fraction |= UINT64_C(1) << device;
-        set_fraction(cache.allocator, FRACTION, device);
+        gp_pytorch_spill_set_fraction(&cache, device, FRACTION);
     }
+    gp_pytorch_spill_keep_jobs_fraction(device);
 }
 
 bool gp_pytorch_current_stream(int device, CUstream *stream)

@@ -14,8 +14,9 @@
 #include "base/base.h"
 #include "driver/abi.h"
 
-/* PyTorch is about to initialise its allocator, and the job has asked for --compact. */
-void gp_pytorch_settings_apply(void);
+/* PyTorch is about to initialise its allocator, and the job has asked for --compact. `spill` is
+ * spill_mb. */
+void gp_pytorch_settings_apply(uint64_t spill);
 
 /*
  * The job is setting `settings` itself, by `function`. True if this has done so instead, with ours

@@ -7,6 +7,7 @@
 #include "process/state.h"
 #include "status/sites.h"
 #include "trace/format.h"
+#include "tracing/tracer.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -37,6 +38,9 @@ static void put_device(struct gp_text *out, struct gp_gpu *gpu, const struct gp_
     gp_emit_number(out, "device", gp_gpu_device(gpu));
     if (gp_lock_within(&gpu->lock, gpu == oom_gpu ? 60 : 1)) {
         gp_describe_figures(out, &gpu->ledger);
+        if (gp_shim_flags->spill)
+            gp_spills_describe(out, "spill", gp_tracer_spills(gp_gpu_device(gpu)), gp_shim_flags,
+                               gp_shim_now_ns());
         if (detail >= WITH_SITES)
             gp_sites_describe(out, gpu);
         if (detail >= WITH_BLOCKS)

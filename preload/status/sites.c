@@ -3,6 +3,7 @@
 #include "base/emit.h"
 #include "pool/tensors.h"
 #include "process/state.h"
+#include "trace/format.h"
 #include "tracing/tracer.h"
 
 #include <stdlib.h>
@@ -23,16 +24,6 @@ static bool sees_growth(const struct gp_summary *summary)
     return gp_frameworks_cache() == GP_NO_CACHE || summary->has_segments;
 }
 
-static void put_owner(struct gp_text *out, const struct gp_owner *owner)
-{
-    gp_emit_string(out, "name", owner->site);
-    gp_emit_string(out, "calls", GP_CALLS(owner, 1));
-    gp_emit_array(out, "stack");
-    for (size_t i = 0; i < owner->depth; i++)
-        gp_emit_string(out, NULL, owner->frames[i]);
-    gp_emit_array_end(out);
-}
-
 /* Also frees the rows. */
 static void put_sites(struct gp_text *out, const char *key, const char *bytes_key,
                       struct gp_sites sites)
@@ -42,7 +33,7 @@ static void put_sites(struct gp_text *out, const char *key, const char *bytes_ke
         gp_emit_object(out, NULL);
         gp_emit_number(out, bytes_key, sites.rows[i].amount.bytes);
         gp_emit_number(out, "blocks", sites.rows[i].amount.blocks);
-        put_owner(out, sites.rows[i].owner);
+        gp_format_owner(out, sites.rows[i].owner);
         gp_emit_object_end(out);
     }
     gp_emit_array_end(out);
@@ -66,7 +57,7 @@ void gp_sites_describe(struct gp_text *out, const struct gp_gpu *gpu)
     if (summary->refused) {
         put_sites(out, "at_refusal", "bytes", gp_summary_holders(summary, GP_AT_REFUSAL));
         gp_emit_object(out, "refused");
-        put_owner(out, summary->refused);
+        gp_format_owner(out, summary->refused);
         gp_emit_object_end(out);
     }
     gp_emit_object_end(out);

@@ -161,7 +161,7 @@ static bool can_lend(const struct gp_stream_events *events, uint16_t number)
 {
     struct gp_lane_stream *lane = events->lanes[number];
     return lane->count > 0 && !lane->newest_is_late && is_covered(lane) &&
-           gp_fit_find(&events->pool->stitched.lanes[number]->free, GP_FIT_STEPS);
+           gp_fit_find(&events->pool->stitched.lanes[number]->free[GP_ON_DEVICE], GP_FIT_STEPS);
 }
 
 bool gp_stream_events_borrow(struct gp_stream_events *events, uint16_t borrower)

@@ -52,7 +52,7 @@ __attribute__((noinline)) static const struct gp_known_stack *capture(bool needs
 {
     struct gp_unwound native;
     struct gp_raw_stack raw = {
-        .python = gp_shim_flags->stacks == GP_STACKS_PYTHON ? gp_python_hash() : 0,
+        .python = gp_shim_flags->stacks != GP_STACKS_NATIVE ? gp_python_hash() : 0,
     };
 
     add_backward(&raw);

@@ -164,7 +164,7 @@ static struct gp_known_stack *complete(struct draft *draft, const struct gp_raw_
         return stack;
     if (gp_stacks_are_traced)
         define(draft);
-    if (gp_shim_flags->track_tensors)
+    if (gp_shim_flags->track_tensors || gp_shim_flags->spill)
         name(draft);
     if (draft->failed || !gp_map_reserve(&by_text) || !(stack = malloc(sizeof *stack)))
         return NULL;

@@ -13,6 +13,7 @@ static struct gp_writer writer;
 static bool is_open;
 /* Each is guarded by its GPU's lock. */
 static struct gp_summary summaries[GP_MAX_DEVICES];
+static struct gp_spills spills[GP_MAX_DEVICES];
 
 static const struct gp_owner no_stack_owner = {GP_NO_STACK, GP_NO_STACK, .depth = 1,
                                                .frames = (const char *[]){GP_NO_STACK}};
@@ -67,6 +68,26 @@ gp_event_watcher *gp_tracer_watcher(void)
 const struct gp_summary *gp_tracer_summary(int device)
 {
     return gp_shim_flags->track_tensors ? &summaries[device] : NULL;
+}
+
+void gp_tracer_note_spill(struct gp_event *event)
+{
+    const struct gp_owner *owner =
+        gp_stack_noted && gp_stack_noted->owner ? gp_stack_noted->owner : &no_stack_owner;
+
+    event->time_ns = gp_shim_now_ns();
+    if (!gp_spills_feed(&spills[event->device], event, owner))
+        GP_SAY_ONCE("the host is out of memory, so the figures of --spill miss some blocks");
+    if (event->op == GP_OP_ALLOC && event->spilled)
+        GP_SAY_ONCE(
+            "device %d has no room for %s of a block of %s, asked for by %s, so --spill has "
+            "put that in host memory, which is much slower; `growpool top %d` shows what spills",
+            event->device, GP_HUMAN(event->spilled), GP_HUMAN(event->size), owner->site, getpid());
+}
+
+const struct gp_spills *gp_tracer_spills(int device)
+{
+    return &spills[device];
 }
 
 void gp_tracer_end(void)

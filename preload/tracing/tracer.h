@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "trace/spills.h"
 #include "trace/summary.h"
 
 /* Once, when the flags are known. */
@@ -12,6 +13,10 @@ void gp_tracer_open(void);
 gp_event_watcher *gp_tracer_watcher(void);
 /* NULL without track_tensors. Read it under the GPU's lock. */
 const struct gp_summary *gp_tracer_summary(int device);
+/* For a ledger's `watch_spills`. It tells the user of the first block that spills. */
+gp_event_watcher gp_tracer_note_spill;
+/* Read it under the GPU's lock. */
+const struct gp_spills *gp_tracer_spills(int device);
 /* At exit. */
 void gp_tracer_end(void);
 /* In a forked child, which must not write to its parent's trace. */

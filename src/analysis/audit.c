@@ -15,10 +15,11 @@
  */
 struct device {
     struct gp_ranges blocks, chunks;
+    struct gp_ranges host_pages;
     struct gp_ranges va_ranges, aliases; /* a stitched pool's reservations and mappings */
     struct gp_ranges direct[GP_ROUTES];  /* one byte for each, since a handle has no extent */
     struct gp_tensor_audit cache;
-    uint64_t capacity, reserved, driver_pools[GP_ROUTES];
+    uint64_t capacity, reserved, on_host, driver_pools[GP_ROUTES];
 };
 
 struct gp_audit {
@@ -81,8 +82,10 @@ static void audit_order(struct gp_audit *audit, const struct gp_event *event)
 static bool lies_in_chunks(const struct device *device, uint64_t addr, uint64_t size, uint32_t pool)
 {
     bool paged = gp_ranges_overlapping(&device->va_ranges, addr, 1);
+    const struct gp_ranges *chunks =
+        gp_ranges_overlapping(&device->host_pages, addr, 1) ? &device->host_pages : &device->chunks;
 
-    for (const struct gp_range *chunk; (chunk = gp_ranges_overlapping(&device->chunks, addr, 1));) {
+    for (const struct gp_range *chunk; (chunk = gp_ranges_overlapping(chunks, addr, 1));) {
         uint64_t within = chunk->addr + chunk->size - addr;
         if (chunk->pool != pool || size <= within || !paged)
             return chunk->pool == pool && size <= within;
@@ -260,6 +263,21 @@ static void audit_direct(struct gp_audit *audit, struct device *device,
     }
 }
 
+static void audit_host_page(struct gp_audit *audit, struct device *device,
+                            const struct gp_event *event)
+{
+    uint64_t most = audit->reader->flags.spill;
+
+    if (event->op == GP_OP_HOST_FREE) {
+        if (audit_range_removed(audit, device, &device->host_pages, "host page", event))
+            device->on_host -= event->size;
+    } else if (audit_range_added(audit, &device->host_pages, "host page", event) &&
+               (device->on_host += event->size) > most) {
+        report(audit, "device %d has %" PRIu64 " bytes of host pages, over spill_mb's %" PRIu64,
+               event->device, device->on_host, most);
+    }
+}
+
 static void audit_alias(struct gp_audit *audit, struct device *device, const struct gp_event *event)
 {
     struct gp_range *alias = audit_range_added(audit, &device->aliases, "alias", event);
@@ -284,6 +302,7 @@ static void close_pool(struct device *device, uint32_t pool)
     gp_ranges_drop_pool(&device->va_ranges, pool);
     gp_ranges_drop_pool(&device->aliases, pool);
     device->reserved -= gp_ranges_drop_pool(&device->chunks, pool);
+    device->on_host -= gp_ranges_drop_pool(&device->host_pages, pool);
 }
 
 static void audit_cache(struct gp_audit *audit, struct device *device, const struct gp_event *event)
@@ -349,6 +368,10 @@ bool gp_audit_feed(struct gp_audit *audit, const struct gp_event *event)
         if (audit_range_removed(audit, device, &device->chunks, "chunk", event))
             device->reserved -= event->size;
         break;
+    case GP_OP_HOST_ALLOC:
+    case GP_OP_HOST_FREE:
+        audit_host_page(audit, device, event);
+        break;
     case GP_OP_RANGE_ALLOC:
         audit_range_added(audit, &device->va_ranges, "range", event);
         break;
@@ -392,6 +415,7 @@ void gp_audit_delete(struct gp_audit *audit)
     for (int device = 0; audit && device < GP_MAX_DEVICES; device++) {
         gp_ranges_destroy(&audit->devices[device].blocks);
         gp_ranges_destroy(&audit->devices[device].chunks);
+        gp_ranges_destroy(&audit->devices[device].host_pages);
         gp_ranges_destroy(&audit->devices[device].va_ranges);
         gp_ranges_destroy(&audit->devices[device].aliases);
         gp_tensor_audit_destroy(&audit->devices[device].cache);

@@ -28,7 +28,8 @@ uint64_t gp_fake_device_first_unused_line(const struct gp_fake_device *fake)
 
 static bool matches_call(const struct gp_event *answer, const struct gp_event *call)
 {
-    bool may_be_refused = call->op == GP_OP_CHUNK_ALLOC || call->op == GP_OP_RANGE_ALLOC;
+    bool may_be_refused = call->op == GP_OP_CHUNK_ALLOC || call->op == GP_OP_HOST_ALLOC ||
+                          call->op == GP_OP_RANGE_ALLOC;
 
     if (answer->op != call->op && !(may_be_refused && answer->op == GP_OP_CHUNK_REFUSED))
         return false;
@@ -143,10 +144,30 @@ static uint64_t available(struct gp_device *device)
     return follow_script(fake, &event) ? event.size : gp_fake_device_room(fake);
 }
 
+/* With no script, the host has all that is wanted. */
+static uint64_t host_available(struct gp_device *device, uint64_t wanted)
+{
+    struct gp_event event = {.op = GP_OP_HOST_AVAILABLE};
+    return follow_script((struct gp_fake_device *)device, &event) ? event.size : wanted;
+}
+
+static enum gp_status commit_host(struct gp_device *device, uint64_t addr, uint64_t size)
+{
+    struct gp_event event = {.op = GP_OP_HOST_ALLOC, .addr = addr, .size = size};
+    return ask((struct gp_fake_device *)device, &event);
+}
+
+static void decommit_host(struct gp_device *device, uint64_t addr, uint64_t size)
+{
+    struct gp_event event = {.op = GP_OP_HOST_FREE, .addr = addr, .size = size};
+    follow_script((struct gp_fake_device *)device, &event);
+}
+
 void gp_fake_device_init(struct gp_fake_device *fake, uint64_t capacity)
 {
-    static const struct gp_device_ops ops = {obtain, release, available, map,
-                                             commit, unmap,   release};
+    static const struct gp_device_ops ops = {obtain,      release,      available, map,
+                                             commit,      unmap,        release,   host_available,
+                                             commit_host, decommit_host};
 
     *fake = (struct gp_fake_device){
         .device = {&ops},

@@ -18,6 +18,7 @@ void gp_profile_destroy(struct gp_profile *profile)
         gp_tally_destroy(&device->tally);
         gp_tally_destroy(&device->running);
         gp_summary_destroy(&device->summary);
+        gp_spills_destroy(&device->spills);
         free(device->holdings);
         free(device->chunks);
         free(device->aliases);
@@ -81,7 +82,8 @@ static bool summarise(struct gp_profile *profile, struct gp_device_profile *devi
                       const struct gp_event *event)
 {
     const struct gp_owner *owner = gp_owner_of(profile->owners, profile->reader, event->stack);
-    return owner && gp_summary_feed(&device->summary, event, owner);
+    return owner && gp_summary_feed(&device->summary, event, owner) &&
+           gp_spills_feed(&device->spills, event, owner);
 }
 
 bool gp_profile_only_pass(void *context, const struct gp_event *event)
@@ -130,7 +132,7 @@ static bool record_peak(struct gp_profile *profile, int index)
             continue;
         if (is_holding(profile, device, each))
             has_memory = add_holding(profile, device, event);
-        else if (event->op == GP_OP_CHUNK_ALLOC)
+        else if (event->op == GP_OP_CHUNK_ALLOC || event->op == GP_OP_HOST_ALLOC)
             has_memory = GP_APPEND(device->chunks, device->chunk_count,
                                    (struct gp_run){event->addr, event->size});
         else if (event->op == GP_OP_ALIAS)

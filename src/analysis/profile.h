@@ -10,6 +10,7 @@
 #include "analysis/tally.h"
 #include "pool/device.h"
 #include "trace/live_set.h"
+#include "trace/spills.h"
 #include "trace/summary.h"
 
 #define GP_SIZE_CLASSES 54 /* class N has the sizes up to 2^N */
@@ -53,6 +54,7 @@ struct gp_device_profile {
     size_t holding_count, chunk_count, alias_count;
     uint64_t held_at_peak; /* by the holdings together */
     struct gp_summary summary;
+    struct gp_spills spills;
     struct gp_sample *samples;
     size_t sample_count;
 

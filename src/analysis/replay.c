@@ -3,6 +3,7 @@
 #include "pool/caching.h"
 #include "pool/direct.h"
 #include "pool/pool.h"
+#include "pool/spill.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -50,6 +51,19 @@ static struct gp_call call_of(const struct gp_event *event)
     return (struct gp_call){.lane = event->lane};
 }
 
+/* An exact replay spills where the job did. Any other does so wherever it would be refused. */
+static enum gp_status allocate(const struct gp_replay *replay, struct gp_pool *pool,
+                               const struct gp_event *event, struct gp_block **block)
+{
+    struct gp_call call = call_of(event);
+    bool can_spill = pool->flags->spill && gp_pool_is_stitched(pool);
+
+    call.may_spill = can_spill && replay->setup.exact && event->may_spill;
+    enum gp_status status = gp_pool_alloc(pool, event->size, call, block);
+    call.may_spill = can_spill && !replay->setup.exact && gp_is_refusal(status);
+    return call.may_spill ? gp_pool_alloc(pool, event->size, call, block) : status;
+}
+
 static void run_alloc(struct gp_replay *replay, const struct gp_replayed_device *device,
                       struct replayed_pool *pool, struct gp_error *mismatch)
 {
@@ -61,7 +75,7 @@ static void run_alloc(struct gp_replay *replay, const struct gp_replayed_device 
         return;
     }
     enum gp_status status = gp_map_reserve(&pool->blocks)
-                                ? gp_pool_alloc(&pool->pool, event->size, call_of(event), &block)
+                                ? allocate(replay, &pool->pool, event, &block)
                                 : GP_NO_HOST_MEMORY;
     if (status == GP_NO_HOST_MEMORY) {
         replay->out_of_memory = true;
@@ -73,25 +87,30 @@ static void run_alloc(struct gp_replay *replay, const struct gp_replayed_device 
     } else if (replay->setup.exact && block->span.addr != event->addr) {
         gp_fail(mismatch, "the replay places this block at %#" PRIx64 ", not %#" PRIx64,
                 block->span.addr, event->addr);
+    } else if (replay->setup.exact && (block->is_spilled || event->spilled) &&
+               gp_spill_bytes_of(&pool->pool, block) != event->spilled) {
+        gp_fail(mismatch, "the replay spills %" PRIu64 " bytes of this block, not %" PRIu64,
+                gp_spill_bytes_of(&pool->pool, block), event->spilled);
     }
 }
 
 /* The job never got this block, so free it again if the pool serves it now. */
-static enum gp_status try_again(struct gp_pool *pool, const struct gp_event *event)
+static enum gp_status try_again(const struct gp_replay *replay, struct gp_pool *pool,
+                                const struct gp_event *event)
 {
     struct gp_block *block;
-    enum gp_status status = gp_pool_alloc(pool, event->size, call_of(event), &block);
+    enum gp_status status = allocate(replay, pool, event, &block);
     if (status == GP_OK)
         gp_pool_free(pool, block, call_of(event));
     return status;
 }
 
-static void run_failed_alloc(struct gp_pool *pool, const struct gp_event *event,
-                             struct gp_error *mismatch)
+static void run_failed_alloc(const struct gp_replay *replay, struct gp_pool *pool,
+                             const struct gp_event *event, struct gp_error *mismatch)
 {
     if (!event->size || event->reason == GP_NO_HOST_MEMORY || event->reason == GP_INJECTED)
         gp_pool_fail(pool, event->size, call_of(event), event->reason);
-    else if (try_again(pool, event) == GP_OK)
+    else if (try_again(replay, pool, event) == GP_OK)
         gp_fail(mismatch, "the replay serves this request, which the trace shows refused");
 }
 
@@ -107,8 +126,8 @@ static void run_retry(struct gp_replay *replay, struct gp_replayed_device *devic
         gp_direct_make_room(&device->ledger, taken);
     bool spared = taken <= gp_fake_device_room(&device->fake);
     device->fake.capacity = replay->setup.retry.room;
-    enum gp_status status =
-        pool ? try_again(pool, event) : gp_replay_find_room(device, event->direct, event->size);
+    enum gp_status status = pool ? try_again(replay, pool, event)
+                                 : gp_replay_find_room(device, event->direct, event->size);
     replay->result.retry_served = spared && status == GP_OK && replay->result.failures == 0;
 }
 
@@ -148,7 +167,7 @@ static void run(struct gp_replay *replay, struct gp_replayed_device *device,
         break;
     case GP_OP_ALLOC_FAILED:
         if (replay->setup.exact)
-            run_failed_alloc(&pool->pool, event, mismatch);
+            run_failed_alloc(replay, &pool->pool, event, mismatch);
         break;
     case GP_OP_FREE:
     case GP_OP_REUSABLE:
@@ -160,6 +179,9 @@ static void run(struct gp_replay *replay, struct gp_replayed_device *device,
         break;
     case GP_OP_TRIM_TO:
         gp_pool_trim_to(&pool->pool, event->size);
+        break;
+    case GP_OP_TRIM_HOST:
+        gp_pool_trim_host(&pool->pool, event->size);
         break;
     case GP_OP_EVICT:
         if (replay->setup.exact)

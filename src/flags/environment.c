@@ -155,6 +155,12 @@ static void check_compact(struct reading *reading)
     if (flags->compact && conflict) {
         gp_fail(&error, "compact needs the stitched pool, and so conflicts with %s", conflict);
         note_error(reading, &error);
+    } else if (flags->spill && !flags->compact) {
+        gp_fail(&error, "spill_mb needs compact, and so conflicts with compact=false");
+        note_error(reading, &error);
+    } else if (flags->spill && flags->spill < flags->page) {
+        gp_fail(&error, "spill_mb is less than one page of %s", GP_HUMAN(flags->page));
+        note_error(reading, &error);
     }
 }
 

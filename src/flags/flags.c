@@ -37,13 +37,14 @@ void gp_flags_follow_track_tensors(struct gp_flags *flags)
 
 void gp_flags_follow_compact(struct gp_flags *flags)
 {
+    flags->compact |= flags->spill && gp_flags_origin(flags, "compact") == GP_FROM_DEFAULT;
     if (!flags->compact)
         return;
     flags->stitched |= gp_flags_origin(flags, "use_virtual_memory_auto_growth") == GP_FROM_DEFAULT;
     flags->stream_ordered |= gp_flags_origin(flags, "serve_stream_ordered") == GP_FROM_DEFAULT;
     /* A segment is a multiple of 2 MiB, and no view can use what it leaves of a page. */
     if (gp_flags_origin(flags, "stitch_page_mb") == GP_FROM_DEFAULT)
-        flags->page = 4 * GP_MIB;
+        flags->page = GP_COMPACT_PAGE;
 }
 
 enum gp_strategy gp_flags_strategy(const struct gp_flags *flags)

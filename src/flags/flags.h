@@ -44,6 +44,9 @@ enum gp_origin {
 /* The group of a job that has job_limit_mb and names none. */
 #define GP_JOB_GROUP_FORMAT "job-%016" PRIx64
 
+/* stitch_page_mb's default under compact. */
+#define GP_COMPACT_PAGE (4 * GP_MIB)
+
 /* One device's. At most one of the two is not 0. */
 struct gp_limit {
     uint64_t bytes;
@@ -76,7 +79,7 @@ struct gp_flags {
     double arena_fraction;
     bool async_backend;
     bool compact, stitched, stream_ordered;
-    uint64_t page;
+    uint64_t page, spill;
 
     int64_t fill_value;
     bool sync_after_alloc;
@@ -142,7 +145,7 @@ enum gp_status gp_flags_assign(struct gp_flags *flags, const char *assignment,
 bool gp_flags_idle_is_automatic(const struct gp_flags *flags);
 /* Gives trace_stacks and trace_buffer_kb the defaults that they have under track_tensors. */
 void gp_flags_follow_track_tensors(struct gp_flags *flags);
-/* Gives the stitched pools' flags the defaults that they have under compact. */
+/* Turns compact on under spill_mb, and gives the stitched pools' flags their defaults under it. */
 void gp_flags_follow_compact(struct gp_flags *flags);
 /* The strategy in force: the default gives way to auto_growth if a flag shapes Paddle's pool. */
 enum gp_strategy gp_flags_strategy(const struct gp_flags *flags);

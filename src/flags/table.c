@@ -114,6 +114,10 @@ const struct gp_flag gp_flag_table[] = {
      "a stitched pool's page; smaller wastes less, and larger calls the driver less; defaults to 4 "
      "under compact",
      .unit = GP_MIB, .least = 2 * GP_MIB, .most = GP_GIB},
+    {"spill_mb", GP_FLAG_SIZE, FIELD(spill), "0",
+     "the most host memory that stands in for each device's, when that or the limit is full; "
+     "compact then defaults to true",
+     .unit = GP_MIB, .most = 4096 * GP_GIB},
 
     {"alloc_fill_value", GP_FLAG_INTEGER, FIELD(fill_value), "-1",
      "fill each new block with this byte; -1 is off", .least = -1, .most = 255, .paddle = true},

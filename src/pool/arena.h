@@ -45,6 +45,7 @@ struct gp_block {
     uint8_t state;                /* enum gp_block_state */
     bool sync_memops : 1;         /* live: the pointer attribute; false when allocated */
     bool is_segment : 1;          /* live: see tensors.h */
+    bool is_spilled : 1;          /* live: part of it lies in host pages */
     uint16_t lane;                /* in a stitched pool: the lane it was allocated or freed on */
     uint32_t export_slot;         /* live: for the shim's use; 0 when allocated */
     struct gp_chunk *chunk;

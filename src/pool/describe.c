@@ -1,13 +1,16 @@
 #include "pool/describe.h"
 
+#include "pool/spill.h"
 #include "pool/stats.h"
 #include "pool/tensors.h"
 #include "trace/format.h"
 
 #include <inttypes.h>
 
-static const char *kind_of(const struct gp_chunk *chunk)
+static const char *kind_of(const struct gp_pool *pool, const struct gp_chunk *chunk)
 {
+    if (chunk == pool->stitched.host.range)
+        return "host";
     if (chunk->purpose >= GP_BASE_RANGE)
         return chunk->purpose == GP_BASE_RANGE ? "home" : "view";
     return chunk->size_class == GP_SMALL ? "small" : "large";
@@ -32,7 +35,7 @@ void gp_describe_chunks(const struct gp_pool *pool, const char *occasion)
         uint64_t used = bytes[GP_BLOCK_LIVE] + bytes[GP_BLOCK_HELD] + bytes[GP_BLOCK_LENT];
         gp_say("device %d: %s: %s chunk %#" PRIx64 ": total=%" PRIu64 " used=%" PRIu64
                " free=%" PRIu64 " blocks=%" PRIu64,
-               pool->ledger->device, occasion, kind_of(chunk), chunk->span.addr,
+               pool->ledger->device, occasion, kind_of(pool, chunk), chunk->span.addr,
                used + bytes[GP_BLOCK_FREE], used, bytes[GP_BLOCK_FREE], blocks);
     }
 }
@@ -44,7 +47,7 @@ static void open_span(struct gp_text *out, uint64_t addr, uint64_t size)
     gp_emit_number(out, "size", size);
 }
 
-static void put_block(struct gp_text *out, const struct gp_block *block)
+static void put_block(struct gp_text *out, const struct gp_pool *pool, const struct gp_block *block)
 {
     static const char *const states[] = {
         [GP_BLOCK_FREE] = "free", [GP_BLOCK_LIVE] = "live",     [GP_BLOCK_HELD] = "held",
@@ -55,6 +58,8 @@ static void put_block(struct gp_text *out, const struct gp_block *block)
     gp_emit_word(out, "state", states[block->state]);
     if (block->state == GP_BLOCK_LIVE)
         gp_emit_number(out, "requested", block->requested);
+    if (block->state == GP_BLOCK_LIVE && block->is_spilled)
+        gp_emit_number(out, "spilled", gp_spill_bytes_of(pool, block));
     gp_emit_object_end(out);
 }
 
@@ -62,10 +67,10 @@ static void put_chunk(struct gp_text *out, const struct gp_pool *pool, const str
 {
     open_span(out, chunk->span.addr, chunk->span.size);
     gp_emit_number(out, "pool", pool->id);
-    gp_emit_word(out, "class", kind_of(chunk));
+    gp_emit_word(out, "class", kind_of(pool, chunk));
     gp_emit_array(out, "blocks");
     for (const struct gp_block *block = chunk->first; block; block = block->next)
-        put_block(out, block);
+        put_block(out, pool, block);
     gp_emit_array_end(out);
     gp_emit_object_end(out);
 }

@@ -30,4 +30,10 @@ struct gp_device_ops {
     /* These undo map and commit. The GPU must have finished with the view or page. */
     void (*unmap)(struct gp_device *device, uint64_t addr, uint64_t size);
     void (*decommit)(struct gp_device *device, uint64_t addr, uint64_t size);
+
+    /* For --spill. The bytes that the host can spare; the user is told if `wanted` is more. */
+    uint64_t (*host_available)(struct gp_device *device, uint64_t wanted);
+    /* As commit and decommit, for a page of the host's. The result is GP_OK or GP_DEVICE_FULL. */
+    enum gp_status (*commit_host)(struct gp_device *device, uint64_t addr, uint64_t size);
+    void (*decommit_host)(struct gp_device *device, uint64_t addr, uint64_t size);
 };

@@ -27,18 +27,27 @@ static struct gp_run pages_in(const struct gp_stitched *stitched, const struct g
                            gp_excess((gp_span_end(hole) - base) & ~(page - 1), first)};
 }
 
+static uint64_t *idle_bytes(struct gp_stitched *stitched, enum gp_side side)
+{
+    return side == GP_ON_HOST ? &stitched->host.idle : &stitched->idle;
+}
+
 static void add_to_index(struct gp_stitched *stitched, struct gp_block *hole)
 {
-    gp_fit_insert(&stitched->lanes[hole->lane]->free, &hole->span);
+    enum gp_side side = gp_side_of(stitched, hole);
+
+    gp_fit_insert(&stitched->lanes[hole->lane]->free[side], &hole->span);
     if (hole->lane == GP_CLEAN)
-        stitched->idle += pages_in(stitched, &hole->span).size;
+        *idle_bytes(stitched, side) += pages_in(stitched, &hole->span).size;
 }
 
 static void remove_from_index(struct gp_stitched *stitched, struct gp_block *hole)
 {
-    gp_fit_remove(&stitched->lanes[hole->lane]->free, &hole->span);
+    enum gp_side side = gp_side_of(stitched, hole);
+
+    gp_fit_remove(&stitched->lanes[hole->lane]->free[side], &hole->span);
     if (hole->lane == GP_CLEAN)
-        stitched->idle -= pages_in(stitched, &hole->span).size;
+        *idle_bytes(stitched, side) -= pages_in(stitched, &hole->span).size;
 }
 
 /* With only one stream, a block also merges with clean neighbours: no other stream needs them. */
@@ -76,11 +85,11 @@ GP_HOT void gp_holes_add(struct gp_pool *pool, struct gp_block *block, uint16_t 
     add_to_index(stitched, block);
 }
 
-void gp_holes_merge_all(struct gp_pool *pool)
+static void merge_all_in(struct gp_pool *pool, const struct gp_chunk *range)
 {
     struct gp_stitched *stitched = &pool->stitched;
 
-    for (struct gp_block *block = stitched->base_range->first; block; block = block->next) {
+    for (struct gp_block *block = range->first; block; block = block->next) {
         while (block->state == GP_BLOCK_FREE && may_merge(stitched, block, block->next)) {
             remove_from_index(stitched, block);
             remove_from_index(stitched, block->next);
@@ -88,6 +97,13 @@ void gp_holes_merge_all(struct gp_pool *pool)
             add_to_index(stitched, block);
         }
     }
+}
+
+void gp_holes_merge_all(struct gp_pool *pool)
+{
+    merge_all_in(pool, pool->stitched.base_range);
+    if (pool->stitched.host.range)
+        merge_all_in(pool, pool->stitched.host.range);
 }
 
 /* Splits a free block at `addr`. The upper part keeps its lane and free number. */
@@ -132,10 +148,10 @@ static bool reserve_free_run(struct gp_stitched *stitched)
     return true;
 }
 
-uint64_t gp_holes_list_free_runs(struct gp_stitched *stitched, uint16_t lane)
+uint64_t gp_holes_list_free_runs(struct gp_stitched *stitched, uint16_t lane, enum gp_side side)
 {
-    const struct gp_fit *fit = &stitched->lanes[lane]->free;
-    uint64_t total = 0, all = lane == GP_CLEAN ? stitched->idle : GP_UNLIMITED;
+    const struct gp_fit *fit = &stitched->lanes[lane]->free[side];
+    uint64_t total = 0, all = lane == GP_CLEAN ? *idle_bytes(stitched, side) : GP_UNLIMITED;
 
     for (struct gp_span *hole = gp_fit_find(fit, stitched->page);
          hole && total < all && reserve_free_run(stitched); hole = gp_fit_next(fit, hole)) {
@@ -148,12 +164,10 @@ uint64_t gp_holes_list_free_runs(struct gp_stitched *stitched, uint16_t lane)
     return total;
 }
 
-/* Moves a lane's holes that were freed by `through` to another. No two of them are neighbours. */
-static void move_holes(struct gp_pool *pool, uint16_t from, uint64_t through, uint16_t to,
-                       uint64_t freed_at)
+/* Moves the holes that were freed by `through` to another lane. No two of them are neighbours. */
+static void move_holes_in(struct gp_pool *pool, const struct gp_fit *fit, uint64_t through,
+                          uint16_t to, uint64_t freed_at)
 {
-    struct gp_fit *fit = &pool->stitched.lanes[from]->free;
-
     for (struct gp_span *span = gp_fit_find(fit, GP_FIT_STEPS), *next; span; span = next) {
         struct gp_block *hole = (struct gp_block *)span;
         next = gp_fit_next(fit, span);
@@ -162,6 +176,16 @@ static void move_holes(struct gp_pool *pool, uint16_t from, uint64_t through, ui
             gp_holes_add(pool, hole, to, freed_at);
         }
     }
+}
+
+static void move_holes(struct gp_pool *pool, uint16_t from, uint64_t through, uint16_t to,
+                       uint64_t freed_at)
+{
+    const struct gp_lane *lane = pool->stitched.lanes[from];
+
+    move_holes_in(pool, &lane->free[GP_ON_DEVICE], through, to, freed_at);
+    if (GP_UNLIKELY(pool->stitched.host.committed.now > 0))
+        move_holes_in(pool, &lane->free[GP_ON_HOST], through, to, freed_at);
 }
 
 void gp_stitch_pass(struct gp_pool *pool, uint16_t lane, uint64_t through)

@@ -1,4 +1,4 @@
-/* The free blocks (holes) of a stitched pool's base range, by lane. For stitch.c and views.c. */
+/* The free blocks (holes) of a stitched pool, by lane. For the stitched pool's files. */
 #pragma once
 
 #include "pool/types.h"
@@ -8,6 +8,19 @@ struct gp_free_run {
     struct gp_run run;
     struct gp_block *hole; /* once it is cut, its lowest part */
 };
+
+/* The last `most` bytes of the run, or all of it. */
+static inline struct gp_run gp_free_run_end(const struct gp_free_run *free_run, uint64_t most)
+{
+    uint64_t size = gp_min(free_run->run.size, most);
+    return (struct gp_run){free_run->run.addr + free_run->run.size - size, size};
+}
+
+static inline enum gp_side gp_side_of(const struct gp_stitched *stitched,
+                                      const struct gp_block *hole)
+{
+    return GP_UNLIKELY(hole->chunk == stitched->host.range) ? GP_ON_HOST : GP_ON_DEVICE;
+}
 
 /* Makes a block free, on a lane, and merges it with the neighbours that it may. */
 void gp_holes_add(struct gp_pool *pool, struct gp_block *block, uint16_t lane, uint64_t freed_at);
@@ -23,4 +36,4 @@ static inline void gp_holes_clear_free_runs(struct gp_stitched *stitched)
 }
 
 /* Appends a lane's free runs to `free_runs`, smallest holes first. Returns their bytes. */
-uint64_t gp_holes_list_free_runs(struct gp_stitched *stitched, uint16_t lane);
+uint64_t gp_holes_list_free_runs(struct gp_stitched *stitched, uint16_t lane, enum gp_side side);

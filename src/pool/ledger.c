@@ -21,3 +21,12 @@ void gp_ledger_close(struct gp_ledger *ledger)
         gp_map_destroy(&ledger->direct[route].blocks);
     gp_slab_destroy(&ledger->direct_records);
 }
+
+void gp_ledger_report_spill(const struct gp_ledger *ledger, struct gp_event event)
+{
+    event.device = ledger->device;
+    if (ledger->watch_spills)
+        ledger->watch_spills(&event);
+    if (ledger->watch)
+        ledger->watch(&event);
+}

@@ -18,9 +18,10 @@ struct gp_gauge {
 };
 
 struct gp_usage {
-    struct gp_gauge requested; /* live blocks, as asked for */
-    struct gp_gauge allocated; /* live blocks, rounded */
-    struct gp_gauge reserved;  /* chunks, and what is charged for direct blocks */
+    struct gp_gauge requested;  /* live blocks, as asked for */
+    struct gp_gauge allocated;  /* live blocks, rounded */
+    struct gp_gauge reserved;   /* chunks, and what is charged for direct blocks */
+    struct gp_gauge host_pages; /* of --spill; they are not reserved bytes */
     uint64_t allocations, frees;
     uint64_t failures;                         /* attempts, of which a request may make several */
     uint64_t refusals;                         /* requests */
@@ -28,10 +29,11 @@ struct gp_usage {
     uint64_t pages_aliased;                    /* mapped again, in views */
 };
 
-/* The job's call. Only its lane matters to placement, and only in a stitched pool. */
+/* The job's call. Only `lane` and `may_spill` matter to placement, and only in a stitched pool. */
 struct gp_call {
     enum gp_api api;
-    uint16_t lane; /* opened by gp_pool_open_lane() */
+    uint16_t lane;  /* opened by gp_pool_open_lane() */
+    bool may_spill; /* what the device lacks for it may come from the host */
     uint64_t stream;
 };
 
@@ -43,7 +45,8 @@ struct gp_ledger {
     uint64_t admitted; /* by budget.h; equals usage.reserved, except while the driver is asked */
     struct gp_usage usage;
     LIST_HEAD(, gp_pool) pools;
-    gp_event_watcher *watch; /* may be NULL */
+    gp_event_watcher *watch;        /* may be NULL */
+    gp_event_watcher *watch_spills; /* the same, for only those that trace/spills.h needs */
 
     /* See direct.h. */
     struct {
@@ -78,6 +81,8 @@ void gp_ledger_open(struct gp_ledger *ledger, int device, uint64_t capacity, uin
                     gp_event_watcher *watch);
 /* Close its pools first. */
 void gp_ledger_close(struct gp_ledger *ledger);
+
+void gp_ledger_report_spill(const struct gp_ledger *ledger, struct gp_event event);
 
 /* The requests that have been refused since the last one that was served. */
 static inline uint64_t gp_ledger_unrecovered(const struct gp_ledger *ledger)

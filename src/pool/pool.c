@@ -3,6 +3,7 @@
 #include "pool/caching.h"
 #include "pool/describe.h"
 #include "pool/growth.h"
+#include "pool/spill.h"
 
 enum gp_status gp_pool_open(struct gp_pool *pool, struct gp_pool_setup setup)
 {
@@ -17,7 +18,7 @@ enum gp_status gp_pool_open(struct gp_pool *pool, struct gp_pool_setup setup)
     uint64_t unit = pool->policy.alignment;
     pool->policy.reserve = gp_min(pool->policy.reserve, setup.ledger->limit / unit * unit);
     gp_arena_init(&pool->arena);
-    gp_stitch_init(&pool->stitched, setup.flags->page, setup.capacity);
+    gp_stitch_init(&pool->stitched, setup.flags->page, setup.capacity, setup.flags->spill);
     LIST_INSERT_HEAD(&setup.ledger->pools, pool, link);
     GP_REPORT(pool, .op = GP_OP_POOL_OPEN, .size = setup.capacity,
               .stream_ordered = setup.stream_ordered);
@@ -56,8 +57,9 @@ void gp_pool_close(struct gp_pool *pool)
     }
     pool->ledger->usage.reserved.now -= held;
     gp_budget_release(pool->ledger, held);
+    pool->ledger->usage.host_pages.now -= pool->stitched.host.committed.now;
     gp_stitch_destroy(pool);
-    GP_REPORT(pool, .op = GP_OP_POOL_CLOSE);
+    GP_REPORT_SPILL(pool, .op = GP_OP_POOL_CLOSE);
     gp_arena_destroy(&pool->arena);
     LIST_REMOVE(pool, link);
 }
@@ -101,23 +103,23 @@ static enum gp_status place_in_new_chunk(struct gp_pool *pool, uint64_t size,
     return status;
 }
 
-static enum gp_status place_stitched(struct gp_pool *pool, uint64_t size, uint16_t lane,
+static enum gp_status place_stitched(struct gp_pool *pool, uint64_t size, struct gp_call call,
                                      struct gp_block **block)
 {
-    enum gp_status status = gp_stitch_take(pool, size, lane, block);
+    enum gp_status status = gp_stitch_take(pool, size, call, block);
     if (!gp_is_refusal(status))
         return status;
 
     gp_growth_release_others(pool);
-    status = gp_stitch_take(pool, size, lane, block);
+    status = gp_stitch_take(pool, size, call, block);
     if (gp_is_refusal(status) &&
-        gp_growth_yield_reserve(pool, gp_stitch_shortfall(pool, size, lane)))
-        status = gp_stitch_take(pool, size, lane, block);
+        gp_growth_yield_reserve(pool, gp_stitch_shortfall(pool, size, call.lane)))
+        status = gp_stitch_take(pool, size, call, block);
     gp_growth_keep_reserve(pool);
     return status;
 }
 
-static enum gp_status place(struct gp_pool *pool, uint64_t size, uint16_t lane,
+static enum gp_status place(struct gp_pool *pool, uint64_t size, struct gp_call call,
                             struct gp_block **block)
 {
     if (size >= GP_SIZE_MAX)
@@ -127,7 +129,7 @@ static enum gp_status place(struct gp_pool *pool, uint64_t size, uint16_t lane,
 
     size = gp_round_up(size, pool->policy.alignment);
     if (gp_pool_is_stitched(pool))
-        return place_stitched(pool, size, lane, block);
+        return place_stitched(pool, size, call, block);
     enum gp_class size_class = size <= pool->policy.small_threshold ? GP_SMALL : GP_LARGE;
     uint64_t take = size;
     struct gp_block *hole = pool->policy.placement == GP_WHOLE_CHUNKS
@@ -143,7 +145,22 @@ void gp_pool_fail(struct gp_pool *pool, uint64_t size, struct gp_call call, enum
 {
     pool->ledger->usage.failures += reason != GP_POSTPONED;
     GP_REPORT(pool, .op = GP_OP_ALLOC_FAILED, .size = gp_min(size, GP_SIZE_MAX), .reason = reason,
-              .api = call.api, .stream = call.stream, .lane = call.lane);
+              .api = call.api, .stream = call.stream, .lane = call.lane,
+              .may_spill = call.may_spill);
+}
+
+/* In place of the usual event. The device may have had room for all of the block after all. */
+static void record_spill(struct gp_pool *pool, struct gp_block *block, struct gp_call call)
+{
+    struct gp_host_pages *host = &pool->stitched.host;
+    uint64_t spilled = gp_spill_bytes_of(pool, block);
+
+    block->is_spilled = spilled > 0;
+    host->in_use += spilled;
+    host->recent_peak = gp_max(host->recent_peak, host->in_use);
+    GP_REPORT_SPILL(pool, .op = GP_OP_ALLOC, .addr = block->span.addr, .size = block->requested,
+                    .api = call.api, .stream = call.stream, .lane = call.lane, .may_spill = true,
+                    .spilled = spilled);
 }
 
 enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call call,
@@ -152,7 +169,7 @@ enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call
     struct gp_usage *usage = &pool->ledger->usage;
     struct gp_block *placed;
 
-    enum gp_status status = place(pool, size, call.lane, &placed);
+    enum gp_status status = place(pool, size, call, &placed);
     if (GP_UNLIKELY(status != GP_OK)) {
         gp_pool_fail(pool, size, call, status);
         return status;
@@ -160,13 +177,16 @@ enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call
     placed->requested = size;
     placed->serial = ++usage->allocations;
     placed->export_slot = 0;
-    placed->sync_memops = placed->is_segment = false;
+    placed->sync_memops = placed->is_segment = placed->is_spilled = false;
     gp_gauge_add(&pool->requested, size);
     gp_gauge_add(&usage->requested, size);
     gp_gauge_add(&usage->allocated, gp_pool_rounded(pool, size));
     pool->recent_peak = gp_max(pool->recent_peak, pool->requested.now);
-    GP_REPORT(pool, .op = GP_OP_ALLOC, .addr = placed->span.addr, .size = size, .api = call.api,
-              .stream = call.stream, .lane = call.lane);
+    if (GP_UNLIKELY(call.may_spill))
+        record_spill(pool, placed, call);
+    else
+        GP_REPORT(pool, .op = GP_OP_ALLOC, .addr = placed->span.addr, .size = size, .api = call.api,
+                  .stream = call.stream, .lane = call.lane);
 
     if (pool->policy.placement == GP_EXACT_FIT &&
         ++pool->allocations == (uint64_t)pool->flags->v2_warmup_allocations)
@@ -175,14 +195,28 @@ enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call
     return GP_OK;
 }
 
+static void record_spilled_free(struct gp_pool *pool, const struct gp_block *block,
+                                struct gp_call call, bool held)
+{
+    uint64_t spilled = gp_spill_bytes_of(pool, block);
+
+    pool->stitched.host.in_use -= spilled;
+    GP_REPORT_SPILL(pool, .op = GP_OP_FREE, .addr = block->span.addr, .size = block->requested,
+                    .api = call.api, .stream = call.stream, .lane = call.lane, .held = held,
+                    .spilled = spilled);
+}
+
 static void record_free(struct gp_pool *pool, struct gp_block *block, struct gp_call call,
                         bool held)
 {
     assert(block->state == GP_BLOCK_LIVE);
     uncount(pool, block);
     pool->ledger->usage.frees++;
-    GP_REPORT(pool, .op = GP_OP_FREE, .addr = block->span.addr, .size = block->requested,
-              .api = call.api, .stream = call.stream, .lane = call.lane, .held = held);
+    if (GP_UNLIKELY(block->is_spilled))
+        record_spilled_free(pool, block, call, held);
+    else
+        GP_REPORT(pool, .op = GP_OP_FREE, .addr = block->span.addr, .size = block->requested,
+                  .api = call.api, .stream = call.stream, .lane = call.lane, .held = held);
 }
 
 /* Returns the block's chunk. */
@@ -252,6 +286,16 @@ void gp_pool_trim_to(struct gp_pool *pool, uint64_t keep)
     GP_REPORT(pool, .op = GP_OP_TRIM_TO, .size = keep);
     gp_stitch_release(pool, pool->stitched.committed.now - keep);
     gp_growth_keep_reserve(pool);
+}
+
+void gp_pool_trim_host(struct gp_pool *pool, uint64_t keep)
+{
+    const struct gp_host_pages *host = &pool->stitched.host;
+
+    if (host->committed.now <= keep || host->idle == 0)
+        return;
+    GP_REPORT(pool, .op = GP_OP_TRIM_HOST, .size = keep);
+    gp_spill_release(pool, host->committed.now - keep);
 }
 
 void gp_pool_export(struct gp_pool *pool, struct gp_block *block)

@@ -55,6 +55,8 @@ void gp_pool_pass(struct gp_pool *pool, uint16_t lane, uint64_t through);
 void gp_pool_hand_over(struct gp_pool *pool, uint16_t from, uint16_t to);
 /* Releases idle pages until no more than `keep` bytes are held, or none is left. */
 void gp_pool_trim_to(struct gp_pool *pool, uint64_t keep);
+/* The same for its host pages, which nothing else gives back, since they are slow to create. */
+void gp_pool_trim_host(struct gp_pool *pool, uint64_t keep);
 
 /* The block, which fills its chunk, was exported by IPC, so the chunk is never reused. */
 void gp_pool_export(struct gp_pool *pool, struct gp_block *block);

@@ -35,7 +35,8 @@ static uint64_t largest_hole(const struct gp_ledger *ledger)
             largest = gp_max(largest, gp_fit_largest(&pool->arena.free[size_class]));
         for (size_t lane = 0; pool->stitched.base_range && lane < GP_MAX_LANES; lane++)
             if (pool->stitched.lanes[lane])
-                largest = gp_max(largest, gp_fit_largest(&pool->stitched.lanes[lane]->free));
+                largest = gp_max(largest,
+                                 gp_fit_largest(&pool->stitched.lanes[lane]->free[GP_ON_DEVICE]));
     }
     return largest;
 }
@@ -63,6 +64,7 @@ void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request,
         .limit = known->limit,
         .available = known->available,
         .reserved = ledger->usage.reserved.now,
+        .host_pages = ledger->usage.host_pages.now,
         .largest_hole = largest_hole(ledger),
         .driver_idle = gp_direct_idle(ledger, GP_STREAM_ORDERED) + gp_direct_idle(ledger, GP_GRAPH),
         .cache = known->cache,

@@ -3,7 +3,8 @@
 
 #include "base/pages.h"
 #include "pool/account.h"
-#include "pool/holes.h"
+#include "pool/slots.h"
+#include "pool/spill.h"
 #include "pool/views.h"
 
 #include <stdlib.h>
@@ -11,12 +12,13 @@
 /* Far above any device. It bounds the page-by-page loop when a replay meets an absurd request. */
 #define MAX_CAPACITY (4096 * GP_GIB)
 
-void gp_stitch_init(struct gp_stitched *stitched, uint64_t page, uint64_t capacity)
+void gp_stitch_init(struct gp_stitched *stitched, uint64_t page, uint64_t capacity, uint64_t spill)
 {
     memset(stitched, 0, sizeof *stitched);
     stitched->page = page;
     stitched->capacity =
         gp_round_up(capacity ? gp_min(capacity, MAX_CAPACITY) : MAX_CAPACITY, page);
+    stitched->host.capacity = gp_min(spill, MAX_CAPACITY) / page * page;
     TAILQ_INIT(&stitched->idle_views);
 }
 
@@ -34,15 +36,15 @@ void gp_stitch_destroy(struct gp_pool *pool)
     for (size_t i = 0; i < GP_MAX_LANES; i++)
         gp_pages_put(stitched->lanes[i], sizeof(struct gp_lane));
     free(stitched->free_runs);
-    gp_stitch_init(stitched, stitched->page, stitched->capacity);
+    gp_stitch_init(stitched, stitched->page, stitched->capacity, stitched->host.capacity);
 }
 
 static enum gp_status reserve_base_range(struct gp_pool *pool)
 {
     struct gp_stitched *stitched = &pool->stitched;
-    uint64_t addr, size = stitched->capacity;
+    uint64_t addr, size = stitched->capacity + stitched->host.capacity;
 
-    if (!gp_stitch_open_lane(stitched, GP_CLEAN))
+    if (!gp_stitch_open_lane(stitched, GP_CLEAN) || !gp_slab_reserve(&pool->arena.chunks, 2))
         return GP_NO_HOST_MEMORY;
     enum gp_status status = pool->device->ops->map(pool->device, size, NULL, 0, &addr);
     if (status != GP_OK) {
@@ -50,9 +52,11 @@ static enum gp_status reserve_base_range(struct gp_pool *pool)
         return status;
     }
     GP_REPORT(pool, .op = GP_OP_RANGE_ALLOC, .addr = addr, .size = size);
-    stitched->base_range = gp_arena_add_unindexed(&pool->arena, addr, size, GP_BASE_RANGE);
-    stitched->base_range->first->state = GP_BLOCK_ABSENT;
-    gp_spans_insert_by_address(&stitched->absent, &stitched->base_range->first->span);
+    struct gp_run on_device = {addr, stitched->capacity};
+    struct gp_run on_host = {addr + stitched->capacity, stitched->host.capacity};
+    stitched->base_range = gp_slots_add_range(pool, &stitched->absent, on_device);
+    if (on_host.size > 0)
+        stitched->host.range = gp_slots_add_range(pool, &stitched->host.absent, on_host);
     return GP_OK;
 }
 
@@ -122,38 +126,9 @@ static enum gp_status grow(struct gp_pool *pool, uint64_t bytes)
         return GP_DEVICE_FULL;
     }
     enum gp_status status = create_pages(pool, bytes);
-
-    while (status == GP_OK && bytes > 0) {
-        struct gp_block *block = (struct gp_block *)gp_spans_first(stitched->absent);
-        gp_spans_remove(&stitched->absent, &block->span);
-        if (block->span.size > bytes) {
-            struct gp_block *rest = gp_arena_split(&pool->arena, block, block->span.size - bytes);
-            rest->state = GP_BLOCK_ABSENT;
-            gp_spans_insert_by_address(&stitched->absent, &rest->span);
-        }
-        bytes -= block->span.size;
-        gp_holes_add(pool, block, GP_CLEAN, 0);
-    }
+    if (status == GP_OK)
+        gp_slots_fill(pool, &stitched->absent, bytes);
     return status;
-}
-
-static void release_run(struct gp_pool *pool, struct gp_block *hole, struct gp_run pages)
-{
-    struct gp_stitched *stitched = &pool->stitched;
-
-    gp_views_drop_over(pool, pages);
-    for (uint64_t offset = 0; offset < pages.size; offset += stitched->page)
-        drop_page(pool, pages.addr + offset);
-
-    struct gp_block *block = gp_holes_cut(pool, hole, pages, GP_BLOCK_ABSENT);
-    if (block->next && block->next->state == GP_BLOCK_ABSENT) {
-        gp_spans_remove(&stitched->absent, &block->next->span);
-        gp_arena_absorb_next(&pool->arena, block);
-    }
-    if (block->prev && block->prev->state == GP_BLOCK_ABSENT)
-        gp_arena_absorb_next(&pool->arena, block->prev);
-    else
-        gp_spans_insert_by_address(&stitched->absent, &block->span);
 }
 
 void gp_stitch_release(struct gp_pool *pool, uint64_t bytes)
@@ -163,19 +138,21 @@ void gp_stitch_release(struct gp_pool *pool, uint64_t bytes)
     if (stitched->idle == 0)
         return;
     gp_holes_clear_free_runs(stitched);
-    bytes = gp_round_up(gp_min(bytes, gp_holes_list_free_runs(stitched, GP_CLEAN)), stitched->page);
+    bytes = gp_round_up(gp_min(bytes, gp_holes_list_free_runs(stitched, GP_CLEAN, GP_ON_DEVICE)),
+                        stitched->page);
     for (size_t i = 0; bytes > 0 && gp_slab_reserve(&pool->arena.blocks, 2); i++) {
-        struct gp_free_run free_run = stitched->free_runs[i];
-        uint64_t size = gp_min(free_run.run.size, bytes);
-        release_run(pool, free_run.hole,
-                    (struct gp_run){free_run.run.addr + free_run.run.size - size, size});
-        bytes -= size;
+        struct gp_run pages = gp_free_run_end(&stitched->free_runs[i], bytes);
+        gp_views_drop_over(pool, pages);
+        for (uint64_t offset = 0; offset < pages.size; offset += stitched->page)
+            drop_page(pool, pages.addr + offset);
+        gp_slots_vacate(pool, &stitched->absent, stitched->free_runs[i].hole, pages);
+        bytes -= pages.size;
     }
 }
 
 static struct gp_block *best_hole(const struct gp_stitched *stitched, uint64_t size, uint16_t lane)
 {
-    return (struct gp_block *)gp_fit_find(&stitched->lanes[lane]->free, size);
+    return (struct gp_block *)gp_fit_find(&stitched->lanes[lane]->free[GP_ON_DEVICE], size);
 }
 
 /*
@@ -192,7 +169,7 @@ static struct gp_block *search(struct gp_stitched *stitched, uint64_t size, uint
     *shortfall = 0;
     gp_holes_clear_free_runs(stitched);
     if (stitched->shared && lane != GP_CLEAN &&
-        (own || (free_bytes = gp_holes_list_free_runs(stitched, lane)) >= whole))
+        (own || (free_bytes = gp_holes_list_free_runs(stitched, lane, GP_ON_DEVICE)) >= whole))
         return own;
 
     struct gp_block *clean = best_hole(stitched, size, GP_CLEAN);
@@ -200,8 +177,8 @@ static struct gp_block *search(struct gp_stitched *stitched, uint64_t size, uint
         return !own || (clean && clean->span.size < own->span.size) ? clean : own;
 
     if (!stitched->shared && lane != GP_CLEAN)
-        free_bytes = gp_holes_list_free_runs(stitched, lane);
-    free_bytes += gp_holes_list_free_runs(stitched, GP_CLEAN);
+        free_bytes = gp_holes_list_free_runs(stitched, lane, GP_ON_DEVICE);
+    free_bytes += gp_holes_list_free_runs(stitched, GP_CLEAN, GP_ON_DEVICE);
     *shortfall = gp_excess(whole, free_bytes);
     return NULL;
 }
@@ -214,14 +191,44 @@ uint64_t gp_stitch_shortfall(struct gp_pool *pool, uint64_t size, uint16_t lane)
     return shortfall;
 }
 
-static enum gp_status take(struct gp_pool *pool, uint64_t size, uint16_t lane,
+/*
+ * Obtains as much of the shortfall as the device gives, and host pages for the rest. The host is
+ * asked first, so that a request that it cannot complete creates no pages on the device.
+ */
+static enum gp_status grow_and_spill(struct gp_pool *pool, struct gp_spill spill)
+{
+    struct gp_stitched *stitched = &pool->stitched;
+    uint64_t page = stitched->page, allowed = gp_budget_room(pool->ledger), grown = 0;
+    uint64_t room =
+        gp_min(gp_min(allowed, gp_account_available(pool)) / page * page, spill.shortfall);
+    enum gp_status refusal = allowed < spill.shortfall ? GP_OVER_LIMIT : GP_DEVICE_FULL;
+
+    spill.shortfall -= room;
+    if (!gp_spill_prepare(pool, spill))
+        return refusal;
+    /* A page at a time, since the driver may refuse the last of what it calls free. */
+    enum gp_status status = GP_OK;
+    while (grown < room && status == GP_OK) {
+        status = gp_slab_reserve(&pool->arena.blocks, 4) ? grow(pool, page) : GP_NO_HOST_MEMORY;
+        grown += status == GP_OK ? page : 0;
+    }
+    spill.shortfall += room - grown;
+    if (gp_is_refusal(status))
+        status = gp_spill_prepare(pool, spill) ? GP_OK : status;
+    if (status != GP_OK)
+        gp_stitch_release(pool, grown);
+    return status;
+}
+
+static enum gp_status take(struct gp_pool *pool, uint64_t size, struct gp_call call,
                            struct gp_block **block)
 {
     struct gp_stitched *stitched = &pool->stitched;
+    uint16_t lane = call.lane;
     uint64_t shortfall, grown = 0;
 
-    /* Enough records for the base range, for growth, and for one cut. */
-    if (!gp_slab_reserve(&pool->arena.blocks, 4) || !gp_stitch_open_lane(stitched, lane))
+    /* Enough records for the two ranges, for growth, and for one cut. */
+    if (!gp_slab_reserve(&pool->arena.blocks, 5) || !gp_stitch_open_lane(stitched, lane))
         return GP_NO_HOST_MEMORY;
     enum gp_status status = stitched->base_range ? GP_OK : reserve_base_range(pool);
     if (status != GP_OK)
@@ -229,15 +236,22 @@ static enum gp_status take(struct gp_pool *pool, uint64_t size, uint16_t lane,
 
     struct gp_block *found = search(stitched, size, lane, &shortfall);
     if (GP_UNLIKELY(shortfall > 0)) {
-        if ((status = grow(pool, shortfall)) != GP_OK)
+        uint64_t before = stitched->committed.now;
+        status = call.may_spill ? grow_and_spill(pool, (struct gp_spill){size, shortfall, lane})
+                                : grow(pool, shortfall);
+        if (status != GP_OK)
             return status;
-        grown = shortfall;
+        grown = stitched->committed.now - before;
         found = search(stitched, size, lane, &shortfall);
     }
     if (found)
         found = gp_holes_cut(pool, found, (struct gp_run){found->span.addr, size}, GP_BLOCK_LIVE);
+    else if (shortfall == 0)
+        status = gp_views_take(pool, size, 0, &found);
+    else if (call.may_spill)
+        status = gp_spill_take(pool, (struct gp_spill){size, shortfall, lane}, &found);
     else
-        status = shortfall ? GP_NO_HOST_MEMORY : gp_views_take(pool, size, &found);
+        status = GP_NO_HOST_MEMORY;
     if (status != GP_OK) {
         gp_stitch_release(pool, grown);
         return status;
@@ -249,18 +263,18 @@ static enum gp_status take(struct gp_pool *pool, uint64_t size, uint16_t lane,
     return GP_OK;
 }
 
-enum gp_status gp_stitch_take(struct gp_pool *pool, uint64_t size, uint16_t lane,
+enum gp_status gp_stitch_take(struct gp_pool *pool, uint64_t size, struct gp_call call,
                               struct gp_block **block)
 {
     struct gp_stitched *stitched = &pool->stitched;
 
-    if (lane != GP_CLEAN || stitched->shared || stitched->first_lane == GP_CLEAN ||
-        !stitched->base_range || gp_stitch_shortfall(pool, size, lane) == 0)
-        return take(pool, size, lane, block);
+    if (call.lane != GP_CLEAN || stitched->shared || stitched->first_lane == GP_CLEAN ||
+        !stitched->base_range || gp_stitch_shortfall(pool, size, GP_CLEAN) == 0)
+        return take(pool, size, call, block);
 
     /* The new pages must not merge into the one stream's holes, where this request cannot go. */
     stitched->shared = true;
-    enum gp_status status = take(pool, size, lane, block);
+    enum gp_status status = take(pool, size, call, block);
     stitched->shared = false;
     gp_holes_merge_all(pool);
     return status;

@@ -14,11 +14,11 @@
 
 #include "pool/types.h"
 
-void gp_stitch_init(struct gp_stitched *stitched, uint64_t page, uint64_t capacity);
+void gp_stitch_init(struct gp_stitched *stitched, uint64_t page, uint64_t capacity, uint64_t spill);
 void gp_stitch_destroy(struct gp_pool *pool);
 
 /* One attempt at a rounded size, which makes no room; on failure it has changed nothing. */
-enum gp_status gp_stitch_take(struct gp_pool *pool, uint64_t size, uint16_t lane,
+enum gp_status gp_stitch_take(struct gp_pool *pool, uint64_t size, struct gp_call call,
                               struct gp_block **block);
 /* The bytes that gp_stitch_take() would have to obtain. */
 uint64_t gp_stitch_shortfall(struct gp_pool *pool, uint64_t size, uint16_t lane);

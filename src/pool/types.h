@@ -9,9 +9,27 @@
 #define GP_CLEAN        0
 #define GP_VIEW_BUCKETS 256
 
+/* Where a page lies. Only a pool that may spill has any on the host. */
+enum gp_side {
+    GP_ON_DEVICE,
+    GP_ON_HOST,
+    GP_SIDES,
+};
+
 struct gp_lane {
-    struct gp_fit free;
     uint64_t passed; /* the GPU is past this lane's frees up to this number */
+    struct gp_fit free[GP_SIDES];
+};
+
+/* See spill.h. The members are as their namesakes below, which count only the device's pages. */
+struct gp_host_pages {
+    uint64_t capacity;
+    struct gp_chunk *range;
+    struct gp_span *absent;
+    struct gp_gauge committed;
+    uint64_t idle;
+    uint64_t in_use;      /* by live blocks */
+    uint64_t recent_peak; /* of `in_use`, when a block spilled, since the shim last reset this */
 };
 
 struct gp_stitched {
@@ -33,6 +51,8 @@ struct gp_stitched {
     TAILQ_HEAD(, gp_view) idle_views; /* least recently used first */
     LIST_HEAD(, gp_view) idle_by_size[GP_VIEW_BUCKETS];
     uint64_t idle_view_count, idle_view_bytes;
+
+    struct gp_host_pages host;
 };
 
 /* The effective settings, after conflicts between flags are resolved. */
@@ -72,6 +92,12 @@ static inline bool gp_pool_is_stitched(const struct gp_pool *pool)
     return pool->policy.placement == GP_STITCHED;
 }
 
+/* On the device and on the host. */
+static inline uint64_t gp_stitch_all_pages(const struct gp_stitched *stitched)
+{
+    return stitched->committed.now + stitched->host.committed.now;
+}
+
 /* What a live block adds to the allocated bytes. Its span may be larger. */
 static inline uint64_t gp_pool_rounded(const struct gp_pool *pool, uint64_t requested)
 {
@@ -81,7 +107,8 @@ static inline uint64_t gp_pool_rounded(const struct gp_pool *pool, uint64_t requ
 /* A quick bound: it counts the pages that streams may still be using, and those partly in use. */
 static inline bool gp_pool_may_exceed_max_idle(const struct gp_pool *pool)
 {
-    return gp_excess(pool->stitched.committed.now, pool->requested.now) > pool->policy.max_idle;
+    return gp_excess(gp_stitch_all_pages(&pool->stitched), pool->requested.now) >
+           pool->policy.max_idle;
 }
 
 /* Whether there are more cached views than may be kept, once the GPU is past them. */
@@ -94,3 +121,7 @@ static inline bool gp_stitch_has_excess_views(const struct gp_stitched *stitched
 }
 
 #define GP_REPORT(of, ...) GP_LEDGER_REPORT((of)->ledger, .pool = (of)->id, __VA_ARGS__)
+
+/* For the events that the ledger's `watch_spills` takes too. */
+#define GP_REPORT_SPILL(of, ...)                                                                   \
+    gp_ledger_report_spill((of)->ledger, (struct gp_event){.pool = (of)->id, __VA_ARGS__})

@@ -1,13 +1,14 @@
 /* The pool's invariants, checked by walking everything. For tests and replay. */
+#include "pool/holes.h"
 #include "pool/pool.h"
 
 struct totals {
-    uint64_t requested, allocated, reserved;
+    uint64_t requested, allocated, reserved, host_pages;
 };
 
 struct counts {
     uint64_t taken, free, idle_bytes[GP_PURPOSES];
-    uint64_t committed, lent, in_views, idle; /* bytes */
+    uint64_t committed[GP_SIDES], idle[GP_SIDES], lent, in_views; /* bytes */
 };
 
 static bool should_have_merged(const struct gp_pool *pool, const struct gp_block *block)
@@ -24,6 +25,7 @@ static const char *check_block(const struct gp_pool *pool, const struct gp_block
                                struct counts *counts, struct totals *totals)
 {
     enum gp_purpose purpose = block->chunk->purpose;
+    enum gp_side side = gp_side_of(&pool->stitched, block);
     bool taken = block->state == GP_BLOCK_LIVE || block->state == GP_BLOCK_HELD;
 
     if (block->span.size == 0 || block->span.size % pool->policy.alignment)
@@ -37,11 +39,11 @@ static const char *check_block(const struct gp_pool *pool, const struct gp_block
 
     counts->taken += taken;
     counts->free += block->state == GP_BLOCK_FREE && purpose != GP_VIEW;
-    counts->committed +=
+    counts->committed[side] +=
         purpose == GP_BASE_RANGE && block->state != GP_BLOCK_ABSENT ? block->span.size : 0;
     if (purpose == GP_BASE_RANGE && block->state == GP_BLOCK_FREE && block->lane == GP_CLEAN) {
         uint64_t page = pool->stitched.page, offset = block->span.addr - block->chunk->span.addr;
-        counts->idle +=
+        counts->idle[side] +=
             gp_excess((offset + block->span.size) / page * page, gp_round_up(offset, page));
     }
     counts->lent += block->state == GP_BLOCK_LENT ? block->span.size : 0;
@@ -78,8 +80,9 @@ static const char *check_chunk(const struct gp_pool *pool, const struct gp_chunk
 
 static const struct gp_fit *index_for(const struct gp_pool *pool, const struct gp_block *block)
 {
-    return block->chunk->purpose == GP_BASE_RANGE ? &pool->stitched.lanes[block->lane]->free
-                                                  : &pool->arena.free[block->chunk->size_class];
+    return block->chunk->purpose == GP_BASE_RANGE
+               ? &pool->stitched.lanes[block->lane]->free[gp_side_of(&pool->stitched, block)]
+               : &pool->arena.free[block->chunk->size_class];
 }
 
 /* Subtracts the index's blocks from `counts->free`. */
@@ -106,8 +109,8 @@ static const char *check_indexes(const struct gp_pool *pool, struct counts *coun
     for (int size_class = 0; size_class < GP_CLASSES && !broken; size_class++)
         broken = check_index(pool, &pool->arena.free[size_class], counts);
     for (int lane = 0; lane < GP_MAX_LANES && !broken && pool->stitched.base_range; lane++)
-        if (pool->stitched.lanes[lane])
-            broken = check_index(pool, &pool->stitched.lanes[lane]->free, counts);
+        for (int side = 0; side < GP_SIDES && !broken && pool->stitched.lanes[lane]; side++)
+            broken = check_index(pool, &pool->stitched.lanes[lane]->free[side], counts);
     return broken || counts->free == 0 ? broken : "an index misses a free block";
 }
 
@@ -124,6 +127,15 @@ static const char *check_idle(const struct gp_arena *arena, const struct counts 
     return NULL;
 }
 
+static bool pages_agree(const struct gp_stitched *stitched, const struct counts *counts)
+{
+    return counts->lent == counts->in_views &&
+           counts->committed[GP_ON_DEVICE] == stitched->committed.now &&
+           counts->committed[GP_ON_HOST] == stitched->host.committed.now &&
+           counts->idle[GP_ON_DEVICE] == stitched->idle &&
+           counts->idle[GP_ON_HOST] == stitched->host.idle;
+}
+
 static const char *check_pool(const struct gp_pool *pool, struct totals *totals)
 {
     const struct gp_arena *arena = &pool->arena;
@@ -137,10 +149,10 @@ static const char *check_pool(const struct gp_pool *pool, struct totals *totals)
             chunk->span.addr < end ? "chunks overlap" : check_chunk(pool, chunk, &counts, totals);
         end = gp_span_end(&chunk->span);
     }
-    totals->reserved += counts.committed;
+    totals->reserved += counts.committed[GP_ON_DEVICE];
+    totals->host_pages += counts.committed[GP_ON_HOST];
     broken = broken ? broken : check_indexes(pool, &counts);
-    if (!broken && (counts.committed != pool->stitched.committed.now ||
-                    counts.lent != counts.in_views || counts.idle != pool->stitched.idle))
+    if (!broken && !pages_agree(&pool->stitched, &counts))
         broken = "the pages disagree with the blocks over them";
     if (!broken && counts.taken != arena->taken.count)
         broken = "the address map holds a block that is not taken";
@@ -164,7 +176,8 @@ const char *gp_ledger_validate(const struct gp_ledger *ledger)
     }
     const struct gp_usage *usage = &ledger->usage;
     if (totals.requested != usage->requested.now || totals.allocated != usage->allocated.now ||
-        totals.reserved != usage->reserved.now || totals.reserved != ledger->admitted)
+        totals.reserved != usage->reserved.now || totals.reserved != ledger->admitted ||
+        totals.host_pages != usage->host_pages.now)
         return "the ledger disagrees with its pools";
     /* The driver's pools are the one thing that may pass it. */
     uint64_t in_driver_pools =

@@ -78,13 +78,15 @@ static const struct gp_free_run *free_run_containing(const struct gp_stitched *s
 }
 
 /* Pages are interchangeable, so any cached view of the right size will do if its pages are free. */
-static struct gp_view *find_cached(const struct gp_stitched *stitched, uint64_t size)
+static struct gp_view *find_cached(const struct gp_stitched *stitched, uint64_t size,
+                                   uint64_t on_host)
 {
     struct gp_view *view;
 
     LIST_FOREACH (view, &stitched->idle_by_size[bucket_of(stitched, size)], by_size) {
         size_t free_count = 0;
-        while (view->chunk.span.size == size && free_count < view->run_count &&
+        while (view->chunk.span.size == size && view->on_host == on_host &&
+               free_count < view->run_count &&
                free_run_containing(stitched, view->runs[free_count]))
             free_count++;
         if (free_count == view->run_count)
@@ -145,11 +147,12 @@ static enum gp_status map_view(struct gp_pool *pool, uint64_t size, struct gp_vi
     return GP_OK;
 }
 
-enum gp_status gp_views_take(struct gp_pool *pool, uint64_t size, struct gp_block **block)
+enum gp_status gp_views_take(struct gp_pool *pool, uint64_t size, uint64_t on_host,
+                             struct gp_block **block)
 {
     struct gp_stitched *stitched = &pool->stitched;
     uint64_t whole = gp_round_up(size, stitched->page);
-    struct gp_view *view = find_cached(stitched, whole);
+    struct gp_view *view = find_cached(stitched, whole, on_host);
 
     size_t cuts = view ? view->run_count : stitched->free_run_count;
     if (!gp_slab_reserve(&pool->arena.blocks, 2 * cuts))
@@ -161,6 +164,7 @@ enum gp_status gp_views_take(struct gp_pool *pool, uint64_t size, struct gp_bloc
     /* The unused end of the last page stays free, in the base range. */
     leave_cache(stitched, view);
     view->block.span.size = size;
+    view->on_host = on_host;
     view->pieces = NULL;
     for (const struct gp_run *run = view->runs; size > 0; run++) {
         struct gp_run used = {run->addr, gp_min(run->size, size)};

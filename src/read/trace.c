@@ -84,6 +84,10 @@ static void decode_rare_member(struct decoding *decoding, const struct gp_member
         event->of = address(decoding, member, INT64_MAX, "of is not a hexadecimal address");
     } else if (gp_token_is(key, "stream_ordered")) {
         event->stream_ordered = member->number != 0;
+    } else if (gp_token_is(key, "may_spill")) {
+        event->may_spill = member->number != 0;
+    } else if (gp_token_is(key, "spilled")) {
+        event->spilled = number(decoding, member, GP_SIZE_MAX, "spilled is not a whole number");
     } else if (gp_token_is(key, "format")) {
         decoding->is_header = true;
     }
@@ -174,6 +178,7 @@ static void read_oom_state(struct gp_reader *reader, const json_t *object)
         .available = gp_json_size(object, "available", 0),
         .reserved = gp_json_size(object, "reserved", 0),
         .largest_hole = gp_json_size(object, "largest_hole", 0),
+        .host_pages = gp_json_size(object, "host_pages", 0),
         .driver_idle = gp_json_size(object, "driver_idle", 0),
         .has_tensors = json_object_get(object, "tensors") != NULL,
         .tensors = gp_json_size(object, "tensors", 0),

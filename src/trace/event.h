@@ -27,6 +27,7 @@ enum gp_op {
     GP_OP_EXPORT,
     GP_OP_TRIM,
     GP_OP_TRIM_TO,
+    GP_OP_TRIM_HOST,
     GP_OP_EVICT,
     GP_OP_PASSED,
     GP_OP_HAND_OVER,
@@ -54,6 +55,9 @@ enum gp_op {
     GP_OP_CHUNK_REFUSED,
     GP_OP_CHUNK_FREE,
     GP_OP_AVAILABLE,
+    GP_OP_HOST_ALLOC,
+    GP_OP_HOST_FREE,
+    GP_OP_HOST_AVAILABLE,
     GP_OP_RANGE_ALLOC,
     GP_OP_RANGE_FREE,
     GP_OP_ALIAS,
@@ -135,6 +139,7 @@ struct gp_oom_state {
     uint64_t capacity, limit; /* GP_UNLIMITED if there is none */
     uint64_t available;       /* by the driver's count */
     uint64_t reserved, largest_hole;
+    uint64_t host_pages;  /* of --spill, beside the reserved bytes */
     uint64_t driver_idle; /* of the reserved bytes, those in the driver's pools that are not live */
     uint64_t live[GP_ROUTES];
     enum gp_cache cache;
@@ -196,6 +201,7 @@ struct gp_event {
     enum gp_route direct;  /* the route of a block that the driver serves; 0 for a pool's */
     bool held;             /* a free whose block waits for a `reusable` event */
     bool stream_ordered;   /* a pool that serves cuMemAllocAsync */
+    bool may_spill;        /* an attempt that could take host pages */
     bool carried;          /* from before the recording's first event, as part of the state then */
     uint16_t lane, to_lane;
     int device;
@@ -207,6 +213,7 @@ struct gp_event {
     uint64_t driver_ns, wait_ns; /* in the driver and waiting, since the thread's last event */
     uint64_t addr, size, stream;
     uint64_t of;      /* the base address that an alias maps */
+    uint64_t spilled; /* the block's bytes that lie in host pages */
     uint64_t through; /* the last free that the GPU has passed */
 
     /* Each may be NULL. A reader's are valid until its next event. */

@@ -115,6 +115,8 @@ __attribute__((noinline)) static void put_oom_state(struct gp_text *out,
     gp_emit_number(out, "available", state->available);
     gp_emit_number(out, "reserved", state->reserved);
     gp_emit_number(out, "largest_hole", state->largest_hole);
+    if (state->host_pages)
+        gp_emit_number(out, "host_pages", state->host_pages);
     if (state->driver_idle)
         gp_emit_number(out, "driver_idle", state->driver_idle);
     gp_format_routes(out, "live", state->live);
@@ -179,6 +181,8 @@ GP_HOT void gp_format_event(struct gp_text *restrict out, const char *key,
         gp_emit_address(out, "of", event->of);
     gp_emit_if_true(out, "stream_ordered", event->stream_ordered);
     gp_emit_if_true(out, "held", event->held);
+    gp_emit_if_true(out, "may_spill", event->may_spill);
+    put_unless_zero(out, "spilled", event->spilled);
     put_unless_zero(out, "stack", event->stack);
     put_unless_zero(out, "driver_ns", event->driver_ns);
     put_unless_zero(out, "wait_ns", event->wait_ns);
@@ -192,6 +196,16 @@ GP_HOT void gp_format_event(struct gp_text *restrict out, const char *key,
         gp_emit_raw(out, NULL, event->definition->members);
     }
     gp_emit_object_end(out);
+}
+
+void gp_format_owner(struct gp_text *out, const struct gp_owner *owner)
+{
+    gp_emit_string(out, "name", owner->site);
+    gp_emit_string(out, "calls", GP_CALLS(owner, 1));
+    gp_emit_array(out, "stack");
+    for (size_t i = 0; i < owner->depth; i++)
+        gp_emit_string(out, NULL, owner->frames[i]);
+    gp_emit_array_end(out);
 }
 
 void gp_format_source_line(struct gp_text *out, const char *file, uint64_t line,

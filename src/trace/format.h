@@ -4,6 +4,7 @@
 #include "base/emit.h"
 #include "flags/flags.h"
 #include "trace/event.h"
+#include "trace/owner.h"
 
 /* Starts a trace's header or a dump, and leaves the object open. */
 void gp_format_opening(struct gp_text *out, const char *format);
@@ -14,3 +15,5 @@ void gp_format_routes(struct gp_text *out, const char *key, const uint64_t bytes
 /* One frame of a stack, given by its place in the source. */
 void gp_format_source_line(struct gp_text *out, const char *file, uint64_t line,
                            const char *function);
+/* The members that name a call site. */
+void gp_format_owner(struct gp_text *out, const struct gp_owner *owner);

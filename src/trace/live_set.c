@@ -131,6 +131,7 @@ GP_HOT bool gp_live_set_feed(struct gp_live_set *live_set, const struct gp_event
     switch (event->op) {
     case GP_OP_ALLOC:
     case GP_OP_CHUNK_ALLOC:
+    case GP_OP_HOST_ALLOC:
     case GP_OP_RANGE_ALLOC:
     case GP_OP_ALIAS:
     case GP_OP_DEVICE_OPEN:
@@ -168,6 +169,9 @@ GP_HOT bool gp_live_set_feed(struct gp_live_set *live_set, const struct gp_event
         break;
     case GP_OP_CHUNK_FREE:
         drop(live_set, find(live_set, GP_OP_CHUNK_ALLOC, event));
+        break;
+    case GP_OP_HOST_FREE:
+        drop(live_set, find(live_set, GP_OP_HOST_ALLOC, event));
         break;
     case GP_OP_RANGE_FREE:
         drop_range(live_set, event);

@@ -28,7 +28,8 @@ static uint64_t least_limit(const struct gp_oom_sum *sum, const struct gp_flags 
     if (!sum->sees_tensors || !sum->by_limit || sum->by_group || gp_oom_by_own_cap(sum) ||
         !device_has_room(sum) || held_with_request(sum) <= sum->bound)
         return 0;
-    return gp_min(gp_round_up(held_with_request(sum) + overhead, GP_MIB), GP_SIZE_MAX);
+    return gp_min(gp_round_up(held_with_request(sum) - sum->state->host_pages + overhead, GP_MIB),
+                  GP_SIZE_MAX);
 }
 
 static void advise_more_memory(struct gp_oom_explanation *out, const struct gp_oom_sum *sum)

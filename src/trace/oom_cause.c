@@ -46,6 +46,8 @@ static struct gp_oom_sum sum_of(const struct gp_event *refusal)
         sum.bound = state->group.limit;
         sum.unseen = state->group.others;
     }
+    sum.held += state->host_pages;
+    sum.bound += gp_oom_by_own_cap(&sum) ? 0 : state->host_pages;
     sum.sees_tensors = state->cache && state->has_tensors && state->tensors <= state->segments &&
                        state->segments <= sum.held;
     if (sum.sees_tensors) {
@@ -147,12 +149,18 @@ static void show_waste(struct gp_oom_explanation *out, const struct gp_oom_sum *
                GP_HUMAN(room - sum->need - waste));
 }
 
+static const char *name_of_bound(const struct gp_oom_sum *sum)
+{
+    if (sum->state->host_pages)
+        return sum->by_limit ? "the limit and the host pages," : "the device and the host pages,";
+    if (sum->by_limit)
+        return sum->by_group ? "the group's limit of" : "the limit of";
+    return sum->state->from_snapshot ? "the job's reserved and free" : "the device's";
+}
+
 static void show_arithmetic(struct gp_oom_explanation *out, const struct gp_oom_sum *sum)
 {
-    const char *bound = sum->by_group               ? "the group's limit of"
-                        : sum->by_limit             ? "the limit of"
-                        : sum->state->from_snapshot ? "the job's reserved and free"
-                                                    : "the device's";
+    const char *bound = name_of_bound(sum);
 
     if (out->cause == GP_CAUSE_INJECTED) {
         APPEND(out->arithmetic, "the flags asked for it, whatever memory there was");
@@ -207,6 +215,27 @@ static void show_members(struct gp_oom_explanation *out, const struct gp_group_s
         APPEND(out->members, ", and %" PRIu64 " more held less", group->holders - named);
 }
 
+/* The driver serves the other routes, and so an expandable segment. */
+static bool could_spill(const struct gp_event *refusal, const struct gp_oom_sum *sum)
+{
+    bool is_pooled = refusal->api == GP_API_NONE || refusal->api == GP_API_MEM_ALLOC ||
+                     refusal->api == GP_API_MEM_ALLOC_ASYNC || refusal->api == GP_API_TENSOR;
+    return is_pooled && !sum->state->expandable && refusal->reason != GP_INJECTED &&
+           !gp_oom_by_own_cap(sum);
+}
+
+/* Pages that are used in part count as they were seen, or else as a fiftieth of the live bytes. */
+static uint64_t least_spill(const struct gp_oom_sum *sum, const struct gp_flags *flags)
+{
+    uint64_t page = flags->compact ? flags->page : GP_COMPACT_PAGE;
+    uint64_t held = flags->compact ? gp_max(sum->held, sum->live) : sum->live + sum->live / 50;
+    uint64_t unusable =
+        sum->unseen + sum->state->driver_idle + (sum->by_limit ? 0 : driver_margin(sum));
+    uint64_t lacking = gp_excess(held + unusable + gp_round_up(sum->request, page), sum->bound);
+
+    return gp_min(sum->state->host_pages + gp_round_up(gp_max(lacking, 1), page), GP_SIZE_MAX);
+}
+
 static const char *headline_of(enum gp_cause cause, const struct gp_oom_sum *sum)
 {
     if (cause == GP_CAUSE_FULL && sum->state->from_snapshot)
@@ -229,6 +258,8 @@ struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal,
                                              .cached = sum.cached,
                                              .other = sum.other};
 
+    if (could_spill(refusal, &sum) && least_spill(&sum, flags) > flags->spill)
+        explanation.least_spill = least_spill(&sum, flags);
     show_live(&explanation, &sum);
     show_arithmetic(&explanation, &sum);
     show_members(&explanation, &sum.state->group);

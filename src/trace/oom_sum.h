@@ -6,10 +6,10 @@
 /* Managed memory counts towards the limit, but need not be on the device. */
 struct gp_oom_sum {
     const struct gp_oom_state *state;
-    uint64_t request; /* what the driver was asked for, or would have been */
-    uint64_t live, held;
-    uint64_t bound;  /* the limit, or else the device's capacity */
-    uint64_t unseen; /* within that bound, but not in the ledger */
+    uint64_t request;    /* what the driver was asked for, or would have been */
+    uint64_t live, held; /* both with what has spilled */
+    uint64_t bound;      /* the limit, or else the device's capacity; and the host pages */
+    uint64_t unseen;     /* within that bound, but not in the ledger */
     bool by_limit;
     bool by_group; /* the limit is the group's, and `unseen` is its other members' */
 

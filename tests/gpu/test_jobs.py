@@ -49,6 +49,31 @@ def test_digests_equal_the_bare_runs(gpu):
     )
 
 
+@pytest.mark.parametrize(
+    "name", ["gpt2_train", "llama_lora_varlen", "llama_generate", "resnet_varsize", "moe_train", "two_streams"]
+)
+def test_under_90_percent_of_its_live_bytes_a_job_spills_and_its_digest_stays(gpu, name):
+    job = [sys.executable, TESTS / "gpu/jobs.py", "--exact", "--steps", 2, name]
+    bare = json.loads(gpu.run(job, shim=False).stdout)
+    options = ["--limit", int(0.9 * bare["requested_mib"]), "--spill", "8GB", "--trace", "trace.jsonl"]
+    assert digests(gpu.start([CLI, "run", *options, "--", *job], shim=False)) == {name: bare["digest"]}
+    gpu.cli("check", "trace.jsonl")
+    (device,) = gpu.cli_json("report", "trace.jsonl")["devices"]
+    assert device["spill"]["peak"] > 0 and device["refusals"] == 0
+
+
+def test_cudnns_search_does_not_use_up_the_spill(gpu):
+    job = python("""
+        import torch
+        torch.backends.cudnn.benchmark = True
+        layer = torch.nn.Conv2d(64, 64, 5).cuda()
+        layer(torch.ones(32, 64, 128, 128, device="cuda")).sum().backward()
+        tell(block_map()["devices"][0]["spill"]["peak"])
+    """)
+    ((peak,),) = told(gpu.cli("run", "--limit", "1GB", "--spill", "8GB", "--", *job))
+    assert peak <= 20 * MIB  # what rounding to segments and pages can add to the free memory
+
+
 def test_a_limited_job_is_checked_and_replayed(gpu):
     flags = {"gpu_memory_limit_mb": 20480, "trace_file": "trace.%p.jsonl"}
     done = gpu.run([sys.executable, TESTS / "gpu/jobs.py", "--steps", 2, "gpt2_train"], flags)

@@ -77,6 +77,11 @@ def test_every_op_that_the_shim_writes_fits_the_schema(sim, validator):
     sim.run(job, flags | {"use_virtual_memory_auto_growth": 1})
     job = with_tensors("start(); at = alloc(MIB); try_alloc(1 << 50); tensor(at, 512); tensor(at, -512)")
     sim.run(job, flags | {"track_tensors": 1})
+    job = python("""
+        start(), alloc(12 * MIB), free(alloc(8 * MIB)), try_alloc(16 * MIB)
+        wait_until(lambda: "trim_host" in open(f"trace.{os.getpid()}.jsonl").read())
+    """)
+    sim.run(job, flags | {"gpu_memory_limit_mb": 8, "spill_mb": 16, "idle_timeout_ms": 20})
 
     found = one_of_each_shape(sim.traces())
     for record in found + [json.loads(path.read_text()) for path in sim.folder.glob("dump.*")]:

@@ -230,3 +230,11 @@ def test_the_whole_stack_of_a_site_that_is_too_small_to_draw(sim, show):
             "hook.py:1 (hook)",
         ]
         assert site.locator("li.framework").count() == 2
+
+
+def test_what_has_spilled_is_listed_and_a_long_lived_block_is_marked(sim, show):
+    job = python("start(); alloc(72 * MIB); time.sleep(0.1); free(alloc(MIB))")
+    sim.run_checked(job, {"gpu_memory_limit_mb": 64, "spill_mb": 64, "idle_timeout_ms": 50})
+    page = show(*sim.traces())
+    assert "peak spilled 9.00 MiB" in " ".join(page.inner_text("#figures").split())
+    assert re.fullmatch(r"9.00 MiB\s+2\s+[\d.]+ s\s.*\slong-lived\s*", page.inner_text("#spill-sites"))

@@ -127,6 +127,24 @@ const char *torch_largest_workspace(size_t *size)
     return attempt([=] { allocator::cacheInfo(c10::cuda::current_device(), size); });
 }
 
+// As torch.cuda.use_mem_pool() does, and the warm-up of a compiled graph.
+const char *torch_use_private_pool(bool uses)
+{
+    return attempt([=] {
+#if RELEASE < 203
+        if (uses)
+            allocator::beginAllocateStreamToPool(0, nullptr, {0, 1});
+        else
+            allocator::endAllocateStreamToPool(0, nullptr);
+#else
+        if (uses)
+            allocator::beginAllocateToPool(0, {0, 1}, [](auto) { return true; });
+        else
+            allocator::endAllocateToPool(0, {0, 1});
+#endif
+    });
+}
+
 // Makes a side stream current, since the default one cannot be captured.
 const char *torch_begin_capture()
 {

@@ -77,6 +77,9 @@ class Allocator:
         """What cudnn.benchmark asks before each search for an algorithm."""
         return self.ask("largest_workspace", c_size_t)
 
+    def use_private_pool(self, uses):
+        self.call("use_private_pool", uses)
+
     def begin_capture(self):
         self.call("begin_capture")
 

@@ -1,6 +1,7 @@
 /* The stitched pool, against a record of who has each physical byte. */
 #include "rig.h"
 
+#include "pool/spill.h"
 #include "pool/views.h"
 
 #include <criterion/criterion.h>
@@ -8,6 +9,7 @@
 #define STITCHED "use_virtual_memory_auto_growth=1 stitch_page_mb=2 "
 #define UNIT     (128 * GP_KIB) /* every size here is a multiple of this */
 #define CAPACITY (128 * MIB)
+#define SPILL    (32 * MIB)
 #define LANES    4
 
 struct unit {
@@ -16,7 +18,7 @@ struct unit {
     uint64_t freed_at;
 };
 
-static struct unit units[CAPACITY / UNIT];
+static struct unit units[(CAPACITY + SPILL) / UNIT];
 
 static struct unit *unit_at(const struct gp_pool *pool, const struct gp_block *block,
                             uint64_t offset)
@@ -31,6 +33,21 @@ static struct unit *unit_at(const struct gp_pool *pool, const struct gp_block *b
     return &units[(addr - pool->stitched.base_range->span.addr) / UNIT];
 }
 
+/* The block's bytes on the host are its last, and are only what the device had no page for. */
+static struct gp_block *spill(struct gp_pool *pool, uint64_t size, uint16_t lane)
+{
+    struct gp_block *block;
+    struct gp_call call = {.lane = lane, .may_spill = true};
+
+    if (gp_pool_alloc(pool, size, call, &block) != GP_OK)
+        return NULL;
+    uint64_t on_device = size - gp_spill_bytes_of(pool, block);
+    for (uint64_t offset = 0; offset < size; offset += UNIT)
+        cr_assert_eq(unit_at(pool, block, offset) < units + CAPACITY / UNIT, offset < on_device);
+    cr_assert(on_device == size || (gp_budget_room(pool->ledger) == 0 && pool->stitched.idle == 0));
+    return block;
+}
+
 static struct gp_block *take(struct gp_pool *pool, uint64_t size, uint16_t lane)
 {
     struct gp_block *block = NULL;
@@ -39,6 +56,9 @@ static struct gp_block *take(struct gp_pool *pool, uint64_t size, uint16_t lane)
     enum gp_status status = gp_pool_alloc(pool, size, (struct gp_call){.lane = lane}, &block);
     if (status != GP_OK)
         cr_assert(gp_is_refusal(status) && pool->ledger->usage.reserved.now == before);
+    cr_assert(!block || gp_spill_bytes_of(pool, block) == 0);
+    if (status != GP_OK && pool->flags->spill)
+        block = spill(pool, size, lane);
     for (uint64_t offset = 0; block && offset < size; offset += UNIT) {
         struct unit *unit = unit_at(pool, block, offset);
         if (unit->live || (unit->lane != GP_CLEAN && unit->lane != lane))
@@ -65,10 +85,10 @@ static void move_units(uint16_t from, uint64_t through, struct unit to)
 static void watch_releases(struct gp_event *event)
 {
     static uint64_t base;
-    if (event->op == GP_OP_RANGE_ALLOC && event->size == CAPACITY)
+    if (event->op == GP_OP_RANGE_ALLOC && event->size >= CAPACITY)
         base = event->addr;
-    for (uint64_t offset = 0; event->op == GP_OP_CHUNK_FREE && offset < event->size;
-         offset += UNIT) {
+    bool is_release = event->op == GP_OP_CHUNK_FREE || event->op == GP_OP_HOST_FREE;
+    for (uint64_t offset = 0; is_release && offset < event->size; offset += UNIT) {
         const struct unit *unit = &units[(event->addr + offset - base) / UNIT];
         if (unit->live || unit->lane != GP_CLEAN)
             cr_assert_fail("a page went back while the GPU may be using it");
@@ -90,6 +110,7 @@ static void random_step(struct gp_pool *pool, uint64_t *seed, struct gp_block **
         gp_pool_hand_over(pool, lane, other);
     } else if (choice == 5) {
         gp_pool_trim_to(pool, rig_random(seed, CAPACITY));
+        gp_pool_trim_host(pool, rig_random(seed, SPILL));
     } else if (*slot) {
         put(pool, *slot, choice < 10 ? GP_CLEAN : lane);
         *slot = NULL;
@@ -99,10 +120,10 @@ static void random_step(struct gp_pool *pool, uint64_t *seed, struct gp_block **
     }
 }
 
-Test(stitch, no_byte_has_two_owners_on_any_number_of_lanes)
+static void run_at_random(const char *settings, int runs)
 {
-    for (int run = 0; run < 24; run++) {
-        struct rig *rig = rig_open(STITCHED, CAPACITY);
+    for (int run = 0; run < runs; run++) {
+        struct rig *rig = rig_open(settings, CAPACITY);
         struct gp_block *slots[40] = {NULL};
         uint64_t seed = (uint64_t)run << 32;
 
@@ -113,8 +134,19 @@ Test(stitch, no_byte_has_two_owners_on_any_number_of_lanes)
             rig_validate(rig);
         }
         cr_assert_gt(rig->ledger.usage.pages_aliased, 0);
+        cr_assert_eq(rig->ledger.usage.host_pages.peak, rig->flags.spill);
         rig_close(rig);
     }
+}
+
+Test(stitch, no_byte_has_two_owners_on_any_number_of_lanes)
+{
+    run_at_random(STITCHED, 24);
+}
+
+Test(stitch, nor_when_blocks_spill)
+{
+    run_at_random(STITCHED "gpu_memory_limit_mb=40 spill_mb=32", 8);
 }
 
 /* Leaves every other page of `2 * count` free. */
@@ -179,5 +211,21 @@ Test(stitch, views_stay_bounded_when_no_size_repeats)
     }
     cr_assert_gt(rig->ledger.usage.pages_aliased, 240000);
     cr_assert_leq(most, ((1 << 17) + 700) * 2 * MIB);
+    rig_close(rig);
+}
+
+Test(stitch, what_the_driver_calls_free_but_refuses_is_spilled_too)
+{
+    struct rig *rig = rig_open(STITCHED "spill_mb=32", 0);
+    struct gp_device_ops ops = *rig->fake.device.ops;
+    struct gp_block *block;
+
+    real_commit = ops.commit;
+    ops.commit = failing_commit;
+    rig->fake.device.ops = &ops;
+    cr_assert_eq(gp_pool_alloc(&rig->pool, 20 * MIB, (struct gp_call){.may_spill = true}, &block),
+                 GP_OK);
+    cr_assert_eq(gp_spill_bytes_of(&rig->pool, block), 14 * MIB);
+    rig_validate(rig);
     rig_close(rig);
 }

@@ -240,6 +240,23 @@ class Bench:
         ]
         print_table("peak held / peak live, one job after another in a process", jobs, rows)
 
+    def spill(self) -> None:
+        unused = {"--compact": COMPACT, "--spill, never used": Mode(("--spill", "8GB"))}
+        print_step_times("with room to spare", {job: self.race_job([unused], job) for job in ONE_STREAM})
+        pairs = self.best_pairs({name: (mode, "plain") for name, mode in unused.items()}, 1, self.rounds)
+        print_table("cudaMalloc + cudaFree, 4 MiB", ["us"], [[name, f"{us:.2f}"] for name, us in pairs.items()])
+
+        ratios, rows = [], []
+        for job, default in self.default_results().items():
+            limit, dump = int(0.9 * default["requested_mib"]), self.scratch / f"spill.{job}.json"
+            mode = Mode(("--limit", str(limit), "--spill", "8GB", "--dump", str(dump)))
+            ratios.append(self.race_job([{"--spill": mode}], job)["--spill"]["ratio"])
+            spilled = json.loads(dump.read_text())["devices"][0]["spill"]["peak"] >> 20
+            rows.append([job, str(limit), str(spilled), f"{ratios[-1]:.3f}"])
+        rows.append(["geometric mean", "", "", f"{geometric_mean(ratios):.3f}"])
+        columns = ["limit, MiB", "peak spilled, MiB", "step time / PyTorch default"]
+        print_table("under 90% of the live bytes", columns, rows)
+
     def steps(self) -> None:
         races = {job: self.race_job(GROUPS, job) for job in ONE_STREAM}
         self.baseline = {job: results[BASELINE] for job, results in races.items()}
@@ -300,7 +317,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["calls", "steps", "uncached", "tensors", "compact", "fresh", "caps", "pool"]
+    parts = ["calls", "steps", "uncached", "tensors", "compact", "spill", "fresh", "caps", "pool"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="`pool` needs no GPU")

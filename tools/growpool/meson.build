@@ -67,6 +67,7 @@ cli = executable(
   'render/page.c',
   'render/ranks.c',
   'render/sites.c',
+  'render/spill.c',
   'tuning/candidates.c',
   'tuning/remedies.c',
   'tuning/search.c',

@@ -28,6 +28,7 @@ enum cli_option {
     CLI_DUMP,
     CLI_TENSORS,
     CLI_COMPACT,
+    CLI_SPILL,
     CLI_OWN_TENSORS,
     CLI_SET,
     CLI_FOR,
@@ -54,7 +55,7 @@ enum cli_option {
     (CLI_TAKES(CLI_LIMIT) | CLI_TAKES(CLI_TRACE) | CLI_TAKES(CLI_DUMP) | CLI_TAKES(CLI_SET) |      \
      CLI_TAKES(CLI_JOB_LIMIT) | CLI_TAKES(CLI_GROUP) | CLI_TAKES(CLI_SIMULATE) |                   \
      CLI_TAKES(CLI_SIM_DEVICES) | CLI_TAKES(CLI_SIM_MEMORY) | CLI_TAKES(CLI_TENSORS) |             \
-     CLI_TAKES(CLI_COMPACT) | CLI_TAKES(CLI_OWN_TENSORS))
+     CLI_TAKES(CLI_COMPACT) | CLI_TAKES(CLI_SPILL) | CLI_TAKES(CLI_OWN_TENSORS))
 
 struct cli_option_form {
     const char *name, *argument, *help; /* `argument` is NULL if it takes none */

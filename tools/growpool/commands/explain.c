@@ -1,5 +1,6 @@
 #include "input/refusal_sites.h"
 #include "render/sites.h"
+#include "render/spill.h"
 #include "tuning/remedies.h"
 
 #include "analysis/refusals.h"
@@ -77,6 +78,9 @@ static json_t *refusal_json(const struct gp_reader *reader, const struct gp_refu
                                      oom_state->cache ? gp_cache_names[oom_state->cache] : NULL,
                                      "verdict", explanation.name, "arithmetic",
                                      explanation.arithmetic, "advice", explanation.advice));
+    json_object_set_new(object, "least_spill",
+                        explanation.least_spill ? cli_json_size(explanation.least_spill)
+                                                : json_null());
     json_object_update_new(object, cache_json(oom_state, &explanation));
     if (oom_state->group.name[0])
         json_object_set_new(object, "group", group_json(&oom_state->group));
@@ -127,6 +131,10 @@ static void print_refusal(const struct gp_reader *reader, const struct gp_refusa
         cli_line("  group         in %s, %s", oom_state->group.name, explanation.members);
     printf("  verdict       %s\n                %s\n  advice        %s\n", explanation.headline,
            explanation.arithmetic, explanation.advice);
+    if (explanation.least_spill)
+        printf("  spill         --spill %" PRIu64
+               "MB would have served it from host memory, slowly; later requests may need more\n",
+               explanation.least_spill / GP_MIB);
 }
 
 static void print_rows(const char *label, const json_t *rows, const char *bytes_key)
@@ -204,7 +212,9 @@ static void print_dumped_holders(const json_t *dump)
     json_array_foreach (json_object_get(dump, "devices"), i, device) {
         char *label = cli_format("device %s has", CLI_COUNT_CELL(device, "device"));
         cli_print_tensors(label, device);
+        cli_print_spill(label, device);
         free(label);
+        cli_print_spill_sites(device);
         if (json_object_get(device, "sites"))
             cli_print_sites(device, "at_peak");
     }

@@ -1,5 +1,6 @@
 #include "render/page.h"
 #include "render/sites.h"
+#include "render/spill.h"
 
 #include "base/clock.h"
 
@@ -27,6 +28,13 @@ struct reporting {
 static double percent(uint64_t part, uint64_t whole)
 {
     return whole ? 100 * (double)part / (double)whole : 0;
+}
+
+/* In percent, of what the job held on the device and on the host. */
+static double utilisation(const struct gp_device_profile *device)
+{
+    const struct gp_usage *usage = &device->tally.usage;
+    return percent(usage->requested.peak, usage->reserved.peak + device->spills.pages.peak);
 }
 
 static double seconds(uint64_t ns)
@@ -71,7 +79,7 @@ static void print_figures(const struct gp_profile *profile, int index)
         printf(", at %.3f s", seconds(device->tensor_peak_ns));
     if (profile->reader->has_chunks)
         printf("\n  peak reserved   %s\n  utilisation     %.1f%%", GP_HUMAN(usage->reserved.peak),
-               percent(usage->requested.peak, usage->reserved.peak));
+               utilisation(device));
     if (limit != GP_UNLIMITED)
         printf("\n  limit           %s", GP_HUMAN(limit));
     printf("\n  live at the end %s\n  requests        %" PRIu64 " served, %" PRIu64 " refused\n",
@@ -163,12 +171,23 @@ static void print_growth(const struct gp_profile *profile, int index)
     free(growing.rows);
 }
 
+static void print_spill(const struct gp_profile *profile, int index)
+{
+    json_t *device =
+        json_pack("{s:i, s:o}", "device", index, "spill", cli_spill_json(profile, index));
+
+    cli_print_spill("  spilled        ", device);
+    cli_print_spill_sites(device);
+    json_decref(device);
+}
+
 static void print_device(const struct gp_profile *profile, int index)
 {
     const struct gp_device_profile *device = profile->devices[index];
     uint64_t tensors = device->tally.tensors.bytes.peak;
 
     print_figures(profile, index);
+    print_spill(profile, index);
     print_sizes(device);
     if (gp_tally_has_tensor_events(&device->tally))
         printf("\n  the holders below are at the tensors' peak: %s of tensors, and %s of blocks "
@@ -254,10 +273,9 @@ static json_t *figures_json(const struct gp_profile *profile, int index)
     struct gp_sites sites = cli_growing_sites(profile, index);
 
     json_object_set_new(object, "tensors", tensors_json(profile, device));
+    json_object_set_new(object, "spill", cli_spill_json(profile, index));
     json_object_set_new(object, "utilisation",
-                        has_chunks
-                            ? json_real(percent(usage->requested.peak, usage->reserved.peak) / 100)
-                            : json_null());
+                        has_chunks ? json_real(utilisation(device) / 100) : json_null());
     for (size_t i = 0; i < sites.count && i < MAX_JSON_ROWS; i++)
         json_array_append_new(
             growing, with_stack(json_pack("{s:o, s:o, s:o}", "name",

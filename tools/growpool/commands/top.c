@@ -2,6 +2,7 @@
 #include "launch/status_client.h"
 #include "render/groups.h"
 #include "render/sites.h"
+#include "render/spill.h"
 
 #include <unistd.h>
 
@@ -39,6 +40,8 @@ static void print_holders(const json_t *process)
     json_t *device;
     size_t i;
 
+    json_array_foreach (json_object_get(process, "devices"), i, device)
+        cli_print_spill_sites(device);
     json_array_foreach (json_object_get(process, "devices"), i, device) {
         if (json_object_get(device, "sites")) {
             cli_print_sites(device, "now");
@@ -65,6 +68,7 @@ static void print_process(const json_t *process)
                   json_object_get(device, "busy") ? "(waiting for the GPU)"
                                                   : gp_text_string(&command));
         cli_print_tensors("         live:", device);
+        cli_print_spill("      spilled:", device);
     }
     if (i == 0)
         print_row(process, NULL,

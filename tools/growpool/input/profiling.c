@@ -50,6 +50,20 @@ struct gp_sites cli_growing_sites(const struct gp_profile *profile, int device)
     return sites;
 }
 
+json_t *cli_spill_json(const struct gp_profile *profile, int device)
+{
+    struct gp_text text = {0};
+
+    if (!profile->reader->flags.spill)
+        return json_null();
+    gp_spills_describe(&text, NULL, &profile->devices[device]->spills, &profile->reader->flags,
+                       profile->last_ns);
+    json_t *spill = json_loads(gp_text_string(&text), 0, NULL);
+    cli_check_memory(!text.failed);
+    gp_text_destroy(&text);
+    return spill ? spill : json_null(); /* a faulty trace's figures may not fit */
+}
+
 void cli_say_missing_files(const struct gp_owners *owners)
 {
     fflush(stdout);

@@ -22,3 +22,5 @@ bool cli_cache_hides_tensors(const struct gp_profile *profile);
 bool cli_tracking_would_help(const struct gp_profile *profile);
 /* Says so if some frames could not be named. */
 void cli_say_missing_files(const struct gp_owners *owners);
+/* As a dump has it, at the trace's end; null if the job had no --spill. */
+json_t *cli_spill_json(const struct gp_profile *profile, int device);

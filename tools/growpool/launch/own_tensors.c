@@ -17,7 +17,8 @@ void cli_own_tensors_flags(struct gp_flags *flags)
     struct gp_error error;
 
     if (flags->compact)
-        cli_die("--own-tensors conflicts with --compact; drop one of them");
+        cli_die("--own-tensors conflicts with %s; drop one of them",
+                flags->spill ? "--spill" : "--compact");
     if (!flags->stream_ordered && gp_flags_origin(flags, serving->name) != GP_FROM_DEFAULT)
         cli_die("--own-tensors conflicts with serve_stream_ordered=false");
     gp_flags_set(flags, serving, "true", GP_FROM_OPTION, serving->name, &error);

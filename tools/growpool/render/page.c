@@ -12,6 +12,7 @@
 #define NAME_BYTES    900000 /* as they are written */
 #define GROWING       100
 #define GROWING_STEPS 12000
+#define SPILL_SITES   50
 
 #define NAME_LENGTH 160
 
@@ -163,17 +164,24 @@ static json_t *holders_json(struct cli_page *page, const struct gp_device_profil
     return rows;
 }
 
+/* Leaves at most `most` of the sites, without their stacks. */
+static void shorten_sites(json_t *sites, size_t most)
+{
+    while (json_array_size(sites) > gp_max(most, 1))
+        json_array_remove(sites, json_array_size(sites) - 1);
+    for (size_t i = 0; i < json_array_size(sites); i++)
+        json_object_del(json_array_get(sites, i), "stack");
+}
+
 void cli_page_add(struct cli_page *page, const struct gp_profile *profile, int index,
                   json_t *figures, size_t panels)
 {
     const struct gp_device_profile *device = profile->devices[index];
     const struct gp_reader *reader = profile->reader;
-    json_t *growing = json_object_get(figures, "growing");
 
-    while (json_array_size(growing) > gp_max(GROWING / panels, 1))
-        json_array_remove(growing, json_array_size(growing) - 1);
-    for (size_t i = 0; i < json_array_size(growing); i++)
-        json_object_del(json_array_get(growing, i), "stack");
+    shorten_sites(json_object_get(figures, "growing"), GROWING / panels);
+    shorten_sites(json_object_get(json_object_get(figures, "spill"), "sites"),
+                  SPILL_SITES / panels);
     page->name_bytes_left += NAME_BYTES / panels;
     json_object_set_new(figures, "trace", shortened(basename(reader->path)));
     json_object_set_new(figures, "cache", shortened(gp_json_text(reader->header, "cache")));

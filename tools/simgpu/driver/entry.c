@@ -72,6 +72,8 @@ static bool configure(void)
     sim_config.capacity = setting("SIMGPU_MEMORY_MB", 80L << 10, 1, 1L << 20) * SIM_MIB;
     sim_config.context = setting("SIMGPU_CONTEXT_MB", 0, 0, 1L << 20) * SIM_MIB;
     sim_config.has_descriptors = setting("SIMGPU_DESCRIPTORS", 1, 0, 1);
+    sim_config.host_capacity = setting("SIMGPU_HOST_MB", 16L << 10, 0, 1L << 20) * SIM_MIB;
+    sim_config.has_numa = setting("SIMGPU_NUMA", 1, 0, 1);
     return configured = sim_card_open(getenv("SIMGPU_CARD"));
 }
 

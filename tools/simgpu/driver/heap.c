@@ -34,7 +34,8 @@ static uint64_t *cursor_for(uint64_t size)
 bool sim_heap_open(void)
 {
     /* Twice the capacity, so that scattered holes do not refuse what the card has room for. */
-    uint64_t size = 2 * sim_config.capacity * sim_config.devices + 16384 * SIM_MIB;
+    uint64_t size =
+        2 * sim_config.capacity * sim_config.devices + sim_config.host_capacity + 16384 * SIM_MIB;
     int id = shmget(IPC_PRIVATE, size, 0600 | SHM_NORESERVE);
     void *start = id < 0 ? MAP_FAILED : shmat(id, NULL, 0);
     if (start == MAP_FAILED)

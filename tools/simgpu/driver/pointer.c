@@ -6,9 +6,15 @@
 #define NO_ORDINAL (-2)
 #define PAGE       4096
 
+static bool is_on_host(const struct sim_range *range)
+{
+    return range->physical ? sim_is_host(&range->physical->properties.location)
+                           : range->kind == SIM_HOST;
+}
+
 static bool has_host_address(const struct sim_range *range)
 {
-    return range->kind == SIM_HOST || range->kind == SIM_MANAGED;
+    return is_on_host(range) || range->kind == SIM_MANAGED;
 }
 
 static bool is_rdma_capable(const struct sim_range *range)
@@ -65,7 +71,7 @@ static CUresult answer(void *data, CUpointer_attribute attribute, struct sim_ran
                        CUdeviceptr addr)
 {
     const struct sim_range *known = range ? range : &(struct sim_range){.device = NO_ORDINAL};
-    bool on_host = known->kind == SIM_HOST;
+    bool on_host = is_on_host(known);
 
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:

@@ -72,6 +72,8 @@ extern struct sim_config {
     uint64_t capacity;            /* of each */
     uint64_t context;             /* what a context takes of it */
     bool has_descriptors;         /* cuMemCreate memory can be exported */
+    uint64_t host_capacity;       /* of the host pages that one process can have */
+    bool has_numa;                /* HOST_NUMA pages can be had */
 } sim_config;
 
 void sim_lock(void);
@@ -130,6 +132,14 @@ static inline bool sim_is_device(CUdevice device)
 static inline CUdevice sim_device_at(const CUmemLocation *location)
 {
     return location->type == SIM_LOCALITY_DOMAIN ? location->id & 0xff : location->id;
+}
+
+/* CU_MEM_LOCATION_TYPE_HOST_NUMA, which headers before 12.2 lack. */
+#define SIM_ON_NUMA_NODE 3
+
+static inline bool sim_is_host(const CUmemLocation *location)
+{
+    return location->type != CU_MEM_LOCATION_TYPE_DEVICE && location->type != SIM_LOCALITY_DOMAIN;
 }
 
 /* visible.c: sets sim_config's devices, and returns cuInit's result. */

@@ -12,6 +12,8 @@
 /* Exported pages that this process has released. Each keeps its bytes while another holds it. */
 static STAILQ_HEAD(, sim_range) orphans = STAILQ_HEAD_INITIALIZER(orphans);
 
+static uint64_t host_bytes; /* in the host pages that this process has created and not released */
+
 /* Stops at the first that is still held, and moves that to the back. */
 static void drop_orphans(void)
 {
@@ -40,17 +42,30 @@ CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocatio
     return CUDA_SUCCESS;
 }
 
+static CUresult check_host_page(const CUmemAllocationProp *properties, uint64_t size)
+{
+    bool is_on_node = (int)properties->location.type == SIM_ON_NUMA_NODE;
+
+    if (properties->allocFlags.gpuDirectRDMACapable ||
+        (is_on_node ? sim_driver_version() < 12020 || !sim_config.has_numa
+                    : sim_driver_version() < 13000 || properties->requestedHandleTypes))
+        return CUDA_ERROR_INVALID_VALUE;
+    return size > sim_config.host_capacity - host_bytes ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
     SIM_ENTER(SIM_DRIVER);
-    bool on_host = properties && properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE &&
-                   properties->location.type != SIM_LOCALITY_DOMAIN;
+    bool on_host = properties && sim_is_host(&properties->location);
     if (!handle || !is_granular(size) || !properties || flags ||
         !sim_is_device(sim_device_at(&properties->location)))
         return CUDA_ERROR_INVALID_VALUE;
     if (properties->requestedHandleTypes & DESCRIPTOR && !sim_config.has_descriptors)
         return CUDA_ERROR_NOT_SUPPORTED;
+    CUresult result = on_host ? check_host_page(properties, size) : CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS)
+        return result;
     drop_orphans();
     struct sim_range *physical = (on_host ? sim_heap_place : sim_heap_take)(
         SIM_PHYSICAL, sim_device_at(&properties->location), size);
@@ -59,6 +74,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     physical->references = physical->handles = 1;
     physical->rdma_capable = properties->allocFlags.gpuDirectRDMACapable;
     physical->properties = *properties;
+    host_bytes += on_host ? size : 0;
     *handle = physical->addr;
     return CUDA_SUCCESS;
 }
@@ -74,6 +90,8 @@ static void unreference(struct sim_range *physical)
 {
     if (--physical->references > 0)
         return;
+    if (sim_is_host(&physical->properties.location) && !physical->hold)
+        host_bytes -= physical->size;
     if (!physical->is_exported) {
         sim_heap_give(physical);
         return;

@@ -17,6 +17,10 @@ function bytes(count) {
   return power ? `${(count / 1024 ** power).toFixed(2)} ${"KMGTP"[power - 1]}iB` : `${Math.round(count)} B`;
 }
 
+function seconds(ns) {
+  return `${(ns / 1e9).toFixed(3)} s`;
+}
+
 function share(count) {
   return `${((100 * count) / (panel.held_at_peak || 1)).toFixed(1)}%`;
 }
@@ -58,7 +62,9 @@ function drawFigures() {
     ["limit", panel.limit, bytes],
     ["allocations", panel.allocations, (count) => count.toLocaleString("en")],
     ["refused", panel.refusals, String],
-    ["in the driver", panel.driver_ns, (ns) => `${(ns / 1e9).toFixed(3)} s`],
+    ["in the driver", panel.driver_ns, seconds],
+    ["peak spilled", panel.spill?.peak ?? null, bytes],
+    ["spilled for", panel.spill?.duration_ns ?? null, seconds],
   ];
   byId("figures").replaceChildren();
   for (const [label, value, show] of figures.filter((figure) => figure[1] !== null)) {
@@ -75,6 +81,18 @@ function drawFigures() {
   byId("tensor-key").hidden = !panel.has_tensors;
   byId("remarks").replaceChildren();
   for (const remark of remarks) element("li", remark, byId("remarks"));
+}
+
+function drawSpill() {
+  const sites = panel.spill?.sites ?? [];
+  byId("spill").hidden = sites.length === 0;
+  byId("spill-sites").replaceChildren();
+  for (const site of sites) {
+    const line = byId("spill-sites").insertRow();
+    for (const text of [bytes(site.peak), site.blocks, seconds(site.longest_ns)]) element("td", text, line).className = "number";
+    element("td", site.name + site.calls, line);
+    element("td", site.long_lived ? "long-lived" : "", line);
+  }
 }
 
 // Memory over time. A sample is [end, refusals, then least, most and last for live, reserved and any tensors].
@@ -293,6 +311,7 @@ function drawTable(by, direction) {
 function drawPanel() {
   resetView();
   drawFigures();
+  drawSpill();
   drawStacks();
   drawTable(COLUMNS[0], -1);
   drawChart();

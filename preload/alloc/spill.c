@@ -1,0 +1,51 @@
+#include "alloc/spill.h"
+
+#include "process/callers.h"
+#include "process/pytorch_spill.h"
+#include "sync/capture.h"
+#include "tracing/stack.h"
+
+/* The request that this thread's cache has been refused so that it flushes; 0 once it is served. */
+static _Thread_local uint64_t refused_size;
+
+static bool pytorch_has_idle_memory(struct gp_gpu *gpu)
+{
+    gp_gpu_lock(gpu);
+    uint64_t cached = gp_excess(gpu->ledger.tensors.segments, gpu->ledger.tensors.now);
+    gp_gpu_unlock(gpu);
+    return cached >= gp_shim_flags->page;
+}
+
+/* Paddle flushes before it asks, under --compact. */
+static bool caller_would_flush(struct gp_gpu *gpu)
+{
+    switch (gp_caller()) {
+    case GP_CALLER_CUPY:
+        return true;
+    case GP_CALLER_PYTORCH:
+    case GP_CALLER_PYTORCH_ALLOCATE:
+        return gp_captures == 0 && gp_pytorch_spill_would_retry() && pytorch_has_idle_memory(gpu);
+    default:
+        return false;
+    }
+}
+
+bool gp_spill_begin(struct gp_gpu *gpu, uint64_t size)
+{
+    if (size != refused_size && caller_would_flush(gpu)) {
+        refused_size = size;
+        return false;
+    }
+    /* Beside a spill a stack costs nothing, so its call site is known with no other option. */
+    if (!gp_stacks_wanted)
+        gp_stack_noted = gp_stack_capture(gp_stacks_are_traced);
+    return true;
+}
+
+void gp_spill_end(bool is_served)
+{
+    if (!gp_stacks_wanted)
+        gp_stack_noted = NULL;
+    if (is_served)
+        refused_size = 0;
+}

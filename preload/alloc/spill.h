@@ -1,0 +1,25 @@
+/*
+ * --spill: the last step for a request that finds no room. It is tried once more, and may then take
+ * host pages for what the device lacks (pool/spill.h).
+ */
+#pragma once
+
+#include "alloc/pools.h"
+
+/* With the GPU's lock held. `pool` is NULL if the driver serves the request, which cannot spill. */
+static inline bool gp_spill_may_serve(const struct gp_cuda_pool *pool, uint64_t size)
+{
+    uint64_t on_host = pool ? pool->core.stitched.host.capacity : 0;
+    return on_host > 0 &&
+           size <= gp_min(pool->gpu->ledger.capacity, pool->gpu->ledger.limit) + on_host;
+}
+
+/* The rest are for a job with --spill, and are called with no lock held. */
+
+/*
+ * Before the last attempt. False if the job is to get "out of memory" instead, so that the cache
+ * that asked gives back what it can and asks again. That is not recorded as a refusal.
+ */
+bool gp_spill_begin(struct gp_gpu *gpu, uint64_t size);
+/* After a request's last attempt, whether or not that was one to spill. */
+void gp_spill_end(bool is_served);

@@ -1,0 +1,100 @@
+#include "process/redirect.h"
+
+#include <fnmatch.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static const Elf64_Phdr *header_of(const struct dl_phdr_info *library, uint32_t type)
+{
+    for (int i = 0; i < library->dlpi_phnum; i++)
+        if (library->dlpi_phdr[i].p_type == type)
+            return &library->dlpi_phdr[i];
+    return NULL;
+}
+
+static uintptr_t dynamic_value(const struct dl_phdr_info *library, int64_t tag)
+{
+    const Elf64_Phdr *header = header_of(library, PT_DYNAMIC);
+    const Elf64_Dyn *entry = header ? (void *)(library->dlpi_addr + header->p_vaddr) : NULL;
+
+    for (; entry && entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag == tag)
+            return entry->d_un.d_val;
+    return 0;
+}
+
+/* glibc has relocated these addresses in place, unless the section is read-only. */
+static const void *dynamic_table(const struct dl_phdr_info *library, int64_t tag)
+{
+    uintptr_t addr = dynamic_value(library, tag);
+    return (const void *)(addr && addr < library->dlpi_addr ? addr + library->dlpi_addr : addr);
+}
+
+static void **find_slot(const struct dl_phdr_info *library, int64_t table, int64_t size,
+                        const char *glob)
+{
+    const Elf64_Rela *relocations = dynamic_table(library, table);
+    const Elf64_Sym *symbols = dynamic_table(library, DT_SYMTAB);
+    const char *names = dynamic_table(library, DT_STRTAB);
+    size_t count = dynamic_value(library, size) / sizeof *relocations;
+
+    for (size_t i = 0; relocations && symbols && names && i < count; i++) {
+        const Elf64_Sym *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
+        if (symbol->st_shndx == SHN_UNDEF &&
+            fnmatch(glob, names + symbol->st_name, FNM_EXTMATCH) == 0)
+            return (void **)(library->dlpi_addr + relocations[i].r_offset);
+    }
+    return NULL;
+}
+
+static uintptr_t page_of(uintptr_t addr)
+{
+    return addr - addr % getpagesize();
+}
+
+/* The loader protects only the whole pages of that segment. */
+static bool is_read_only(const struct dl_phdr_info *library, uintptr_t addr)
+{
+    const Elf64_Phdr *header = header_of(library, PT_GNU_RELRO);
+    uintptr_t start = header ? library->dlpi_addr + header->p_vaddr : 0;
+    return header && addr >= page_of(start) && addr < page_of(start + header->p_memsz);
+}
+
+static struct gp_redirect redirect_at(const struct dl_phdr_info *library, void **slot)
+{
+    if (!slot)
+        return (struct gp_redirect){0};
+    return (struct gp_redirect){slot, *slot, is_read_only(library, (uintptr_t)slot)};
+}
+
+struct gp_redirect gp_redirect_find(const struct dl_phdr_info *library, const char *glob)
+{
+    void **slot = find_slot(library, DT_JMPREL, DT_PLTRELSZ, glob);
+
+    return redirect_at(library, slot ? slot : find_slot(library, DT_RELA, DT_RELASZ, glob));
+}
+
+struct gp_redirect gp_redirect_find_virtual(const struct dl_phdr_info *library,
+                                            struct gp_symbol table, uintptr_t method)
+{
+    void **slots = (void **)table.addr;
+
+    for (size_t i = 0; method && i < table.size / sizeof *slots; i++)
+        if ((uintptr_t)slots[i] == method)
+            return redirect_at(library, &slots[i]);
+    return redirect_at(library, NULL);
+}
+
+bool gp_redirect_to(const struct gp_redirect *redirect, void *function)
+{
+    void *page = (void *)page_of((uintptr_t)redirect->slot);
+
+    if (!redirect->slot ||
+        (redirect->is_protected && mprotect(page, getpagesize(), PROT_READ | PROT_WRITE) != 0))
+        return false;
+    __atomic_store_n(redirect->slot, function, __ATOMIC_RELEASE);
+    if (redirect->is_protected)
+        mprotect(page, getpagesize(), PROT_READ);
+    return true;
+}
