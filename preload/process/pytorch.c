@@ -9,6 +9,8 @@
 #define NAMESPACE     "N3c104cuda20CUDACachingAllocator"
 #define NATIVE        NAMESPACE "6Native22NativeCachingAllocator"
 #define ASYNC_BACKEND NAMESPACE "15CudaMallocAsync24CudaMallocAsyncAllocator"
+#define POOL_ID       "St4pairIyyE"
+#define STREAM_TYPE   "P11CUstream_st"
 
 /* The C++ ABI's layout: the word before a virtual table points to the class's type_info. */
 struct type_info {
@@ -76,7 +78,9 @@ static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void 
         OLD_SETTINGS,
         VIRTUAL_TABLE,
         BEGIN_POOL,
-        END_POOL
+        OLD_BEGIN_POOL,
+        END_POOL,
+        OLD_END_POOL
     };
     struct gp_symbol symbols[] = {
         [ALLOCATOR] = {.glob = "_Z" NAMESPACE "9allocatorE"},
@@ -89,8 +93,12 @@ static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void 
         [SETTINGS] = {.glob = GP_C10_SET_SETTINGS},
         [OLD_SETTINGS] = {.glob = GP_C10_SET_SETTINGS_OLD_ABI},
         [VIRTUAL_TABLE] = {.glob = "_ZTV" NATIVE "E"},
-        [BEGIN_POOL] = {.glob = "_Z" NATIVE "??beginAllocate*ToPoolE[ai]*E"},
-        [END_POOL] = {.glob = "_Z" NATIVE "??endAllocate*ToPoolE[ai]*[Et]"},
+        [BEGIN_POOL] = {.glob = "_Z" NATIVE "19beginAllocateToPoolE[ai]" POOL_ID
+                                "St8functionIFb" STREAM_TYPE "EE"},
+        [OLD_BEGIN_POOL] = {.glob =
+                                "_Z" NATIVE "25beginAllocateStreamToPoolEi" STREAM_TYPE POOL_ID},
+        [END_POOL] = {.glob = "_Z" NATIVE "17endAllocateToPoolE[ai]" POOL_ID},
+        [OLD_END_POOL] = {.glob = "_Z" NATIVE "23endAllocateStreamToPoolEi" STREAM_TYPE},
     };
     struct gp_pytorch_cache *cache = context;
     (void)size;
@@ -113,10 +121,10 @@ static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void 
         .get_properties = gp_redirect_find(library, "cudaGetDeviceProperties?(_v2)"),
         .set_settings = (void *)(symbols[SETTINGS].addr | symbols[OLD_SETTINGS].addr),
     };
-    cache->begin_pool =
-        gp_redirect_find_virtual(library, symbols[VIRTUAL_TABLE], symbols[BEGIN_POOL].addr);
-    cache->end_pool =
-        gp_redirect_find_virtual(library, symbols[VIRTUAL_TABLE], symbols[END_POOL].addr);
+    cache->begin_pool = gp_redirect_find_virtual(
+        library, symbols[VIRTUAL_TABLE], symbols[BEGIN_POOL].addr | symbols[OLD_BEGIN_POOL].addr);
+    cache->end_pool = gp_redirect_find_virtual(library, symbols[VIRTUAL_TABLE],
+                                               symbols[END_POOL].addr | symbols[OLD_END_POOL].addr);
     find_keys(cache, library);
     return 1;
 }

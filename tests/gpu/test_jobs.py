@@ -50,7 +50,8 @@ def test_digests_equal_the_bare_runs(gpu):
 
 
 @pytest.mark.parametrize(
-    "name", ["gpt2_train", "llama_lora_varlen", "llama_generate", "resnet_varsize", "moe_train", "two_streams"]
+    "name",
+    ["gpt2_train", "llama_lora_varlen", "llama_generate", "resnet_varsize", "moe_train", "two_streams"],
 )
 def test_under_90_percent_of_its_live_bytes_a_job_spills_and_its_digest_stays(gpu, name):
     job = [sys.executable, TESTS / "gpu/jobs.py", "--exact", "--steps", 2, name]

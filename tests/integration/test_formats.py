@@ -79,7 +79,7 @@ def test_every_op_that_the_shim_writes_fits_the_schema(sim, validator):
     sim.run(job, flags | {"track_tensors": 1})
     job = python("""
         start(), alloc(12 * MIB), free(alloc(8 * MIB)), try_alloc(16 * MIB)
-        wait_until(lambda: "trim_host" in open(f"trace.{os.getpid()}.jsonl").read())
+        wait_until(lambda: '"op":"host_free"' in open(f"trace.{os.getpid()}.jsonl").read())
     """)
     sim.run(job, flags | {"gpu_memory_limit_mb": 8, "spill_mb": 16, "idle_timeout_ms": 20})
 

@@ -74,7 +74,9 @@ def test_beyond_its_size_a_request_is_refused_and_creates_no_page(sim):
 
 
 def test_the_pools_of_a_device_share_its_size(sim):
-    source = "alloc(64 * MIB); free(alloc(60 * MIB)); alloc_async(40 * MIB); levels(); tell(try_alloc(28 * MIB))"
+    source = (
+        "alloc(64 * MIB); free(alloc(60 * MIB)); alloc_async(40 * MIB); levels(); tell(try_alloc(28 * MIB))"
+    )
     assert told(sim.run_checked(spilling(source), LIMITED)) == [[40, 64, 64], [None]]
 
 
@@ -132,19 +134,25 @@ POINTER_QUERIES = """
 
 
 def test_a_pointer_into_a_host_page_answers_as_one_into_the_device(machine):
-    source = POINTER_QUERIES + """
+    source = (
+        POINTER_QUERIES
+        + """
     block = alloc(100 * MIB)
     assert ask(block + 90 * MIB) == ask(block) and extent(block + 90 * MIB) == (block, 100 * MIB)
     """
+    )
     machine.run(spilling(source), LIMITED)
 
 
 def test_another_process_can_open_a_spilled_block(machine):
     exporter = machine.start(spilling("pause(export(filled(80 * MIB, 5)))"), LIMITED)
-    source = POINTER_QUERIES + """
+    source = (
+        POINTER_QUERIES
+        + """
     block = try_import(handles[0])
     assert read(block, 80 * MIB) == {5} and ask(block + 70 * MIB) == ask(block)
     """
+    )
     machine.run([*job(source), *hear(exporter)])
     finish(exporter)
 
@@ -231,14 +239,21 @@ def test_top_dumps_and_report_show_how_much_how_long_and_where(sim):
         spill = each["devices"][0]["spill"]
         figures = {"bytes": 8 * MIB, "peak": 28 * MIB, "blocks": 3, "long_lived_bytes": 8 * MIB}
         assert spill.items() >= figures.items() and spill["duration_ns"] > 0.3e9
-        sites = [(site["name"][:10], site["peak"], site["blocks"], site["long_lived"]) for site in spill["sites"]]
+        sites = [
+            (site["name"][:10], site["peak"], site["blocks"], site["long_lived"]) for site in spill["sites"]
+        ]
         assert sites == [("train.py:7", 20 * MIB, 2, False), ("train.py:4", 8 * MIB, 1, True)]
     for text in [*texts, sim.cli("explain", "dump.json").stdout, sim.cli("report", "trace.jsonl").stdout]:
         assert "8.00 MiB on the host (peak 28.00 MiB), 8.00 MiB of it long-lived" in text
-        assert ["long-lived" in line for line in text.splitlines() if " s  train.py:" in line] == [False, True]
+        assert ["long-lived" in line for line in text.splitlines() if " s  train.py:" in line] == [
+            False,
+            True,
+        ]
 
 
-@pytest.mark.parametrize(("flags", "env"), [({"gpu_memory_limit_mb": 101}, {}), ({}, {"SIMGPU_MEMORY_MB": 101})])
+@pytest.mark.parametrize(
+    ("flags", "env"), [({"gpu_memory_limit_mb": 101}, {}), ({}, {"SIMGPU_MEMORY_MB": 101})]
+)
 def test_explain_names_a_size_that_works(sim, flags, env):
     source = python("start(); alloc(33 * MIB); alloc(50 * MIB); sys.exit(not try_alloc(59 * MIB))")
     sim.run(source, flags | {"trace_file": "trace.jsonl"}, env, status=1)
@@ -257,9 +272,13 @@ def test_check_finds_host_pages_beyond_the_size_and_a_wrong_count(sim):
     sim.run_checked(spilling("alloc(100 * MIB)"), LIMITED)
     header, *events = records(*sim.traces())
     wrong = [event | {"spilled": 1} if "spilled" in event else event for event in events]
-    assert "the replay spills" in sim.cli("check", sim.write_records("wrong", [header, *wrong]), status=1).stdout
+    assert (
+        "the replay spills" in sim.cli("check", sim.write_records("wrong", [header, *wrong]), status=1).stdout
+    )
     header["flags"]["spill_mb"] = 32
-    assert "over spill_mb" in sim.cli("check", sim.write_records("edited", [header, *events]), status=1).stdout
+    assert (
+        "over spill_mb" in sim.cli("check", sim.write_records("edited", [header, *events]), status=1).stdout
+    )
 
 
 def test_it_implies_compact_and_names_a_conflict(sim):

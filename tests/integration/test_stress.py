@@ -18,6 +18,7 @@ SETTINGS |= {
     "compact": {"compact": 1},
     "compact_limited": {"compact": 1, "gpu_memory_limit_mb": 72, "idle_timeout_ms": 20},
     "group": {"job_limit_mb": 72, "group_wait_ms": 10},
+    "spill": {"spill_mb": 48, "gpu_memory_limit_mb": 40, "idle_timeout_ms": 20},
     "idle_timer": {"idle_timeout_ms": 20, "serve_stream_ordered": 1},
     "idle_timer_ordered": {"idle_timeout_ms": 20, "reserve_mb": 16} | ORDERED,
 }

@@ -394,6 +394,16 @@ def test_under_compact_it_keeps_its_pool_and_holds_little(sim, plugin_folder, na
     sim.cli("check", "trace.jsonl")
 
 
+def test_a_tensor_beyond_the_limit_spills(sim, plugin_folder):
+    env = {"CUSTOM_DEVICE_ROOT": plugin_folder, "ASAN_OPTIONS": "detect_leaks=0"}
+    flags = {"spill_mb": 64, "trace_file": "trace.jsonl"}
+    env["GROWPOOL_GPU_MEMORY_LIMIT_MB"] = 160
+    done = sim.run([PYTHON, HERE / "run_plan.py"], flags, env, stdin=json.dumps(GROWING))
+    assert json.loads(done.stdout)[-1]["allocated"] // MIB == 190
+    assert sim.cli_json("report", "trace.jsonl")["devices"][0]["spill"]["peak"] // MIB == 30
+    sim.cli("check", "trace.jsonl")
+
+
 def test_a_replay_of_its_tensors_holds_what_compact_does(sim, plugin_folder):
     env = {"CUSTOM_DEVICE_ROOT": plugin_folder, "ASAN_OPTIONS": "detect_leaks=0"}
     for option, trace in [("--tensors", "seen"), ("--compact", "compact")]:

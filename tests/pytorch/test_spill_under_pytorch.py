@@ -23,7 +23,12 @@ def run(sim, torch, source, limit="256MB", spill="256MB", **keywords):
 def test_a_recorded_job_finishes_under_90_percent_of_its_live_bytes(sim, torch, job):
     live = sim.cli_json("report", ROOT / f"tests/data/traces/{job}.csv.gz")["devices"][0]["peak_requested"]
     done, spill = run(sim, torch, f"; torch.replay('{job}')", f"{live * 9 // 10 // MIB}MB", "4GB")
-    print(job, torch.version, {key: round(spill[key] / live, 3) for key in ("peak", "peak_held")}, spill["blocks"])
+    print(
+        job,
+        torch.version,
+        {key: round(spill[key] / live, 3) for key in ("peak", "peak_held")},
+        spill["blocks"],
+    )
     assert 0.1 <= spill["peak"] / live and spill["peak_held"] / live < 0.16
     assert spill["refusals"] == 0 and len(done.stderr.splitlines()) == 1
 

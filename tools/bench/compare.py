@@ -244,7 +244,9 @@ class Bench:
         unused = {"--compact": COMPACT, "--spill, never used": Mode(("--spill", "8GB"))}
         print_step_times("with room to spare", {job: self.race_job([unused], job) for job in ONE_STREAM})
         pairs = self.best_pairs({name: (mode, "plain") for name, mode in unused.items()}, 1, self.rounds)
-        print_table("cudaMalloc + cudaFree, 4 MiB", ["us"], [[name, f"{us:.2f}"] for name, us in pairs.items()])
+        print_table(
+            "cudaMalloc + cudaFree, 4 MiB", ["us"], [[name, f"{us:.2f}"] for name, us in pairs.items()]
+        )
 
         ratios, rows = [], []
         for job, default in self.default_results().items():
