@@ -9,7 +9,7 @@ bool gp_stitch_open_lane(struct gp_stitched *stitched, uint16_t lane)
 {
     if (stitched->lanes[lane])
         return true;
-    if (!(stitched->lanes[lane] = gp_pages_get(sizeof(struct gp_lane))))
+    if (!(stitched->lanes[lane] = gp_pages_get(gp_stitch_lane_size(stitched))))
         return false;
     if (lane != GP_CLEAN) {
         stitched->shared = stitched->first_lane != GP_CLEAN;

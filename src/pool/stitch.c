@@ -34,7 +34,7 @@ void gp_stitch_destroy(struct gp_pool *pool)
         }
     }
     for (size_t i = 0; i < GP_MAX_LANES; i++)
-        gp_pages_put(stitched->lanes[i], sizeof(struct gp_lane));
+        gp_pages_put(stitched->lanes[i], gp_stitch_lane_size(stitched));
     free(stitched->free_runs);
     gp_stitch_init(stitched, stitched->page, stitched->capacity, stitched->host.capacity);
 }
@@ -203,6 +203,7 @@ static enum gp_status grow_and_spill(struct gp_pool *pool, struct gp_spill spill
         gp_min(gp_min(allowed, gp_account_available(pool)) / page * page, spill.shortfall);
     enum gp_status refusal = allowed < spill.shortfall ? GP_OVER_LIMIT : GP_DEVICE_FULL;
 
+    assert(stitched->host.range);
     spill.shortfall -= room;
     if (!gp_spill_prepare(pool, spill))
         return refusal;

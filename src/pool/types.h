@@ -17,8 +17,8 @@ enum gp_side {
 };
 
 struct gp_lane {
-    uint64_t passed; /* the GPU is past this lane's frees up to this number */
-    struct gp_fit free[GP_SIDES];
+    uint64_t passed;      /* the GPU is past this lane's frees up to this number */
+    struct gp_fit free[]; /* one for each of the pool's sides */
 };
 
 /* See spill.h. The members are as their namesakes below, which count only the device's pages. */
@@ -90,6 +90,16 @@ struct gp_pool {
 static inline bool gp_pool_is_stitched(const struct gp_pool *pool)
 {
     return pool->policy.placement == GP_STITCHED;
+}
+
+static inline int gp_stitch_sides(const struct gp_stitched *stitched)
+{
+    return stitched->host.capacity > 0 ? GP_SIDES : 1;
+}
+
+static inline size_t gp_stitch_lane_size(const struct gp_stitched *stitched)
+{
+    return sizeof(struct gp_lane) + gp_stitch_sides(stitched) * sizeof(struct gp_fit);
 }
 
 /* On the device and on the host. */

@@ -109,7 +109,9 @@ static const char *check_indexes(const struct gp_pool *pool, struct counts *coun
     for (int size_class = 0; size_class < GP_CLASSES && !broken; size_class++)
         broken = check_index(pool, &pool->arena.free[size_class], counts);
     for (int lane = 0; lane < GP_MAX_LANES && !broken && pool->stitched.base_range; lane++)
-        for (int side = 0; side < GP_SIDES && !broken && pool->stitched.lanes[lane]; side++)
+        for (int side = 0;
+             side < gp_stitch_sides(&pool->stitched) && !broken && pool->stitched.lanes[lane];
+             side++)
             broken = check_index(pool, &pool->stitched.lanes[lane]->free[side], counts);
     return broken || counts->free == 0 ? broken : "an index misses a free block";
 }

@@ -127,8 +127,9 @@ POINTER_QUERIES = """
         for attribute in (1, 2, 3, 4, 8, 9):  # context, type, device and host pointer, managed, device
             one, many = c_uint64(), c_uint64()
             result = driver.cuPointerGetAttribute(byref(one), attribute, c_uint64(pointer))
-            call("cuPointerGetAttributes", 1, byref(ctypes.c_int(attribute)), byref(ctypes.pointer(many)), c_uint64(pointer))
-            answers.append([result, *("itself" if each.value == pointer else each.value for each in (one, many))])
+            lists = byref(ctypes.c_int(attribute)), byref(ctypes.pointer(many))
+            call("cuPointerGetAttributes", 1, *lists, c_uint64(pointer))
+            answers += [result, *("itself" if each.value == pointer else each.value for each in (one, many))]
         return answers
 """
 

@@ -30,7 +30,8 @@ def expect_flat(setting, counts, buffer_kb):
     and chunks, whose peak depends on how far the streams lag, so their bound has room for one more doubling.
     """
     print(setting, counts)
-    assert 0 < counts["heap"] - (buffer_kb << 10) < 64 << 10 and 0 < counts["pages"] < 5 << 20
+    heap_kb = 128 if setting == "spill" else 64  # it keeps the stacks of the blocks that have spilled
+    assert 0 < counts["heap"] - (buffer_kb << 10) < heap_kb << 10 and 0 < counts["pages"] < 5 << 20
 
 
 @pytest.mark.threaded

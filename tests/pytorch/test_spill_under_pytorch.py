@@ -29,7 +29,7 @@ def test_a_recorded_job_finishes_under_90_percent_of_its_live_bytes(sim, torch, 
         {key: round(spill[key] / live, 3) for key in ("peak", "peak_held")},
         spill["blocks"],
     )
-    assert 0.1 <= spill["peak"] / live and spill["peak_held"] / live < 0.16
+    assert spill["peak"] / live >= 0.1 and spill["peak_held"] / live < 0.16
     assert spill["refusals"] == 0 and len(done.stderr.splitlines()) == 1
 
 
