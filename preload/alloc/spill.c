@@ -30,7 +30,7 @@ static bool caller_would_flush(struct gp_gpu *gpu)
     }
 }
 
-bool gp_spill_begin(struct gp_gpu *gpu, uint64_t size)
+__attribute__((cold)) bool gp_spill_begin(struct gp_gpu *gpu, uint64_t size)
 {
     if (size != refused_size && caller_would_flush(gpu)) {
         refused_size = size;
@@ -42,7 +42,7 @@ bool gp_spill_begin(struct gp_gpu *gpu, uint64_t size)
     return true;
 }
 
-void gp_spill_end(bool is_served)
+__attribute__((noinline)) void gp_spill_end(bool is_served)
 {
     if (!gp_stacks_wanted)
         gp_stack_noted = NULL;

@@ -150,7 +150,8 @@ void gp_pool_fail(struct gp_pool *pool, uint64_t size, struct gp_call call, enum
 }
 
 /* In place of the usual event. The device may have had room for all of the block after all. */
-static void record_spill(struct gp_pool *pool, struct gp_block *block, struct gp_call call)
+__attribute__((cold, noinline)) static void
+record_spill(struct gp_pool *pool, struct gp_block *block, struct gp_call call)
 {
     struct gp_host_pages *host = &pool->stitched.host;
     uint64_t spilled = gp_spill_bytes_of(pool, block);
@@ -195,8 +196,9 @@ enum gp_status gp_pool_alloc(struct gp_pool *pool, uint64_t size, struct gp_call
     return GP_OK;
 }
 
-static void record_spilled_free(struct gp_pool *pool, const struct gp_block *block,
-                                struct gp_call call, bool held)
+__attribute__((cold, noinline)) static void record_spilled_free(struct gp_pool *pool,
+                                                                const struct gp_block *block,
+                                                                struct gp_call call, bool held)
 {
     uint64_t spilled = gp_spill_bytes_of(pool, block);
 

@@ -195,7 +195,8 @@ uint64_t gp_stitch_shortfall(struct gp_pool *pool, uint64_t size, uint16_t lane)
  * Obtains as much of the shortfall as the device gives, and host pages for the rest. The host is
  * asked first, so that a request that it cannot complete creates no pages on the device.
  */
-static enum gp_status grow_and_spill(struct gp_pool *pool, struct gp_spill spill)
+__attribute__((cold, noinline)) static enum gp_status grow_and_spill(struct gp_pool *pool,
+                                                                     struct gp_spill spill)
 {
     struct gp_stitched *stitched = &pool->stitched;
     uint64_t page = stitched->page, allowed = gp_budget_room(pool->ledger), grown = 0;
