@@ -30,6 +30,12 @@ static bool caller_would_flush(struct gp_gpu *gpu)
     }
 }
 
+static bool has_declined_stacks(void)
+{
+    return gp_shim_flags->stacks == GP_STACKS_OFF &&
+           gp_flags_origin(gp_shim_flags, "trace_stacks") != GP_FROM_DEFAULT;
+}
+
 __attribute__((cold)) bool gp_spill_begin(struct gp_gpu *gpu, uint64_t size)
 {
     if (size != refused_size && caller_would_flush(gpu)) {
@@ -37,7 +43,7 @@ __attribute__((cold)) bool gp_spill_begin(struct gp_gpu *gpu, uint64_t size)
         return false;
     }
     /* Beside a spill a stack costs nothing, so its call site is known with no other option. */
-    if (!gp_stacks_wanted)
+    if (!gp_stacks_wanted && !has_declined_stacks())
         gp_stack_noted = gp_stack_capture(gp_stacks_are_traced);
     return true;
 }

@@ -3,8 +3,7 @@
 
 #include "pool/holes.h"
 
-/* Adds a range with no pages, whose blocks will be listed in `absent`. Needs a spare chunk record.
- */
+/* Adds a range with no pages, to be listed in `absent`. Needs a spare chunk record. */
 struct gp_chunk *gp_slots_add_range(struct gp_pool *pool, struct gp_span **absent,
                                     struct gp_run range);
 /* The lowest `bytes` have got pages, and become clean holes. Needs 1 spare record. */

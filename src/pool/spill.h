@@ -7,8 +7,7 @@
 
 #include "pool/types.h"
 
-/* What a request lacks on the device: `shortfall` is the whole pages, of those that `size` takes.
- */
+/* A request. `shortfall` is the bytes of whole pages that the device lacks for it. */
 struct gp_spill {
     uint64_t size, shortfall;
     uint16_t lane;

@@ -131,8 +131,7 @@ static int largest_first(const void *left, const void *right)
     return a->row < b->row ? -1 : a->row > b->row;
 }
 
-/* Copies of the sites, in which the blocks that are still live count too. From malloc(), or NULL.
- */
+/* Copies of the sites, in which the live blocks count too. From malloc(), or NULL. */
 static struct site *sites_at(const struct gp_spills *spills, uint64_t now_ns)
 {
     struct site *rows = calloc(spills->sites.count + 1, sizeof *rows);

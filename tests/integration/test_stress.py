@@ -18,7 +18,8 @@ SETTINGS |= {
     "compact": {"compact": 1},
     "compact_limited": {"compact": 1, "gpu_memory_limit_mb": 72, "idle_timeout_ms": 20},
     "group": {"job_limit_mb": 72, "group_wait_ms": 10},
-    "spill": {"spill_mb": 48, "gpu_memory_limit_mb": 40, "idle_timeout_ms": 20},
+    # With no stacks, since libunwind's clean-up of a thread crashes TSan.
+    "spill": {"spill_mb": 48, "gpu_memory_limit_mb": 40, "idle_timeout_ms": 20, "trace_stacks": "off"},
     "idle_timer": {"idle_timeout_ms": 20, "serve_stream_ordered": 1},
     "idle_timer_ordered": {"idle_timeout_ms": 20, "reserve_mb": 16} | ORDERED,
 }
@@ -30,8 +31,7 @@ def expect_flat(setting, counts, buffer_kb):
     and chunks, whose peak depends on how far the streams lag, so their bound has room for one more doubling.
     """
     print(setting, counts)
-    heap_kb = 128 if setting == "spill" else 64  # it keeps the stacks of the blocks that have spilled
-    assert 0 < counts["heap"] - (buffer_kb << 10) < heap_kb << 10 and 0 < counts["pages"] < 5 << 20
+    assert 0 < counts["heap"] - (buffer_kb << 10) < 64 << 10 and 0 < counts["pages"] < 5 << 20
 
 
 @pytest.mark.threaded

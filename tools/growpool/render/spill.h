@@ -1,5 +1,4 @@
-/* Prints what a device has spilled, from the `spill` member of its JSON. Any member may be missing.
- */
+/* Prints what a device has spilled, from its JSON. Any member may be missing. */
 #pragma once
 
 #include "cli/cli.h"
