@@ -1,5 +1,6 @@
 #include "alloc/group_wait.h"
 
+#include "alloc/spill.h"
 #include "base/cancel.h"
 #include "process/framework.h"
 #include "process/state.h"
@@ -26,7 +27,7 @@ static _Thread_local struct wait {
     unsigned first_ask, rounds;
     enum {
         WAIT_FOR_FREES,
-        WAIT_FOR_ANSWERS,      /* the process has just waited in vain */
+        WAIT_FOR_ANSWERS,      /* the process has just waited in vain, or is spilling */
         WAIT_FOR_ANSWERS_ONCE, /* the caller will empty its own cache, and ask again */
     } patience;
 
@@ -46,7 +47,8 @@ static bool is_within_reach(const struct gp_ledger *ledger, struct gp_group_sum 
            (status == GP_OVER_LIMIT || on_device <= ledger->capacity);
 }
 
-bool gp_group_wait_plan(struct gp_gpu *gpu, uint64_t need, enum gp_status status, bool has_waited)
+bool gp_group_wait_plan(struct gp_gpu *gpu, uint64_t need, enum gp_status status, bool has_waited,
+                        bool is_spilling)
 {
     struct wait *wait = &this_wait;
     struct gp_group_sum sum = gp_member_sum(gpu->member, GP_UNLIMITED);
@@ -62,7 +64,7 @@ bool gp_group_wait_plan(struct gp_gpu *gpu, uint64_t need, enum gp_status status
     if (!has_waited) {
         wait->rounds = 0;
         wait->deadline_ns = now + gp_shim_flags->group_wait_ms * GP_NS_PER_MS;
-        wait->patience = now < *respite_ends ? WAIT_FOR_ANSWERS : WAIT_FOR_FREES;
+        wait->patience = now < *respite_ends || is_spilling ? WAIT_FOR_ANSWERS : WAIT_FOR_FREES;
     }
     if (!has_waited || now < wait->deadline_ns)
         return true;
@@ -79,7 +81,8 @@ static bool will_empty_own_cache(struct gp_gpu *gpu)
     gp_gpu_lock(gpu);
     bool has_cached = ledger->tensors.segments > ledger->tensors.now + LEAST_CACHE;
     gp_gpu_unlock(gpu);
-    if (!has_cached || ledger->tensors.follows_refusal || gp_captures > 0)
+    if (!has_cached || ledger->tensors.follows_refusal || gp_spill_follows_flush() ||
+        gp_captures > 0)
         return false;
 
     unsigned caches = gp_frameworks_find().caches;

@@ -8,8 +8,10 @@
 
 /*
  * With the GPU's lock held. `need` is what the request would add to the memory that is held, and
- * `has_waited` whether it has taken this step before. False if waiting cannot help.
+ * `has_waited` whether it has taken this step before. With `is_spilling`, it waits only for
+ * answers, or a spike would wait in full again and again. False if waiting cannot help.
  */
-bool gp_group_wait_plan(struct gp_gpu *gpu, uint64_t need, enum gp_status status, bool has_waited);
+bool gp_group_wait_plan(struct gp_gpu *gpu, uint64_t need, enum gp_status status, bool has_waited,
+                        bool is_spilling);
 /* With no lock held, on the same thread. Returns when another attempt is worth making. */
 void gp_group_wait(struct gp_gpu *gpu);

@@ -65,6 +65,13 @@ static uint64_t least_growth(const struct gp_request *request)
                      gp_direct_idle(&request->gpu->ledger, request->direct));
 }
 
+static bool plan_wait_for_group(const struct gp_request *request, enum gp_status status)
+{
+    uint64_t need = least_growth(request);
+    return gp_group_wait_plan(request->gpu, need, status, request->has_waited_for_group,
+                              gp_spill_is_under_way(request->pool, need));
+}
+
 static enum gp_next_step choose_step(struct gp_request *request, enum gp_status status)
 {
     struct gp_gpu *gpu = request->gpu;
@@ -84,8 +91,7 @@ static enum gp_next_step choose_step(struct gp_request *request, enum gp_status 
     } else if (status == GP_OVER_LIMIT && was_overtaken(request)) {
         return plan_wait_for_streams(request);
     }
-    if (gpu->member &&
-        gp_group_wait_plan(gpu, least_growth(request), status, request->has_waited_for_group))
+    if (gpu->member && plan_wait_for_group(request, status))
         return GP_STEP_WAIT_FOR_GROUP;
     uint64_t now = gp_now_ns();
     request->frees_seen = gpu->frees;

@@ -48,6 +48,11 @@ __attribute__((cold)) bool gp_spill_begin(struct gp_gpu *gpu, uint64_t size)
     return true;
 }
 
+bool gp_spill_follows_flush(void)
+{
+    return refused_size > 0;
+}
+
 __attribute__((noinline)) void gp_spill_end(bool is_served)
 {
     if (!gp_stacks_wanted)

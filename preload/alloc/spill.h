@@ -15,6 +15,13 @@ static inline bool gp_spill_may_serve(const struct gp_cuda_pool *pool, uint64_t 
            size <= gp_min(pool->gpu->ledger.capacity, pool->gpu->ledger.limit) + on_host;
 }
 
+/* With the same lock. Whether the pool has spilled lately, and could spill `shortfall` more. */
+static inline bool gp_spill_is_under_way(const struct gp_cuda_pool *pool, uint64_t shortfall)
+{
+    const struct gp_host_pages *host = pool ? &pool->core.stitched.host : NULL;
+    return host && host->committed.now > 0 && host->in_use + shortfall <= host->capacity;
+}
+
 /* The rest are for a job with --spill, and are called with no lock held. */
 
 /*
@@ -22,5 +29,7 @@ static inline bool gp_spill_may_serve(const struct gp_cuda_pool *pool, uint64_t 
  * that asked gives back what it can and asks again. That is not recorded as a refusal.
  */
 bool gp_spill_begin(struct gp_gpu *gpu, uint64_t size);
+/* Whether this thread's request is the one that follows such a flush. */
+bool gp_spill_follows_flush(void);
 /* After a request's last attempt, whether or not that was one to spill. */
 void gp_spill_end(bool is_served);

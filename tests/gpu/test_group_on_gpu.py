@@ -26,3 +26,18 @@ def test_three_bursts_that_never_overlap_fit_in_13_gib(gpu):
     assert max(map(float, waits)) < 0.1
     for trace in gpu.traces():
         gpu.cli("check", trace)
+
+
+def test_three_bursts_at_once_all_finish_with_spill(gpu):
+    run = [CLI, "run", "--group", "bursts", "--job-limit", "13GB", "--spill", "10GB"]
+    run += ["--set", f"status_dir={gpu.folder}", "--", sys.executable, TESTS / "gpu/burst.py", 0]
+    jobs = [gpu.start(run, shim=False) for _ in range(3)]
+    try:
+        assert [job.stdout.readline() for job in jobs] == ["ready\n"] * 3
+        for job in jobs:
+            print(file=job.stdin, flush=True)
+        for job in jobs:
+            finish(job)
+    finally:
+        for job in jobs:
+            job.kill()

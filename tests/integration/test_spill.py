@@ -107,6 +107,20 @@ def test_another_streams_free_is_waited_for_before_anything_spills(sim):
     assert told(sim.run_checked(spilling(source), LIMITED)) == [[0, 0, 60]]
 
 
+def test_a_member_of_a_group_asks_and_waits_first_but_waits_only_once_in_a_spike(group):
+    group.member(900)
+    idle = group.member(100, compact=1)
+    idle("free(blocks.pop())")
+    member = group.member(spill_mb=256, group_wait_ms=600, trace_file="trace.jsonl")
+    assert member("timed(take, 200)")[1] >= 0.6
+    served, seconds = member("time.sleep(1.1) or timed(take, 40)")
+    assert served and seconds < 0.6 and member("stats()['reserved']") == 124 * MIB
+    assert not member("take(200)") and TOLD_ONCE in member.end()
+    group.machine.cli("check", "trace.jsonl")
+    last = group.machine.cli_json("explain", "trace.jsonl", status=1)["last_refusal"]
+    assert (last["reason"], last["least_spill"]) == ("limit", 316 * MIB)
+
+
 def test_a_reset_gives_the_host_pages_back(sim):
     source = "alloc(120 * MIB); call('cuDevicePrimaryCtxReset_v2', 0); start(); levels(); alloc(120 * MIB)"
     assert told(sim.run_checked(spilling(source), LIMITED, {"SIMGPU_HOST_MB": 64})) == [[0, 0, 0]]

@@ -48,6 +48,16 @@ def test_three_bursts_that_never_overlap_fit_in_13_gib(job, sim, mode):
         sim.cli("check", trace)
 
 
+def test_three_bursts_at_once_all_finish_with_spill(job):
+    jobs = [job(job_limit_mb="3GB", group_wait_ms=100, spill_mb="512MB") for _ in range(3)]
+    for each in jobs:
+        each("True")
+    for each in jobs:
+        each.send("[torch.allocate(64 * MIB) for _ in range(4)]")
+    assert all(each.hear() for each in jobs)
+    assert all("--spill has put that in host memory" in each.end() for each in jobs)
+
+
 def test_a_busy_job_keeps_its_cache_until_it_is_quiet(job):
     busy, needy = job(), job()
     busy("burst()"), busy.send("train(1) or len(flushes)")
