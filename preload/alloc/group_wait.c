@@ -38,12 +38,13 @@ static _Thread_local struct wait {
 
 static uint64_t respite_ends_ns[GP_MAX_DEVICES]; /* each under its GPU's lock */
 
-/* Whether the request would fit if the other members held nothing. */
-static bool is_within_reach(const struct gp_ledger *ledger, struct gp_group_sum sum,
-                            uint64_t wanted, enum gp_status status)
+bool gp_group_could_make_room(struct gp_gpu *gpu, uint64_t need, enum gp_status status)
 {
+    const struct gp_ledger *ledger = &gpu->ledger;
+    uint64_t wanted = ledger->admitted + need;
     uint64_t on_device = wanted - ledger->direct[GP_MANAGED].charged;
-    return wanted <= gp_min(ledger->limit, sum.limit) &&
+
+    return wanted <= gp_gpu_limit(gpu) &&
            (status == GP_OVER_LIMIT || on_device <= ledger->capacity);
 }
 
@@ -59,7 +60,7 @@ bool gp_group_wait_plan(struct gp_gpu *gpu, uint64_t need, enum gp_status status
     wait->wanted = gpu->ledger.admitted + need;
     wait->others = sum.others;
     wait->frees = gpu->frees;
-    if (is_alone || !is_within_reach(&gpu->ledger, sum, wait->wanted, status))
+    if (is_alone || !gp_group_could_make_room(gpu, need, status))
         return false;
     if (!has_waited) {
         wait->rounds = 0;

@@ -6,8 +6,10 @@
 
 #include "device/gpu.h"
 
+/* With the GPU's lock held. Whether `need` more bytes would fit if the others held nothing. */
+bool gp_group_could_make_room(struct gp_gpu *gpu, uint64_t need, enum gp_status status);
 /*
- * With the GPU's lock held. `need` is what the request would add to the memory that is held, and
+ * With the same lock. `need` is what the request would add to the memory that is held, and
  * `has_waited` whether it has taken this step before. With `is_spilling`, it waits only for
  * answers, or a spike would wait in full again and again. False if waiting cannot help.
  */

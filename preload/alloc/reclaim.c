@@ -65,11 +65,29 @@ static uint64_t least_growth(const struct gp_request *request)
                      gp_direct_idle(&request->gpu->ledger, request->direct));
 }
 
+/* Whether the process would have more room if the other members held less. */
+static bool is_group_in_the_way(const struct gp_request *request)
+{
+    struct gp_gpu *gpu = request->gpu;
+
+    return gp_member_sum(gpu->member, GP_UNLIMITED).others > 0 &&
+           gp_gpu_group_room(gpu, gp_gpu_available(gpu, request->context, GP_SIZE_MAX)) <
+               gp_budget_room(&gpu->ledger);
+}
+
 static bool plan_wait_for_group(const struct gp_request *request, enum gp_status status)
 {
-    uint64_t need = least_growth(request);
-    return gp_group_wait_plan(request->gpu, need, status, request->has_waited_for_group,
-                              gp_spill_is_under_way(request->pool, need));
+    struct gp_gpu *gpu = request->gpu;
+    uint64_t need = least_growth(request), on_host = gp_min(gp_spill_room(request->pool), need);
+    bool is_spilling = gp_spill_is_under_way(request->pool, need);
+
+    /* It will spill whatever the others do, but all that they give back keeps more of it fast. */
+    if (on_host > 0 && !gp_group_could_make_room(gpu, need, status) &&
+        is_group_in_the_way(request)) {
+        need -= on_host;
+        is_spilling = true;
+    }
+    return gp_group_wait_plan(gpu, need, status, request->has_waited_for_group, is_spilling);
 }
 
 static enum gp_next_step choose_step(struct gp_request *request, enum gp_status status)

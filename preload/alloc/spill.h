@@ -15,11 +15,17 @@ static inline bool gp_spill_may_serve(const struct gp_cuda_pool *pool, uint64_t 
            size <= gp_min(pool->gpu->ledger.capacity, pool->gpu->ledger.limit) + on_host;
 }
 
+/* With the same lock. How much more the pool may spill. */
+static inline uint64_t gp_spill_room(const struct gp_cuda_pool *pool)
+{
+    const struct gp_host_pages *host = pool ? &pool->core.stitched.host : NULL;
+    return host && gp_pool_is_stitched(&pool->core) ? gp_excess(host->capacity, host->in_use) : 0;
+}
+
 /* With the same lock. Whether the pool has spilled lately, and could spill `shortfall` more. */
 static inline bool gp_spill_is_under_way(const struct gp_cuda_pool *pool, uint64_t shortfall)
 {
-    const struct gp_host_pages *host = pool ? &pool->core.stitched.host : NULL;
-    return host && host->committed.now > 0 && host->in_use + shortfall <= host->capacity;
+    return pool && pool->core.stitched.host.committed.now > 0 && shortfall <= gp_spill_room(pool);
 }
 
 /* The rest are for a job with --spill, and are called with no lock held. */

@@ -107,6 +107,20 @@ def test_another_streams_free_is_waited_for_before_anything_spills(sim):
     assert told(sim.run_checked(spilling(source), LIMITED)) == [[0, 0, 60]]
 
 
+@pytest.mark.parametrize("bound", ["limit", "card"])
+def test_a_request_that_must_spill_still_gets_its_groups_idle_memory(group, bound):
+    options = {"env": {"SIMGPU_MEMORY_MB": 1024}, "job_limit_mb": 0} if bound == "card" else {}
+    idle, member = group.member(**options), group.member(spill_mb=128, group_wait_ms=30_000, **options)
+    idle("free(alloc(600 * MIB))")
+    assert member("take(1100)") and member("stats()['reserved']") == 1024 * MIB
+
+
+def test_a_request_that_spills_past_its_own_limit_takes_nothing_from_its_group(group):
+    idle, member = group.member(), group.member(gpu_memory_limit_mb=64, spill_mb=64, group_wait_ms=30_000)
+    idle("free(alloc(600 * MIB))")
+    assert member("take(100)") and idle("stats()['reserved']") == 600 * MIB
+
+
 def test_a_member_of_a_group_asks_and_waits_first_but_waits_only_once_in_a_spike(group):
     group.member(900)
     idle = group.member(100, compact=1)
