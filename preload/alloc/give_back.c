@@ -86,7 +86,10 @@ static bool is_quiet(void)
     return quiet;
 }
 
-/* With the GIL held. `context` is made current, or the runtime would create one on device 0. */
+/*
+ * With the GIL held. `context` is made current, or the runtime would create one on device 0. A
+ * capture waits for this only so long, and a later cudaFree would invalidate it unless relaxed.
+ */
 static void empty_caches_outside_captures(CUcontext context)
 {
     uint64_t prevented = 0;
@@ -96,7 +99,9 @@ static void empty_caches_outside_captures(CUcontext context)
         if ((may_empty = gp_capture_prevent(gpu)))
             prevented |= UINT64_C(1) << gp_gpu_device(gpu);
     if (may_empty && gp_context_enter(context, &pushed) == CUDA_SUCCESS) {
+        CUstreamCaptureMode mode = gp_driver_relax();
         gp_interpreter_empty_caches();
+        gp_driver_restore_mode(mode);
         gp_context_leave(pushed);
     }
     for (int device = 0; device < GP_MAX_DEVICES; device++)
@@ -108,12 +113,11 @@ static void empty_caches_outside_captures(CUcontext context)
 static CUcontext context_with_cache(struct gp_gpu *gpu)
 {
     const struct gp_ledger *ledger = &gpu->ledger;
-    unsigned caches = gp_frameworks_find().caches & ~(1u << GP_CACHE_JAX); /* which has no flush */
     CUcontext primary = NULL;
 
     working++;
     gp_gpu_lock(gpu);
-    if (!is_exiting && caches && ledger->usage.requested.now > ledger->tensors.now)
+    if (!is_exiting && ledger->usage.requested.now > ledger->tensors.now)
         gp_context_primary(gp_gpu_device(gpu), &primary);
     gp_gpu_unlock(gpu);
     working--;
@@ -122,13 +126,14 @@ static CUcontext context_with_cache(struct gp_gpu *gpu)
 
 static bool empty_caches(struct gp_gpu *gpu)
 {
-    CUcontext context = context_with_cache(gpu);
+    unsigned caches = gp_frameworks_find().caches & ~(1u << GP_CACHE_JAX); /* which has no flush */
     int state;
 
-    if (!context || !is_quiet() || !gp_interpreter_enter(&state))
+    if (!caches || !context_with_cache(gpu) || !is_quiet() || !gp_interpreter_enter(&state))
         return false;
-    /* The job may have gone back to work while we waited for the GIL. */
-    if (is_quiet())
+    /* While we waited for the GIL, the job may have gone back to work, or ended its context. */
+    CUcontext context = context_with_cache(gpu);
+    if (context && is_quiet())
         empty_caches_outside_captures(context);
     gp_interpreter_leave(state);
     return true;

@@ -1,9 +1,11 @@
 """A member that lacks room gets the others' idle memory, or waits; and the tools show what happened."""
 
 import json
+import textwrap
 
 import jsonschema
 import pytest
+from groups import SERVE
 from support import MIB, PROGRAMS, ROOT, STRATEGIES, python, records
 
 PATIENT = {"group_wait_ms": 30_000}
@@ -103,13 +105,53 @@ cupy.get_default_memory_pool = lambda: cupy
 cupy.free_all_blocks = lambda: cached and free(cached.pop())
 start()
 cached = [alloc(600 * MIB)]
-pause("[1]")
 """
 
 
+def cupy_member(group, source="", **options):
+    """It has 600 MiB cached."""
+    job = python(CUPY + textwrap.dedent(source) + SERVE)
+    member = group.start([*job, PROGRAMS / "libpaddle_symbols.so"], **options)
+    assert member("True")
+    return member
+
+
 def test_a_quiet_cupy_process_gives_back_its_cache(group):
-    group.start([*python(CUPY), PROGRAMS / "libpaddle_symbols.so"]).hear()
+    cupy_member(group)
     assert group.member(**PATIENT)("take(600)")
+
+
+def test_a_capture_that_begins_while_a_cache_is_emptied_is_not_invalidated(group):
+    source = """
+        emptying, capturing = threading.Event(), threading.Event()
+        cupy.free_all_blocks = lambda: (emptying.set(), capturing.wait(), cached and free(cached.pop()))
+
+        def capture():
+            stream = new_stream()
+            emptying.wait(), call("cuStreamBeginCapture_v2", stream, 0), capturing.set()
+            wait_until(lambda: not cached), time.sleep(0.05)
+            return driver.cuStreamEndCapture(stream, byref(c_void_p()))
+    """
+    capturing, needy = cupy_member(group, source), group.member(**PATIENT)
+    needy.send("take(600)")
+    assert capturing("capture()") == 0 and needy.hear()
+
+
+def test_no_cache_is_emptied_in_a_context_that_ended_during_the_wait_for_the_gil(group):
+    source = """
+        flushes = []
+        cupy.free_all_blocks = lambda: flushes.append(1)
+
+        def reset_with_gil_held():
+            sys.setswitchinterval(30)
+            ctypes.PyDLL(None).usleep(1_000_000)
+            ctypes.PyDLL("libcuda.so.1").cuDevicePrimaryCtxReset_v2(0)
+            time.sleep(0.1)
+            return flushes
+    """
+    resetting, needy = cupy_member(group, source), group.member(**PATIENT)
+    resetting.send("reset_with_gil_held()")
+    assert needy("take(600)") and resetting.hear() == []
 
 
 @pytest.mark.parametrize("strategy", ["default", "shared_chunks", "arenas", "stitched", "reserve"])
