@@ -11,12 +11,19 @@
  * A framework releases the GIL while it empties its cache. If Python then began to end, it would
  * unwind our thread through C++ frames, which aborts. A child forked then would find the allocator
  * locked for ever. So both wait for `busy`. Exit handlers run only after the main thread is marked
- * as ended, so ours is never added too late.
+ * as ended, so ours is never added too late. It must not keep `busy`, since a later handler may
+ * wait for a thread that forks.
  */
 static const char definitions[] =
     "import atexit, os, sys, threading\n"
     "busy = threading.RLock()\n"
-    "atexit.register(busy.acquire, timeout=5)\n"
+    "is_ending = False\n"
+    "@atexit.register\n"
+    "def end():\n"
+    "    global is_ending\n"
+    "    is_ending = True\n"
+    "    if busy.acquire(timeout=5):\n"
+    "        busy.release()\n"
     "os.register_at_fork(before=busy.acquire, after_in_parent=busy.release,\n"
     "                    after_in_child=busy.release)\n"
     "calls = {\n"
@@ -28,7 +35,7 @@ static const char definitions[] =
     "def empty_caches():\n"
     "    if not threading.main_thread().is_alive() or not busy.acquire(blocking=False):\n"
     "        return\n"
-    "    for name, call in calls.items():\n"
+    "    for name, call in () if is_ending else calls.items():\n"
     "        try:\n"
     "            if not getattr(sys.modules[name].__spec__, '_initializing', False):\n"
     "                call(sys.modules[name])\n"
@@ -54,6 +61,9 @@ static struct {
     void *(*builtins)(void);
     bool is_complete;
 } python;
+
+/* Python switches between its threads at any line, and `definitions` must run only once. */
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 
 static void *symbol(const char *name)
 {
@@ -82,8 +92,11 @@ bool gp_interpreter_enter(int *state)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, find_python);
-    if (!python.is_complete || !python.is_initialized() || python.is_finalizing())
+    pthread_mutex_lock(&turn);
+    if (!python.is_complete || !python.is_initialized() || python.is_finalizing()) {
+        pthread_mutex_unlock(&turn);
         return false;
+    }
     *state = python.take_gil();
     return true;
 }
@@ -103,4 +116,5 @@ void gp_interpreter_empty_caches(void)
 void gp_interpreter_leave(int state)
 {
     python.release_gil(state);
+    pthread_mutex_unlock(&turn);
 }

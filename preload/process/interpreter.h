@@ -6,7 +6,10 @@
 
 #include <stdbool.h>
 
-/* Waits for the GIL. False if the process has no Python, or that is starting or ending. */
+/*
+ * Waits until no other thread has entered, and then for the GIL. False if the process has no
+ * Python, or that is starting or ending.
+ */
 bool gp_interpreter_enter(int *state);
 /* Does nothing for a framework that is not imported, or has not begun to use the GPU. */
 void gp_interpreter_empty_caches(void);

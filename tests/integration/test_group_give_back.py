@@ -137,6 +137,33 @@ def test_a_capture_that_begins_while_a_cache_is_emptied_is_not_invalidated(group
     assert capturing("capture()") == 0 and needy.hear()
 
 
+def test_a_thread_can_fork_while_pythons_exit_handlers_run(group):
+    source = """
+        import atexit
+        stopping = threading.Event()
+        forking = threading.Thread(target=lambda: (stopping.wait(), os.fork() or os._exit(0)), daemon=True)
+        forking.start()
+        atexit.register(lambda: (stopping.set(), forking.join(1), os._exit(forking.is_alive())))
+    """
+    ending = cupy_member(group, source)
+    assert group.member(**PATIENT)("take(600)")
+    ending.end()
+
+
+def test_the_threads_of_two_devices_never_run_python_at_once(group):
+    source = """
+        start(1), cached.append(alloc(600 * MIB))
+        registrations = []
+        os.register_at_fork = lambda **_: (registrations.append(1), time.sleep(0.3))
+    """
+    devices = {"SIMGPU_DEVICES": 2}
+    quiet = cupy_member(group, source, env=devices)
+    needy = [group.member(env=devices, **PATIENT) for _ in range(2)]
+    for device, each in enumerate(needy):
+        each.send(f"start({device}) and take(600)")
+    assert all(each.hear() for each in needy) and quiet("registrations") == [1]
+
+
 def test_no_cache_is_emptied_in_a_context_that_ended_during_the_wait_for_the_gil(group):
     source = """
         flushes = []
