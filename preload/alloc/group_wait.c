@@ -25,6 +25,7 @@
 static _Thread_local struct wait {
     uint64_t deadline_ns, asked_ns;
     unsigned first_ask, rounds;
+    bool has_seen_others; /* holding memory, at any attempt */
     enum {
         WAIT_FOR_FREES,
         WAIT_FOR_ANSWERS,      /* the process has just waited in vain, or is spilling */
@@ -57,6 +58,9 @@ bool gp_group_wait_plan(struct gp_gpu *gpu, uint64_t need, enum gp_status status
     /* The others may have freed everything since the attempt, which calls for one more. */
     bool is_alone = sum.others == 0 && wait->others == 0 && has_waited;
 
+    wait->has_seen_others = sum.others > 0 || (has_waited && wait->has_seen_others);
+    /* A member's share goes as it dies, and the driver frees its memory only afterwards. */
+    is_alone &= status == GP_OVER_LIMIT || !wait->has_seen_others;
     wait->wanted = gpu->ledger.admitted + need;
     wait->others = sum.others;
     wait->frees = gpu->frees;
@@ -98,7 +102,8 @@ static bool may_fit_now(const struct wait *wait, struct gp_gpu *gpu)
 {
     struct gp_group_sum sum = gp_member_sum(gpu->member, 0);
 
-    return gpu->frees != wait->frees || sum.others == 0 ||
+    return gpu->frees != wait->frees ||
+           (sum.others == 0 && (wait->others > 0 || !wait->has_seen_others)) ||
            (sum.others < wait->others && wait->wanted <= gp_group_allowance(sum));
 }
 
@@ -134,7 +139,7 @@ void gp_group_wait(struct gp_gpu *gpu)
     gp_gpu_unlock(gpu);
 
     /* Others stop waiting for each of their attempts, so a deadlock has to last a whole round. */
-    bool must_yield = waits_for_frees, is_answered = false, may_fit = false;
+    bool must_yield = waits_for_frees && wait->others > 0, is_answered = false, may_fit = false;
     uint64_t end = gp_min(wait->deadline_ns, start + ROUND_NS);
     while (!may_fit && !is_answered && gp_now_ns() < end) {
         nanosleep(&(struct timespec){.tv_nsec = POLL_NS}, NULL);

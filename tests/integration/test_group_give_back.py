@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+import time
 
 import jsonschema
 import pytest
@@ -70,6 +71,18 @@ def test_a_member_waits_for_a_neighbour(group, event):
     while not any(member["waiting"] for member in group.shown()[0]["members"]):
         pass
     holder("free(blocks.pop())") if event == "free" else holder.kill()
+    assert needy.hear()
+
+
+def test_a_member_waits_for_the_driver_to_free_what_its_last_neighbour_held(group):
+    """That comes after the kernel has dropped the dead member's lock. An outsider stands in for it."""
+    options = {"env": {"SIMGPU_MEMORY_MB": 1000}, "job_limit_mb": 0}
+    holder, outsider = group.member(100, **options), group.member(600, group="other", **options)
+    needy = group.member(100, **options | PATIENT)
+    needy.send("take(600)")
+    while not any(member["waiting"] for member in group.shown()[1]["members"]):
+        pass
+    holder.kill(), time.sleep(0.4), outsider.kill()
     assert needy.hear()
 
 
