@@ -90,6 +90,8 @@ bool gp_redirect_to(const struct gp_redirect *redirect, void *function)
 {
     void *page = (void *)page_of((uintptr_t)redirect->slot);
 
+    if (redirect->slot && __atomic_load_n(redirect->slot, __ATOMIC_RELAXED) == function)
+        return true;
     if (!redirect->slot ||
         (redirect->is_protected && mprotect(page, getpagesize(), PROT_READ | PROT_WRITE) != 0))
         return false;

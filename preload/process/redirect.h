@@ -20,5 +20,8 @@ struct gp_redirect {
 struct gp_redirect gp_redirect_find(const struct dl_phdr_info *library, const char *glob);
 struct gp_redirect gp_redirect_find_virtual(const struct dl_phdr_info *library,
                                             struct gp_symbol table, uintptr_t method);
-/* False if the slot cannot be written. */
+/*
+ * False if the slot cannot be written. Several threads may repeat a call that has succeeded: a
+ * protected slot is never bound lazily, so none protects its page while another writes to it.
+ */
 bool gp_redirect_to(const struct gp_redirect *redirect, void *function);
