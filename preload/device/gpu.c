@@ -7,7 +7,6 @@
 
 #include <stdio.h>
 
-/* In glibc, a mutex of zeros is an unlocked one. */
 struct gp_gpu gp_gpus[GP_MAX_DEVICES];
 /* One more than the highest device that is in use. */
 static atomic_int devices_in_use;
@@ -34,13 +33,8 @@ CUresult gp_device_uuid(CUdevice device, char uuid[static GP_UUID_MAX])
 
 static CUresult join_group(struct gp_gpu *gpu, uint64_t capacity)
 {
-    CUdevice device = gp_gpu_device(gpu);
-    char uuid[GP_UUID_MAX];
-
-    CUresult result = gp_device_uuid(device, uuid);
-    if (result != CUDA_SUCCESS)
-        return result;
-    gpu->member = gp_member_join(uuid, gp_flags_job_budget(gp_shim_flags, device, capacity));
+    gpu->member =
+        gp_member_join(gpu->uuid, gp_flags_job_budget(gp_shim_flags, gp_gpu_device(gpu), capacity));
     return gpu->member ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -50,8 +44,9 @@ static CUresult open_ledger(struct gp_gpu *gpu)
     size_t capacity;
 
     CUresult result = gp_driver()->cuDeviceTotalMem_v2(&capacity, device);
+    CUresult naming = result == CUDA_SUCCESS ? gp_device_uuid(device, gpu->uuid) : result;
     if (result == CUDA_SUCCESS && gp_shim_flags->group[0])
-        result = join_group(gpu, capacity);
+        result = naming == CUDA_SUCCESS ? join_group(gpu, capacity) : naming;
     if (result != CUDA_SUCCESS)
         return result;
     gp_ledger_open(&gpu->ledger, device, capacity, gp_flags_budget(gp_shim_flags, device, capacity),

@@ -13,6 +13,7 @@ struct gp_gpu {
     atomic_bool in_use;       /* its ledger is open. This may be read without the lock */
     struct gp_member *member; /* NULL outside a group. It is set before `in_use`, for good */
     struct gp_ledger ledger;
+    char uuid[GP_UUID_MAX]; /* constant while in use; empty if the driver would not say */
 
     /* For requests that wait for a free, under gpu_allocator_retry_time. */
     atomic_uint wakeups; /* a futex */

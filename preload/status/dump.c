@@ -37,6 +37,8 @@ static void put_device(struct gp_text *out, struct gp_gpu *gpu, const struct gp_
     gp_emit_object(out, NULL);
     gp_emit_number(out, "device", gp_gpu_device(gpu));
     if (gp_lock_within(&gpu->lock, gpu == oom_gpu ? 60 : 1)) {
+        if (gpu->uuid[0])
+            gp_emit_string(out, "uuid", gpu->uuid);
         gp_describe_figures(out, &gpu->ledger);
         if (gp_shim_flags->spill)
             gp_spills_describe(out, "spill", gp_tracer_spills(gp_gpu_device(gpu)), gp_shim_flags,

@@ -117,13 +117,16 @@ static bool may_be_fast(uint64_t generation)
 
 void gp_unwind(struct gp_unwound *out)
 {
-    if (!fast)
+    static atomic_flag is_opening = ATOMIC_FLAG_INIT;
+
+    /* Until the first thread has set libunwind up, others use glibc's unwinder. */
+    if (!fast && !atomic_flag_test_and_set(&is_opening))
         open_library();
     /* Whoever has the loader's lock may be waiting for the GIL, in a callback from ctypes. */
     bool may_ask_loader = !gp_python_holds_gil();
     out->generation = gp_modules_generation(may_ask_loader);
     readable.stack_top = (uintptr_t)__builtin_frame_address(0);
-    out->count = (may_ask_loader && may_be_fast(out->generation) ? fast : backtrace)(out->frames,
-                                                                                     GP_MAX_FRAMES);
+    out->count = (may_ask_loader && fast && may_be_fast(out->generation) ? fast : backtrace)(
+        out->frames, GP_MAX_FRAMES);
     readable = (struct readable){0};
 }

@@ -65,6 +65,7 @@ cli = executable(
   'render/export_chrome.c',
   'render/groups.c',
   'render/page.c',
+  'render/prometheus.c',
   'render/ranks.c',
   'render/sites.c',
   'render/spill.c',

@@ -44,6 +44,7 @@ enum cli_option {
     CLI_SIM_DEVICES,
     CLI_SIM_MEMORY,
     CLI_ONCE,
+    CLI_PROMETHEUS,
     CLI_MARKDOWN,
     CLI_JSON,
     CLI_OPTIONS,
@@ -127,6 +128,8 @@ void cli_check_memory(bool has_memory);
 char *cli_format(const char *format, ...) GP_PRINTF(1, 2) __attribute__((returns_nonnull));
 /* printf for one line that may quote outside text: control characters are replaced. */
 void cli_line(const char *format, ...) GP_PRINTF(1, 2);
+/* Appends the words of the process's `command`, without the program's folder. */
+void cli_put_command(struct gp_text *out, const json_t *process);
 /* A JSON member as a table cell, or "-". The text lives until the end of the enclosing block. */
 #define CLI_SIZE_CELL(object, key)  cli_cell((char[GP_HUMAN_MAX]){0}, object, key, true)
 #define CLI_COUNT_CELL(object, key) cli_cell((char[GP_HUMAN_MAX]){0}, object, key, false)

@@ -51,6 +51,7 @@ const struct cli_option_form cli_options[CLI_OPTIONS] = {
     [CLI_SIM_DEVICES] = {"sim-devices", "N", .help = "how many simulated devices (default: 1)"},
     [CLI_SIM_MEMORY] = {"sim-memory", "SIZE", .help = "the memory of each (default: 80GB)"},
     [CLI_ONCE] = {"once", NULL, .help = "print once, and end"},
+    [CLI_PROMETHEUS] = {"prometheus", NULL, .help = "print once, in Prometheus's text format"},
     [CLI_MARKDOWN] = {"markdown", NULL, .help = "print the manual's table"},
     [CLI_JSON] = {"json", NULL, .help = "print JSON"},
 };

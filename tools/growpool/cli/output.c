@@ -58,6 +58,18 @@ void cli_line(const char *format, ...)
     free(text);
 }
 
+void cli_put_command(struct gp_text *out, const json_t *process)
+{
+    json_t *word;
+    size_t i;
+
+    json_array_foreach (json_object_get(process, "command"), i, word) {
+        const char *text = json_is_string(word) ? json_string_value(word) : "";
+        gp_text_put(out, i ? " " : "");
+        gp_text_put(out, i ? text : basename(text));
+    }
+}
+
 json_t *cli_json_string(const char *text)
 {
     struct gp_text quoted = {0};

@@ -1,8 +1,11 @@
 #include "launch/launch.h"
 #include "launch/status_client.h"
 #include "render/groups.h"
+#include "render/prometheus.h"
 #include "render/sites.h"
 #include "render/spill.h"
+
+#include "read/record.h"
 
 #include <unistd.h>
 
@@ -21,6 +24,8 @@ static json_t *process_of(struct cli_reply *reply)
                                 state != NULL, "rank", "command", "devices");
 
     copy_members(process, state, (const char *[]){"rank", "command", "devices", NULL});
+    const char *group = gp_json_text(json_object_get(state, "flags"), "group");
+    json_object_set_new(process, "group", *group ? json_string(group) : json_null());
     json_decref(state);
     return process;
 }
@@ -55,14 +60,10 @@ static void print_holders(const json_t *process)
 static void print_process(const json_t *process)
 {
     struct gp_text command = {0};
-    json_t *word, *device;
+    json_t *device;
     size_t i;
 
-    json_array_foreach (json_object_get(process, "command"), i, word) {
-        const char *text = json_is_string(word) ? json_string_value(word) : "";
-        gp_text_put(&command, i ? " " : "");
-        gp_text_put(&command, i ? text : basename(text));
-    }
+    cli_put_command(&command, process);
     json_array_foreach (json_object_get(process, "devices"), i, device) {
         print_row(process, device,
                   json_object_get(device, "busy") ? "(waiting for the GPU)"
@@ -94,7 +95,9 @@ static size_t show(const struct cli_request *request, pid_t pid, bool in_place)
         json_array_append_new(processes, process_of(&replies[i]));
     cli_free_replies(replies, count);
 
-    if (request->given[CLI_JSON]) {
+    if (request->given[CLI_PROMETHEUS]) {
+        cli_print_prometheus(processes, groups);
+    } else if (request->given[CLI_JSON]) {
         json_dumpf(whole, stdout, request->given[CLI_ONCE] ? JSON_INDENT(2) : JSON_COMPACT);
         putchar('\n');
     } else {
@@ -115,9 +118,12 @@ static size_t show(const struct cli_request *request, pid_t pid, bool in_place)
 
 static int top(struct cli_request *request)
 {
-    bool once = request->given[CLI_ONCE], in_place = !once && isatty(STDOUT_FILENO);
+    bool once = request->given[CLI_ONCE] || request->given[CLI_PROMETHEUS];
+    bool in_place = !once && isatty(STDOUT_FILENO);
     pid_t pid = *request->operands ? cli_pid(*request->operands) : 0;
 
+    if (request->given[CLI_PROMETHEUS] && request->given[CLI_JSON])
+        cli_die("--prometheus conflicts with --json; drop one of them");
     cli_read_flags(request);
     if (show(request, pid, in_place) == 0 && pid)
         cli_die_not_found(pid);
@@ -131,7 +137,8 @@ const struct cli_verb cli_top = {
     .name = "top",
     .summary = "watch this user's running jobs",
     .operands = CLI_ANY_PID,
-    .options = CLI_TAKES(CLI_ONCE) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_JSON),
+    .options =
+        CLI_TAKES(CLI_ONCE) | CLI_TAKES(CLI_PROMETHEUS) | CLI_TAKES(CLI_SET) | CLI_TAKES(CLI_JSON),
     .details =
         "Shows each process on this host that has allocated under the shim, once a second\n"
         "until it is interrupted. PEAK is the most that it reserved, and FAILURES its\n"
@@ -141,6 +148,7 @@ const struct cli_verb cli_top = {
         "growing, if the job was started with --tensors, until that process ends.\n",
     .examples = "  growpool top\n"
                 "  growpool top 4242\n"
+                "  growpool top --prometheus >growpool.tmp && mv growpool.tmp growpool.prom\n"
                 "  growpool top --once --json | jq '.processes[].devices[].reserved'\n",
     .run = top,
 };
