@@ -126,6 +126,13 @@ shim = shared_library(
   install_rpath: get_option('bundled') ? '$ORIGIN/growpool' : '',
 )
 
+# A folder with no other library, which `growpool run` can put on a job's library path.
+install_symlink(
+  'libgrowpool.so',
+  pointing_to: '../../libgrowpool.so',
+  install_dir: get_option('libdir') / 'growpool/preload',
+)
+
 import('pkgconfig').generate(
   name: 'growpool',
   description: 'A GPU memory pool, limit and trace for CUDA jobs',

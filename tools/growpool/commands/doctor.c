@@ -73,6 +73,14 @@ static bool defines(void *library, const char *symbol)
            strcmp(about.dli_fname, own->l_name) == 0;
 }
 
+/* By where it was found, since LD_PRELOAD may give only its name. */
+static bool is_simulated_runtime(void *library)
+{
+    struct link_map *own;
+    return dlinfo(library, RTLD_DI_LINKMAP, &own) == 0 &&
+           strstr(own->l_name, "/simgpu/libcudart.so");
+}
+
 /* We were started with the same preloads as the job will be, so they are here to look at. */
 static void examine_preload(struct report *report, const char *entry)
 {
@@ -85,7 +93,7 @@ static void examine_preload(struct report *report, const char *entry)
         record(report, "preload", false, "%s could not be loaded; is its path mistyped?", entry);
         return;
     }
-    bool ours = defines(library, "growpool_version") || strstr(entry, "/simgpu/libcudart.so");
+    bool ours = defines(library, "growpool_version") || is_simulated_runtime(library);
     while (!ours && i < GP_COUNT(hooked_symbols) && !defines(library, hooked_symbols[i]))
         i++;
     if (ours || i == GP_COUNT(hooked_symbols))

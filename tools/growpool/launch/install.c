@@ -17,9 +17,9 @@ static const char *find(char path[static PATH_MAX], const char *installed, const
         char *candidate = cli_format("%s/%s", folder, places[i]);
         bool found = realpath(candidate, path) && access(path, R_OK) == 0;
         free(candidate);
-        if (found && strpbrk(path, " :;"))
-            cli_die("%s cannot be preloaded: the loader splits paths at a space, a colon or a "
-                    "semicolon; install growpool under another path",
+        if (found && strpbrk(path, ":;"))
+            cli_die("%s cannot be preloaded: the loader splits paths at a colon or a semicolon; "
+                    "install growpool under another path",
                     path);
         if (found)
             return path;
@@ -30,7 +30,13 @@ static const char *find(char path[static PATH_MAX], const char *installed, const
 const char *cli_shim_path(void)
 {
     static char path[PATH_MAX];
-    return find(path, LIBDIR_FROM_BINDIR "/libgrowpool.so", "../../preload/libgrowpool.so");
+    return find(path, LIBDIR_FROM_BINDIR "/" CLI_SHIM_NAME, "../../preload/" CLI_SHIM_NAME);
+}
+
+const char *cli_shim_only_folder(void)
+{
+    static char path[PATH_MAX];
+    return find(path, LIBDIR_FROM_BINDIR "/growpool/preload", "../../preload");
 }
 
 const char *cli_simgpu_folder(void)

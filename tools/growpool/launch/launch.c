@@ -47,6 +47,23 @@ static void append(struct gp_text *list, const char *entry)
     gp_text_put(list, entry);
 }
 
+/* LD_PRELOAD splits at spaces, but LD_LIBRARY_PATH does not. So such a library goes by its name. */
+static bool needs_search(const char *path)
+{
+    return strchr(path, ' ');
+}
+
+static void append_library(struct gp_text *list, const char *path)
+{
+    append(list, needs_search(path) ? basename(path) : path);
+}
+
+static bool is_simulated_runtime(const char *entry, const char *simgpu)
+{
+    const char *start = needs_search(simgpu) ? "libcudart.so." : simgpu;
+    return strncmp(entry, start, strlen(start)) == 0;
+}
+
 /* Keeps what is preloaded already, but for any copy of the shim, whose place ours takes. */
 static void list_preloads(struct gp_text *list, const char *simgpu)
 {
@@ -56,17 +73,17 @@ static void list_preloads(struct gp_text *list, const char *simgpu)
 
     for (char *entry = strtok_r(entries, " :", &rest); entry; entry = strtok_r(NULL, " :", &rest)) {
         const char *name = basename(entry);
-        bool is_shim = strcmp(name, "libgrowpool.so") == 0 || (loaded && strcmp(name, loaded) == 0);
-        bool is_simgpu = simgpu && strncmp(entry, simgpu, strlen(simgpu)) == 0;
+        bool is_shim = strcmp(name, CLI_SHIM_NAME) == 0 || (loaded && strcmp(name, loaded) == 0);
+        bool is_simgpu = simgpu && is_simulated_runtime(entry, simgpu);
         if (is_shim && !placed)
-            append(list, cli_shim_path());
+            append_library(list, cli_shim_path());
         else if (!is_shim && !is_simgpu)
             append(list, entry);
         placed |= is_shim;
     }
     /* One that is loaded but not listed comes from /etc/ld.so.preload, and the job gets it too. */
     if (!placed && !loaded)
-        append(list, cli_shim_path());
+        append_library(list, cli_shim_path());
     free(entries);
 }
 
@@ -79,10 +96,27 @@ static void set_preloads(struct cli_setter setter, const char *simgpu)
     /* A program's RPATH overrides LD_LIBRARY_PATH, so the runtimes must be preloaded. */
     for (size_t i = 0; simgpu && i < GP_COUNT(runtimes); i++) {
         char *runtime = cli_format("%s/libcudart.so.%s", simgpu, runtimes[i]);
-        append(&list, runtime);
+        append_library(&list, runtime);
         free(runtime);
     }
     setter.set(setter.context, "LD_PRELOAD", gp_text_string(&list));
+    gp_text_destroy(&list);
+}
+
+/* Not the shim's own folder: in a conda environment, that would replace the job's libraries. */
+static void set_library_path(struct cli_setter setter, const char *simgpu)
+{
+    const char *inherited = getenv("LD_LIBRARY_PATH");
+    struct gp_text list = {0};
+
+    if (simgpu)
+        append(&list, simgpu);
+    if (needs_search(cli_shim_path()))
+        append(&list, cli_shim_only_folder());
+    if (list.length && inherited && *inherited)
+        append(&list, inherited);
+    if (list.length)
+        setter.set(setter.context, "LD_LIBRARY_PATH", gp_text_string(&list));
     gp_text_destroy(&list);
 }
 
@@ -93,10 +127,9 @@ static void set_formatted(struct cli_setter setter, const char *name, char *valu
     free(value);
 }
 
-static void set_simulation(struct cli_setter setter, const struct cli_request *request,
-                           const char *simgpu)
+static void set_simulation(struct cli_setter setter, const struct cli_request *request)
 {
-    const char *path = getenv("LD_LIBRARY_PATH"), *devices = request->given[CLI_SIM_DEVICES];
+    const char *devices = request->given[CLI_SIM_DEVICES];
     uint64_t memory = cli_size(request, CLI_SIM_MEMORY);
     char *end = NULL;
     long count = devices ? strtol(devices, &end, 10) : 1;
@@ -107,8 +140,6 @@ static void set_simulation(struct cli_setter setter, const struct cli_request *r
     if (memory > 1024 * GP_GIB)
         cli_die("--sim-memory: a simulated device has at most 1 TiB");
 
-    set_formatted(setter, "LD_LIBRARY_PATH",
-                  cli_format("%s%s%s", simgpu, path && *path ? ":" : "", path ? path : ""));
     if (devices)
         set_formatted(setter, "SIMGPU_DEVICES", cli_format("%ld", count));
     if (memory)
@@ -157,8 +188,9 @@ void cli_each_variable(const struct cli_request *request, struct cli_setter sett
     struct gp_flags flags = request->flags;
     const char *simgpu = cli_simulates(request) ? cli_simgpu_folder() : NULL;
 
+    set_library_path(setter, simgpu);
     if (simgpu)
-        set_simulation(setter, request, simgpu);
+        set_simulation(setter, request);
     mend_for_paddle(setter, request, &flags);
     name_group(&flags);
     if (request->given[CLI_OWN_TENSORS]) {

@@ -8,8 +8,11 @@
 
 #include <limits.h>
 
+#define CLI_SHIM_NAME "libgrowpool.so"
+
 /* install.c: absolute paths, found relative to this program. They exit if the file is missing. */
 const char *cli_shim_path(void);
+const char *cli_shim_only_folder(void); /* has the shim, and no other library */
 const char *cli_simgpu_folder(void);
 
 struct cli_setter {
