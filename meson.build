@@ -16,8 +16,16 @@ project(
 cc = meson.get_compiler('c')
 fs = import('fs')
 
+# dlsym's first symbol version, which every later glibc keeps.
+dlsym_versions = {'x86_64': 'GLIBC_2.2.5', 'aarch64': 'GLIBC_2.17'}
+if host_machine.cpu_family() not in dlsym_versions
+  error('growpool runs on x86-64 and aarch64 only.')
+endif
+
 add_project_arguments(
   '-D_GNU_SOURCE',
+  '-DGP_DLSYM_VERSION="@0@"'.format(dlsym_versions[host_machine.cpu_family()]),
+  '-fsigned-char', # as on x86-64, so that text is parsed alike on aarch64
   '-DGP_VERSION="@0@"'.format(meson.project_version()),
   cc.get_supported_arguments(
     '-Wformat=2',
@@ -49,7 +57,7 @@ if not fs.exists(cuda_root / 'include/cuda.h')
 endif
 cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_root / 'include'])
 cudart_paths = []
-foreach folder : ['lib64', 'lib', 'lib/x86_64-linux-gnu']
+foreach folder : ['lib64', 'lib', 'lib/@0@-linux-gnu'.format(host_machine.cpu_family())]
   foreach name : ['libcudart.so.13', 'libcudart.so.12', 'libcudart.so.11.0']
     if fs.exists(cuda_root / folder / name)
       cudart_paths += cuda_root / folder / name

@@ -20,6 +20,10 @@ DEMO = BUILD / "tools/demo/demo"
 # In a sanitized build, the sanitizer's runtime, which has to be loaded before anything else.
 SANITIZER = os.environ.get("TEST_SANITIZER", "")
 
+# The jobs' interpreter. Another than ours means that the build is for aarch64, and runs under qemu.
+PYTHON = os.environ.get("TEST_PYTHON", sys.executable)
+EMULATED = sys.executable != PYTHON
+
 # What would be markup, a control sequence, a new frame or a formula, were it not kept as text.
 HOSTILE = '</script><img src=x onerror=alert(1)>;\x1b[2J\x9b\u202e\n=1+1,"'
 
@@ -63,7 +67,7 @@ STRATEGIES = {
 
 def python(source):
     """The command for a job that calls the driver through tests/cuda_calls.py."""
-    return [sys.executable, "-u", "-c", "from cuda_calls import *\n" + textwrap.dedent(source)]
+    return [PYTHON, "-u", "-c", "from cuda_calls import *\n" + textwrap.dedent(source)]
 
 
 def records(path):
@@ -83,6 +87,8 @@ class Machine:
         ours = ("FLAGS_", "GROWPOOL_", "SIMGPU_", "LD_PRELOAD", "RANK", "SLURM_", "PYTORCH_", "PADDLE_")
         result = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         result["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS), result.get("PYTHONPATH")]))
+        if EMULATED:  # qemu takes seconds to reserve the addresses of a large card
+            result["SIMGPU_MEMORY_MB"] = "4096"
         if self.simulated:
             result.pop("CUDA_VISIBLE_DEVICES", None)
             result |= {"LD_LIBRARY_PATH": str(SIMGPU), "SIMGPU_CARD": str(self.folder / "card")}

@@ -16,9 +16,9 @@ gp_dlsym_function *gp_next_dlsym(void)
 
     int saved_errno = errno;
     /* A versioned look-up passes over other wrappers; asking libc's then finds the next of them. */
-    gp_dlsym_function *libc = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+    gp_dlsym_function *libc = dlvsym(RTLD_NEXT, "dlsym", GP_DLSYM_VERSION);
     if (!libc) /* libc comes before us, which happens only when we are not preloaded */
-        libc = dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.2.5");
+        libc = dlvsym(RTLD_DEFAULT, "dlsym", GP_DLSYM_VERSION);
     next = libc(RTLD_NEXT, "dlsym");
     next = next ? next : libc;
     atomic_store_explicit(&known, next, memory_order_relaxed);

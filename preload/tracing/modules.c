@@ -94,10 +94,13 @@ static struct gp_loaded_module *describe(const struct dl_phdr_info *library)
     struct gp_text members = {0};
     struct build_id id = build_id_of(library);
     bool is_interpreter = contains(library, gp_python_address());
-    const char *given = *library->dlpi_name ? library->dlpi_name : "/proc/thread-self/exe";
+    const char *given = *library->dlpi_name ? library->dlpi_name : "/proc/self/exe";
     /* Keep the loader's path, unless it is relative or under /proc and so useless later. */
     bool is_in_proc = strncmp(given, "/proc/", 6) == 0;
     char *real = given[0] == '/' && !is_in_proc ? NULL : realpath(given, NULL);
+    /* /proc/self/exe goes with the main thread. It comes first since qemu-user emulates only it. */
+    if (!real && !*library->dlpi_name)
+        real = realpath("/proc/thread-self/exe", NULL);
     char *path = real ? real : strdup(given);
 
     gp_emit_string(&members, "path", real ? real : given);

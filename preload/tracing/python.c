@@ -26,7 +26,10 @@
 /* From 3.14, the low bits of a frame's reference to its code say whether it is counted. */
 #define REFERENCE_TAG ((uintptr_t)3)
 
-/* The others, for x86-64, as offsetof() gives them with each version's headers. 0 is "has none". */
+/*
+ * The others, as offsetof() gives them with each version's headers, for x86-64 and aarch64 alike.
+ * 0 is "has none".
+ */
 static const struct layout {
     int minor;
     /* In the thread's state; the last, in a cframe if any. */

@@ -18,7 +18,14 @@
 #include <unistd.h>
 
 #define LIBRARY "libunwind.so.8"
-#define PAGE    4096
+#define PAGE    4096 /* the smallest that there is */
+
+/* libunwind's symbols have the architecture in their names. */
+#ifdef __aarch64__
+#define ARCH "aarch64"
+#else
+#define ARCH "x86_64"
+#endif
 
 typedef int unwinder(void **frames, int most);
 typedef void cache_flush_function(void *address_space, uintptr_t from, uintptr_t to);
@@ -90,9 +97,9 @@ static void open_library(void)
     unwinder *found = NULL;
 
     if (library) {
-        flush_cache = (cache_flush_function *)gp_next_dlsym()(library, "_Ux86_64_flush_cache");
-        address_space = gp_next_dlsym()(library, "_ULx86_64_local_addr_space");
-        accessors_function *accessors_of = gp_next_dlsym()(library, "_Ux86_64_get_accessors");
+        flush_cache = (cache_flush_function *)gp_next_dlsym()(library, "_U" ARCH "_flush_cache");
+        address_space = gp_next_dlsym()(library, "_UL" ARCH "_local_addr_space");
+        accessors_function *accessors_of = gp_next_dlsym()(library, "_U" ARCH "_get_accessors");
         if (flush_cache && address_space && accessors_of) {
             accessors_of(*address_space)->access_mem = access_word;
             found = gp_next_dlsym()(library, "unw_backtrace");

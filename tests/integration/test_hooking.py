@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from support import CLI, DEMO, PROGRAMS, ROOT, SANITIZER, SHIM, python
+from support import CLI, DEMO, PROGRAMS, PYTHON, ROOT, SANITIZER, SHIM, python
 
 UNOPTIMISED = PROGRAMS / "libgrowpool_unoptimised.so"
 INTERPOSER = PROGRAMS / "libinterposer.so"
@@ -16,14 +16,15 @@ def tool(*command):
 
 
 def test_a_program_without_cuda_is_left_alone(sim):
-    done = sim.run(["/bin/true"], {"trace_file": "trace", "reserve_mb": "junk"}, {"LD_LIBRARY_PATH": ""})
+    done = sim.run([PYTHON, "-c", ""], {"trace_file": "trace", "reserve_mb": "junk"}, {"LD_LIBRARY_PATH": ""})
     assert (done.stdout, done.stderr, list(sim.folder.iterdir())) == ("", "", [])
 
 
 @plain_build
 def test_the_shim_needs_only_libc_and_nothing_private_to_it():
     needed = set(re.findall(r"NEEDED.*\[(.*)\]", tool("readelf", "-d", SHIM)))
-    assert needed <= {"libc.so.6", "libdl.so.2", "libpthread.so.0", "ld-linux-x86-64.so.2"}
+    loaders = {"ld-linux-x86-64.so.2", "ld-linux-aarch64.so.1"}
+    assert needed <= {"libc.so.6", "libdl.so.2", "libpthread.so.0", *loaders}
     assert "GLIBC_PRIVATE" not in tool("nm", "-D", SHIM)
 
 
@@ -93,7 +94,8 @@ def test_each_version_and_flag_reaches_its_own_abi(sim):
             function = c_void_p()
             call("cuGetProcAddress_v2", name.encode(), byref(function), version, c_uint64(flags), None)
             before = driver.simgpu_calls(symbol.encode())
-            ctypes.CFUNCTYPE(ctypes.c_int)(function.value)(*[c_uint64(0)] * 4)
+            second = Handle() if name == "cuIpcOpenMemHandle" else c_uint64(0)  # passed by value
+            ctypes.CFUNCTYPE(ctypes.c_int)(function.value)(c_uint64(0), second, c_uint64(0), c_uint64(0))
             assert driver.simgpu_calls(symbol.encode()) == before + 1, symbol
             ours = ctypes.cast(getattr(api, symbol, None), c_void_p).value
             return function.value == ours
@@ -144,7 +146,7 @@ def test_another_preload_keeps_working(sim, order, seen):
 def test_disable_only_forwards(sim):
     job = python("start(); free(alloc(MIB)); print(free_mib(), stats()['peak_reserved'])")
     flags = {"disable": "yes", "gpu_memory_limit_mb": "junk", "trace_file": "trace.jsonl"}
-    assert sim.run(job, flags).stdout == "81920 0\n"
+    assert sim.run(job, flags, {"SIMGPU_MEMORY_MB": 4096}).stdout == "4096 0\n"
     assert sim.traces() == []
 
 

@@ -161,6 +161,21 @@ def test_a_framework_that_asks_nvml_first_sees_its_budget_and_cuda_does_not_begi
         assert told(done) == [[*totals, 3]]
 
 
+def test_a_card_with_no_memory_query_in_nvml_still_gets_its_limit(sim):
+    job = python("""
+        start()
+        nvml, device = ctypes.CDLL("libnvidia-ml.so.1"), c_void_p()
+        old, new = (c_uint64 * 3)(), (c_uint64 * 5)(40 | 2 << 24)
+        assert nvml.nvmlInit_v2() == nvml.nvmlDeviceGetHandleByIndex_v2(0, byref(device)) == 0
+        tell(nvml.nvmlDeviceGetMemoryInfo(device, old), nvml.nvmlDeviceGetMemoryInfo_v2(device, new), *old)
+        alloc(500 * MIB)
+        tell(*memory_info(), try_alloc(100 * MIB))
+    """)
+    done = sim.run_checked(job, {LIMIT: "25%"}, {"SIMGPU_MEMORY_MB": 4096, "SIMGPU_NVML_MEMORY": 0})
+    not_supported = 3
+    assert told(done) == [[not_supported, not_supported, 0, 0, 0], [12, 512, None]]
+
+
 def test_a_monitor_sees_the_real_card(sim):
     assert told(sim.run(python("tell(nvml_info()[0][0])"), {LIMIT: 100}, CARD)) == [[8672]]
     job = python("start(); tell(nvml_info()[0][0])")

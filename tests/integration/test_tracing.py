@@ -6,7 +6,7 @@ import socket
 import stat
 
 import pytest
-from support import DEMO, MIB, PROGRAMS, ROOT, SANITIZER, SHIM, python, records
+from support import DEMO, EMULATED, MIB, PROGRAMS, ROOT, SANITIZER, SHIM, python, records
 
 
 def test_the_header_and_events(sim):
@@ -16,7 +16,8 @@ def test_the_header_and_events(sim):
 
     assert (header["format"], header["version"]) == ("growpool-trace", 1)
     assert (header["host"], header["pid"], header["rank"]) == (socket.gethostname(), pid, 3)
-    assert (header["command"], header["flags"]["gpu_memory_limit_mb"]) == (job, 1536)
+    command = header["command"][2:] if EMULATED else header["command"]  # after qemu's own words
+    assert (command, header["flags"]["gpu_memory_limit_mb"]) == (job, 1536)
     assert [(event["seq"], event["op"]) for event in events] == list(
         enumerate(["device_open", "pool_open", "chunk_alloc", "alloc", "free", "end"], 1)
     )

@@ -90,9 +90,18 @@ int nvmlDeviceGetUUID(const char *device, char *uuid, unsigned length)
     return SUCCESS;
 }
 
+/* NVML has no figures for a card that shares the host's memory, such as DGX Spark's. */
+static bool knows_memory(void)
+{
+    const char *setting = getenv("SIMGPU_NVML_MEMORY");
+    return !setting || strcmp(setting, "0") != 0;
+}
+
 int nvmlDeviceGetMemoryInfo(const char *device, struct memory *memory)
 {
     uint64_t total, free_bytes;
+    if (!knows_memory())
+        return NOT_SUPPORTED;
     if (!device || !memory || !simgpu_memory((int)(device - devices), &total, &free_bytes))
         return INVALID_ARGUMENT;
     *memory = (struct memory){total + RESERVED, free_bytes, total + RESERVED - free_bytes};
@@ -102,8 +111,9 @@ int nvmlDeviceGetMemoryInfo(const char *device, struct memory *memory)
 int nvmlDeviceGetMemoryInfo_v2(const char *device, struct memory_v2 *memory)
 {
     struct memory plain;
-    if (!memory || nvmlDeviceGetMemoryInfo(device, &plain) != SUCCESS)
-        return INVALID_ARGUMENT;
+    int result = memory ? nvmlDeviceGetMemoryInfo(device, &plain) : INVALID_ARGUMENT;
+    if (result != SUCCESS)
+        return result;
     if (memory->version != (sizeof *memory | 2 << 24))
         return VERSION_MISMATCH;
     *memory = (struct memory_v2){memory->version, plain.total, RESERVED, plain.free,

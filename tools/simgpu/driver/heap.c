@@ -8,8 +8,14 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <unistd.h>
 
-#define PAGE 4096
+/* The host's, which is 64 KiB on many Arm servers. */
+#define PAGE ((uint64_t)getpagesize())
+
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4
+#endif
 
 struct sim_window sim_window;
 
@@ -89,6 +95,23 @@ struct sim_range *sim_heap_adopt(enum sim_kind kind, uint64_t addr, uint64_t siz
     return range;
 }
 
+uint64_t sim_heap_alias(uint64_t addr, uint64_t size, uint64_t place)
+{
+    int flags = MREMAP_MAYMOVE | (place ? MREMAP_FIXED : 0);
+
+    /* With an old size of 0, mremap duplicates a shared mapping. */
+    void *alias = mremap((void *)addr, 0, size, flags, (void *)place);
+    if (alias != MAP_FAILED)
+        return (uintptr_t)alias;
+
+    /* qemu-user refuses that. It allows this, but takes the old pages for gone until mprotect. */
+    alias = mremap((void *)addr, size, size, flags | MREMAP_DONTUNMAP, (void *)place);
+    if (alias == MAP_FAILED)
+        return 0;
+    mprotect((void *)addr, size, PROT_READ | PROT_WRITE);
+    return (uintptr_t)alias;
+}
+
 uint64_t sim_heap_attach(int window, uint64_t offset, uint64_t size)
 {
     struct shmid_ds about;
@@ -98,9 +121,9 @@ uint64_t sim_heap_attach(int window, uint64_t offset, uint64_t size)
     if (start == MAP_FAILED)
         return 0;
     /* Left in place, each part would keep the next attachment from reusing these addresses. */
-    void *part = mremap(start + offset, 0, sim_round_up(size, PAGE), MREMAP_MAYMOVE);
+    uint64_t part = sim_heap_alias((uintptr_t)start + offset, sim_round_up(size, PAGE), 0);
     munmap(start, about.shm_segsz);
-    return part == MAP_FAILED ? 0 : (uintptr_t)part;
+    return part;
 }
 
 /* The first free address at or after `addr` with room for `size`, or 0. */

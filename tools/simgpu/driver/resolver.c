@@ -50,7 +50,7 @@ static void *own_symbol(const char *name, const char *suffix, const char *stream
 {
     char symbol[128];
     void *self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    void *(*look_up)(void *, const char *) = dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.2.5");
+    void *(*look_up)(void *, const char *) = dlvsym(RTLD_DEFAULT, "dlsym", GP_DLSYM_VERSION);
 
     snprintf(symbol, sizeof symbol, "%s%s%s", name, suffix, stream_suffix);
     void *function = look_up(self, symbol);

@@ -250,6 +250,8 @@ struct sim_range *sim_heap_around(uint64_t addr);
 struct sim_range *sim_heap_all(void);
 /* Maps a part of a process's window, which then outlives that process. 0 if there is none. */
 uint64_t sim_heap_attach(int window, uint64_t offset, uint64_t size);
+/* Maps the same pages again, at `place` or if that is 0 anywhere. Returns where, or 0. */
+uint64_t sim_heap_alias(uint64_t addr, uint64_t size, uint64_t place);
 
 #define SIM_EXPORT_SLOTS (SIM_GRANULARITY / sizeof(atomic_ullong))
 /* Stores the range's id in a slot at the window's start; SIM_EXPORT_SLOTS if none is free. */

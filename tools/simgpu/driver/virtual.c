@@ -246,9 +246,7 @@ CUresult cuMemMap(CUdeviceptr addr, size_t size, size_t offset, CUmemGenericAllo
         return CUDA_ERROR_INVALID_VALUE;
     if (offset || size != physical->size)
         return CUDA_ERROR_NOT_SUPPORTED;
-    /* With an old size of 0, mremap duplicates a shared mapping. */
-    if (mremap((void *)physical->addr, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)addr) ==
-        MAP_FAILED)
+    if (!sim_heap_alias(physical->addr, size, addr))
         return CUDA_ERROR_OUT_OF_MEMORY;
 
     struct sim_range *mapping = sim_heap_adopt(SIM_MAPPING, addr, size);
