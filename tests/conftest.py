@@ -2,7 +2,7 @@ import pytest
 from groups import Group
 from support import Machine
 
-OPT_IN = ("gpu", "paddle", "extra")
+OPT_IN = ("gpu", "paddle", "extra", "routes", "arm")
 
 
 def pytest_addoption(parser):

@@ -10,7 +10,7 @@ from support import CLI, ROOT, SANITIZER, SHIM, TESTS, python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These install or build, which .ci/run and test_install.py do; or need a machine of another kind.
-NOT_RUN = ("scripts/", "git clone", "docker ")
+NOT_RUN = ("scripts/", "git clone", "pip install", "docker ")
 
 TRAIN = """
 from cuda_calls import *

@@ -1,23 +1,20 @@
-"""From the tarball, the .deb and a clone, the main job runs outside the checkout."""
+"""From the wheel, the tarball, the .deb and a clone, the main job runs outside the checkout."""
 
 import os
 import re
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from support import BUILD, CLI, DEMO, MIB, ROOT, TESTS, Machine
+from installed import audited_tag, check_what_a_job_loads, pip_install, run_main_job, shell
+from support import BUILD, CLI, DEMO, MIB, ROOT, SHIM, TESTS, Machine
 
 SYSROOT = ROOT / ".deps/sysroot/x86_64-conda-linux-gnu/sysroot"
 JOB = {"gpu_memory_limit_mb": 512, "trace_file": "job.%p.jsonl", "trace_stacks": "native"}
 
 needs_packages = pytest.mark.xdist_group("packages")  # so that one worker builds them for all
-
-
-def shell(*command, **options):
-    done = subprocess.run(command, text=True, capture_output=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def build_client(prefix, output, *options):
@@ -28,7 +25,7 @@ def build_client(prefix, output, *options):
         "growpool",
         env=os.environ | {"PKG_CONFIG_PATH": prefix / "lib/pkgconfig"},
     )
-    driver = [f"-I{ROOT}/.deps/cuda12/include", f"-L{prefix}/lib/growpool/simgpu", "-lcuda"]
+    driver = [f"-I{ROOT}/.deps/cuda12/include", f"-L{prefix}/lib/growpool/simgpu", "-l:libcuda.so.1"]
     shell(
         "cc",
         *options,
@@ -69,16 +66,13 @@ def try_out(prefix, folder):
 def packages(tmp_path_factory):
     if not SYSROOT.exists():
         pytest.skip("glibc 2.28 comes from conda-forge, which needs micromamba")
-    tarball, deb = sorted(
-        shell(ROOT / "scripts/package", tmp_path_factory.mktemp("dist")).split(),
-        key=lambda name: name.endswith("deb"),
-    )
-    return tarball, deb
+    names = shell(ROOT / "scripts/package", tmp_path_factory.mktemp("dist")).splitlines()
+    return {Path(name).suffix: Path(name) for name in names}
 
 
 @pytest.fixture
 def unpacked(packages, tmp_path):
-    shell("tar", "-xf", packages[0], "-C", tmp_path)
+    shell("tar", "-xf", packages[".gz"], "-C", tmp_path)
     (prefix,) = tmp_path.iterdir()
     return prefix.rename(tmp_path / "moved")
 
@@ -91,9 +85,88 @@ def test_the_tarball(unpacked, tmp_path):
 
 @needs_packages
 @pytest.mark.extra
+def test_the_tarball_under_a_path_with_a_space(unpacked, tmp_path):
+    prefix = unpacked.rename(tmp_path / "my tools")
+    run_main_job([prefix / "bin/growpool"], tmp_path)
+    check_what_a_job_loads(prefix, tmp_path)
+
+
+@needs_packages
+@pytest.mark.extra
+def test_the_wheel(packages, tmp_path):
+    pip = pip_install(tmp_path / "venv", "--no-index", packages[".whl"])
+    try_out(tmp_path / "venv", tmp_path)
+    shell(*pip, "uninstall", "--yes", "growpool")
+    assert [
+        path for path in (tmp_path / "venv").rglob("*") if "growpool" in path.name and path.is_file()
+    ] == []
+
+
+@needs_packages
+@pytest.mark.extra
+def test_the_wheel_under_a_path_with_a_space_and_another_python(packages, tmp_path):
+    prefix = tmp_path / "my env"
+    pip_install(prefix, "--no-index", packages[".whl"], interpreter=ROOT / ".deps/python3.14t/bin/python")
+    run_main_job([prefix / "bin/growpool"], tmp_path)
+    check_what_a_job_loads(prefix, tmp_path)
+
+
+@needs_packages
+@pytest.mark.extra
+def test_the_wheel_is_manylinux_2_28_and_every_package_has_the_commands_version(packages, sim):
+    assert packages[".whl"].name.endswith("-py3-none-manylinux_2_28_x86_64.whl")
+    assert int(re.fullmatch(r"manylinux_2_(\d+)_x86_64", audited_tag(packages[".whl"]))[1]) <= 28
+    version = sim.cli("--version").stdout.split()[1]
+    assert {re.split("[-_]", path.name)[1] for path in packages.values()} == {version}
+
+
+@needs_packages
+@pytest.mark.routes
+@pytest.mark.parametrize("home", ["home", "my home"])
+@pytest.mark.parametrize("runner", [["pipx", "run", "--spec"], ["uvx", "--from"]], ids=["pipx", "uvx"])
+def test_a_runner_of_tools(packages, tmp_path, runner, home):
+    tool = [Path(sys.executable).with_name(runner[0]), *runner[1:], packages[".whl"], "growpool"]
+    env = {name: tmp_path / home / name for name in ("PIPX_HOME", "UV_CACHE_DIR", "UV_TOOL_DIR")}
+    run_main_job(tool, tmp_path, env | {"UV_PYTHON": sys.executable})
+    assert list((tmp_path / home).rglob("libgrowpool.so"))
+
+
+@pytest.mark.routes
+def test_pip_builds_from_a_git_url(tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is no git checkout")
+    pip_install(tmp_path / "my env", f"git+{ROOT.as_uri()}")
+    run_main_job([tmp_path / "my env/bin/growpool"], tmp_path)
+    check_what_a_job_loads(tmp_path / "my env", tmp_path)
+
+
+@pytest.mark.routes
+def test_pip_builds_from_the_sdist_under_a_path_with_a_space(tmp_path):
+    make = f"import wheel_backend; print(wheel_backend.build_sdist({str(tmp_path)!r}))"
+    sdist = shell(sys.executable, "-c", make, cwd=ROOT / "scripts").strip()
+    (source := tmp_path / "my source").mkdir()
+    shell("tar", "-xf", tmp_path / sdist, "-C", source, "--strip-components=1")
+    pip_install(tmp_path / "venv", "--config-settings", "setup-args=-Doptimization=0 -Db_lto=false", source)
+    shutil.rmtree(source)
+    try_out(tmp_path / "venv", tmp_path)
+
+
+@pytest.mark.parametrize(("name", "is_refused"), [("a b", False), ("a:b", True), ("a;b", True)])
+def test_a_path_is_refused_only_if_the_loader_cannot_take_it(sim, name, is_refused):
+    for part in CLI, SHIM:
+        copy = sim.folder / name / part.relative_to(BUILD)
+        copy.parent.mkdir(parents=True)
+        shutil.copy(part, copy)
+    run = [sim.folder / name / CLI.relative_to(BUILD), "run", "--limit", "1GB", "--", DEMO]
+    done = sim.run(run, shim=False, status=2 if is_refused else 0)
+    assert "under another path" in done.stderr if is_refused else "out of memory" in done.stdout
+
+
+@needs_packages
+@pytest.mark.extra
 def test_the_deb(packages, tmp_path):
-    assert "Inst growpool" in shell("apt-get", "install", "--simulate", "--reinstall", packages[1])
-    shell("dpkg-deb", "--extract", packages[1], tmp_path)
+    assert "Inst growpool" in shell("apt-get", "install", "--simulate", "--reinstall", packages[".deb"])
+    shell("dpkg-deb", "--extract", packages[".deb"], tmp_path)
     try_out(tmp_path / "usr", tmp_path)
 
 
