@@ -1,5 +1,7 @@
 #include "process/redirect.h"
 
+#include "process/elf_file.h"
+
 #include <fnmatch.h>
 #include <stdint.h>
 #include <sys/mman.h>
@@ -72,6 +74,11 @@ struct gp_redirect gp_redirect_find(const struct dl_phdr_info *library, const ch
 {
     void **slot = find_slot(library, DT_JMPREL, DT_PLTRELSZ, glob);
 
+#ifdef __aarch64__
+    /* The stub of a slot that is still unbound works only when the PLT has set x16 for it. */
+    if (slot && gp_elf_segment_around(library, (uintptr_t)*slot))
+        return redirect_at(library, NULL);
+#endif
     return redirect_at(library, slot ? slot : find_slot(library, DT_RELA, DT_RELASZ, glob));
 }
 
