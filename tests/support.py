@@ -99,7 +99,7 @@ class Machine:
         result["LD_PRELOAD"] = ":".join(filter(None, preloads))
         words = [str(word) for word in command]
         if sys.executable in words or "sh" in words:  # their leaks are not ours
-            result["ASAN_OPTIONS"] = "detect_leaks=0"
+            result["ASAN_OPTIONS"] = f"{result.get('ASAN_OPTIONS', '')}:detect_leaks=0"
         return result
 
     def start(self, command, flags=None, env=None, shim=True, **options):
