@@ -1,5 +1,6 @@
 """From the wheel, the tarball, the .deb and a clone, the main job runs outside the checkout."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -13,8 +14,6 @@ from support import BUILD, CLI, DEMO, MIB, ROOT, SHIM, TESTS, Machine
 
 SYSROOT = ROOT / ".deps/sysroot/x86_64-conda-linux-gnu/sysroot"
 JOB = {"gpu_memory_limit_mb": 512, "trace_file": "job.%p.jsonl", "trace_stacks": "native"}
-
-needs_packages = pytest.mark.xdist_group("packages")  # so that one worker builds them for all
 
 
 def build_client(prefix, output, *options):
@@ -66,8 +65,15 @@ def try_out(prefix, folder):
 def packages(tmp_path_factory):
     if not SYSROOT.exists():
         pytest.skip("glibc 2.28 comes from conda-forge, which needs micromamba")
-    names = shell(ROOT / "scripts/package", tmp_path_factory.mktemp("dist")).splitlines()
-    return {Path(name).suffix: Path(name) for name in names}
+    run_folder = tmp_path_factory.getbasetemp()
+    run_folder = run_folder.parent if "PYTEST_XDIST_WORKER" in os.environ else run_folder
+    with (run_folder / "packages.txt").open("a+") as names:
+        fcntl.flock(names, fcntl.LOCK_EX)  # pytest's other workers wait for the first one's build
+        names.seek(0)
+        if not names.read():
+            names.write(shell(ROOT / "scripts/package", tmp_path_factory.mktemp("dist")))
+        names.seek(0)
+        return {Path(name).suffix: Path(name) for name in names.read().splitlines()}
 
 
 @pytest.fixture
@@ -77,13 +83,11 @@ def unpacked(packages, tmp_path):
     return prefix.rename(tmp_path / "moved")
 
 
-@needs_packages
 @pytest.mark.extra
 def test_the_tarball(unpacked, tmp_path):
     try_out(unpacked, tmp_path)
 
 
-@needs_packages
 @pytest.mark.extra
 def test_the_tarball_under_a_path_with_a_space(unpacked, tmp_path):
     prefix = unpacked.rename(tmp_path / "my tools")
@@ -91,7 +95,6 @@ def test_the_tarball_under_a_path_with_a_space(unpacked, tmp_path):
     check_what_a_job_loads(prefix, tmp_path)
 
 
-@needs_packages
 @pytest.mark.extra
 def test_the_wheel(packages, tmp_path):
     pip = pip_install(tmp_path / "venv", "--no-index", packages[".whl"])
@@ -102,7 +105,6 @@ def test_the_wheel(packages, tmp_path):
     ] == []
 
 
-@needs_packages
 @pytest.mark.extra
 def test_the_wheel_under_a_path_with_a_space_and_another_python(packages, tmp_path):
     prefix = tmp_path / "my env"
@@ -111,7 +113,6 @@ def test_the_wheel_under_a_path_with_a_space_and_another_python(packages, tmp_pa
     check_what_a_job_loads(prefix, tmp_path)
 
 
-@needs_packages
 @pytest.mark.extra
 def test_the_wheel_is_manylinux_2_28_and_every_package_has_the_commands_version(packages, sim):
     assert packages[".whl"].name.endswith("-py3-none-manylinux_2_28_x86_64.whl")
@@ -120,7 +121,6 @@ def test_the_wheel_is_manylinux_2_28_and_every_package_has_the_commands_version(
     assert {re.split("[-_]", path.name)[1] for path in packages.values()} == {version}
 
 
-@needs_packages
 @pytest.mark.routes
 @pytest.mark.parametrize("home", ["home", "my home"])
 @pytest.mark.parametrize("runner", [["pipx", "run", "--spec"], ["uvx", "--from"]], ids=["pipx", "uvx"])
@@ -162,7 +162,6 @@ def test_a_path_is_refused_only_if_the_loader_cannot_take_it(sim, name, is_refus
     assert "under another path" in done.stderr if is_refused else "out of memory" in done.stdout
 
 
-@needs_packages
 @pytest.mark.extra
 def test_the_deb(packages, tmp_path):
     assert "Inst growpool" in shell("apt-get", "install", "--simulate", "--reinstall", packages[".deb"])
@@ -170,7 +169,6 @@ def test_the_deb(packages, tmp_path):
     try_out(tmp_path / "usr", tmp_path)
 
 
-@needs_packages
 @pytest.mark.extra
 def test_the_tarball_runs_on_glibc_2_28_and_nothing_else(unpacked, tmp_path):
     old = [

@@ -35,7 +35,7 @@ def test_the_figures_are_pytorchs_own(sim, torch, env, flags):
         "other": 3 * MIB,
     }
     assert sim.events("tensor_peak")[-1]["size"] == bare["allocated_peak"]
-    assert len({event["stream"] for event in sim.events("tensor_alloc")}) == bool(flags)
+    assert len({event["stream"] for event in sim.events("tensor_alloc")}) == (2 if flags else 0)
 
 
 TRAINING = """
