@@ -31,7 +31,8 @@ def expect_flat(setting, counts, buffer_kb):
     and chunks, whose peak depends on how far the streams lag, so their bound has room for one more doubling.
     """
     print(setting, counts)
-    assert 0 < counts["heap"] - (buffer_kb << 10) < 64 << 10 and 0 < counts["pages"] < 5 << 20
+    listing_kb = 32 if setting == "group" else 0  # libc's buffer, while a member looks for stale groups
+    assert 0 < counts["heap"] - (buffer_kb << 10) < (64 + listing_kb) << 10 and 0 < counts["pages"] < 5 << 20
 
 
 @pytest.mark.threaded

@@ -137,6 +137,7 @@ static double median_pass(const struct workload *workload, uint64_t growth, size
     double passes[PASSES];
 
     gp_flags_init(&flags);
+    flags.strategy = GP_AUTO_GROWTH;
     flags.growth = growth;
     gp_fake_device_init(&fake, GP_SIZE_MAX);
     gp_ledger_open(&ledger, 0, 0, GP_UNLIMITED, NULL);
