@@ -119,9 +119,7 @@ static bool is_idle_now(struct gp_cuda_pool *pool)
 /* Such a free waits for the whole context, and for its peers, of which the probe says nothing. */
 static void complete_frees_without_event(struct gp_cuda_pool *pool)
 {
-    struct gp_peer peers[GP_PEERS_MAX];
-
-    if (pool->deferred.without_event > 0 && gp_peers_of(pool->backend.context, peers) == 0 &&
+    if (pool->deferred.without_event > 0 && !gp_peers_any(pool->backend.context) &&
         is_idle_now(pool))
         gp_deferred_poll(&pool->deferred, pool->deferred.count);
 }

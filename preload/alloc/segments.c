@@ -78,12 +78,6 @@ static bool free_during_capture(struct gp_context_pool *pool, struct gp_block *b
     return true;
 }
 
-static bool has_peers(const struct gp_context_pool *pool)
-{
-    struct gp_peer peers[GP_PEERS_MAX];
-    return gp_peers_of(pool->context, peers) > 0;
-}
-
 /* A graph may run on a peer's stream, of which an event of this context says nothing. */
 static bool free_without_capture(struct gp_context_pool *pool, struct gp_block *block,
                                  struct gp_call call)
@@ -95,10 +89,10 @@ static bool free_without_capture(struct gp_context_pool *pool, struct gp_block *
 
     /* What was freed during a capture needs an event now, or else the wait of an ordinary free. */
     if (base->deferred.without_event > 0 &&
-        (has_peers(pool) || !gp_deferred_cover(&base->deferred, all_streams)))
+        (gp_peers_any(pool->context) || !gp_deferred_cover(&base->deferred, all_streams)))
         return false;
     if (!belongs_to_its_stream(pool, block))
-        return (block->serial > pool->last_captured_serial || !has_peers(pool)) &&
+        return (block->serial > pool->last_captured_serial || !gp_peers_any(pool->context)) &&
                revoke_if_held(block,
                               gp_deferred_add_on_stream(&base->deferred, block, call, all_streams));
     free_on_lane(base, block);

@@ -34,6 +34,12 @@ size_t gp_peers_of(CUcontext owner, struct gp_peer peers[static GP_PEERS_MAX])
     return count;
 }
 
+bool gp_peers_any(CUcontext owner)
+{
+    struct gp_peer peers[GP_PEERS_MAX];
+    return gp_peers_of(owner, peers) > 0;
+}
+
 bool gp_peers_has(CUcontext owner, CUcontext peer)
 {
     struct gp_peer peers[GP_PEERS_MAX];

@@ -14,6 +14,7 @@ struct gp_peer {
 /* False until the process first enables peer access. */
 bool gp_peers_exist(void);
 size_t gp_peers_of(CUcontext owner, struct gp_peer peers[static GP_PEERS_MAX]);
+bool gp_peers_any(CUcontext owner);
 bool gp_peers_has(CUcontext owner, CUcontext peer);
 /* False if there is no room to remember it. */
 bool gp_peers_add(CUcontext owner, struct gp_peer peer);

@@ -78,6 +78,32 @@ const char *gp_elf_name(const struct gp_elf_symbols *table, size_t index)
                : NULL;
 }
 
+const Elf64_Phdr *gp_elf_header(const struct dl_phdr_info *library, uint32_t type)
+{
+    for (int i = 0; i < library->dlpi_phnum; i++)
+        if (library->dlpi_phdr[i].p_type == type)
+            return &library->dlpi_phdr[i];
+    return NULL;
+}
+
+uintptr_t gp_elf_dynamic_value(const struct dl_phdr_info *library, int64_t tag)
+{
+    const Elf64_Phdr *header = gp_elf_header(library, PT_DYNAMIC);
+    const Elf64_Dyn *entry = header ? (void *)(library->dlpi_addr + header->p_vaddr) : NULL;
+
+    for (; entry && entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag == tag)
+            return entry->d_un.d_val;
+    return 0;
+}
+
+/* glibc has relocated these addresses in place, unless the section is read-only. */
+const void *gp_elf_dynamic_table(const struct dl_phdr_info *library, int64_t tag)
+{
+    uintptr_t addr = gp_elf_dynamic_value(library, tag);
+    return (const void *)(addr && addr < library->dlpi_addr ? addr + library->dlpi_addr : addr);
+}
+
 const Elf64_Phdr *gp_elf_segment_around(const struct dl_phdr_info *library, uintptr_t addr)
 {
     for (const Elf64_Phdr *part = library->dlpi_phdr;

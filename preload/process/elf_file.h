@@ -27,6 +27,11 @@ struct gp_elf_symbols gp_elf_symbols(const struct gp_elf_file *file, uint32_t ty
 /* NULL unless the file defines the symbol. */
 const char *gp_elf_name(const struct gp_elf_symbols *table, size_t index);
 
+/* A loaded library's program header, and entries of its dynamic section. NULL or 0 if absent. */
+const Elf64_Phdr *gp_elf_header(const struct dl_phdr_info *library, uint32_t type);
+uintptr_t gp_elf_dynamic_value(const struct dl_phdr_info *library, int64_t tag);
+const void *gp_elf_dynamic_table(const struct dl_phdr_info *library, int64_t tag);
+
 /* The library's loaded segment around `addr`, or NULL. */
 const Elf64_Phdr *gp_elf_segment_around(const struct dl_phdr_info *library, uintptr_t addr);
 /*

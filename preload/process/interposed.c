@@ -16,27 +16,12 @@ struct exports {
 
 static struct exports exports_of(const struct dl_phdr_info *library)
 {
-    struct exports exports = {0};
-    const Elf64_Dyn *entry = NULL;
-
-    for (int i = 0; i < library->dlpi_phnum; i++)
-        if (library->dlpi_phdr[i].p_type == PT_DYNAMIC)
-            entry = (const Elf64_Dyn *)(library->dlpi_addr + library->dlpi_phdr[i].p_vaddr);
-    for (; entry && entry->d_tag != DT_NULL; entry++) {
-        /* The loader has added the base address, unless the section is read-only. */
-        uintptr_t addr = entry->d_un.d_ptr;
-        const void *table =
-            (const void *)(addr < library->dlpi_addr ? library->dlpi_addr + addr : addr);
-        if (entry->d_tag == DT_SYMTAB)
-            exports.symbols = table;
-        else if (entry->d_tag == DT_STRTAB)
-            exports.names = table;
-        else if (entry->d_tag == DT_GNU_HASH)
-            exports.gnu_hash = table;
-        else if (entry->d_tag == DT_HASH)
-            exports.hash = table;
-    }
-    return exports;
+    return (struct exports){
+        .symbols = gp_elf_dynamic_table(library, DT_SYMTAB),
+        .names = gp_elf_dynamic_table(library, DT_STRTAB),
+        .gnu_hash = gp_elf_dynamic_table(library, DT_GNU_HASH),
+        .hash = gp_elf_dynamic_table(library, DT_HASH),
+    };
 }
 
 /* The symbols that may have the name: one bucket of the GNU hash table, or without that, all. */

@@ -7,39 +7,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static const Elf64_Phdr *header_of(const struct dl_phdr_info *library, uint32_t type)
-{
-    for (int i = 0; i < library->dlpi_phnum; i++)
-        if (library->dlpi_phdr[i].p_type == type)
-            return &library->dlpi_phdr[i];
-    return NULL;
-}
-
-static uintptr_t dynamic_value(const struct dl_phdr_info *library, int64_t tag)
-{
-    const Elf64_Phdr *header = header_of(library, PT_DYNAMIC);
-    const Elf64_Dyn *entry = header ? (void *)(library->dlpi_addr + header->p_vaddr) : NULL;
-
-    for (; entry && entry->d_tag != DT_NULL; entry++)
-        if (entry->d_tag == tag)
-            return entry->d_un.d_val;
-    return 0;
-}
-
-/* glibc has relocated these addresses in place, unless the section is read-only. */
-static const void *dynamic_table(const struct dl_phdr_info *library, int64_t tag)
-{
-    uintptr_t addr = dynamic_value(library, tag);
-    return (const void *)(addr && addr < library->dlpi_addr ? addr + library->dlpi_addr : addr);
-}
-
 static void **find_slot(const struct dl_phdr_info *library, int64_t table, int64_t size,
                         const char *glob)
 {
-    const Elf64_Rela *relocations = dynamic_table(library, table);
-    const Elf64_Sym *symbols = dynamic_table(library, DT_SYMTAB);
-    const char *names = dynamic_table(library, DT_STRTAB);
-    size_t count = dynamic_value(library, size) / sizeof *relocations;
+    const Elf64_Rela *relocations = gp_elf_dynamic_table(library, table);
+    const Elf64_Sym *symbols = gp_elf_dynamic_table(library, DT_SYMTAB);
+    const char *names = gp_elf_dynamic_table(library, DT_STRTAB);
+    size_t count = gp_elf_dynamic_value(library, size) / sizeof *relocations;
 
     for (size_t i = 0; relocations && symbols && names && i < count; i++) {
         const Elf64_Sym *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
@@ -58,7 +32,7 @@ static uintptr_t page_of(uintptr_t addr)
 /* The loader protects only the whole pages of that segment. */
 static bool is_read_only(const struct dl_phdr_info *library, uintptr_t addr)
 {
-    const Elf64_Phdr *header = header_of(library, PT_GNU_RELRO);
+    const Elf64_Phdr *header = gp_elf_header(library, PT_GNU_RELRO);
     uintptr_t start = header ? library->dlpi_addr + header->p_vaddr : 0;
     return header && addr >= page_of(start) && addr < page_of(start + header->p_memsz);
 }

@@ -325,12 +325,18 @@ def test_its_tensors_are_seen_and_its_leak_is_named(sim, plugin_folder, flags, j
     sim.cli("check", "--growth", *sim.traces(), status=int(job == "leak"))
 
 
-def test_a_replay_of_its_tensors_holds_what_own_tensors_does(sim, plugin_folder):
+def real_and_replayed(sim, plugin_folder, option):
+    """The device's figures under the option: from a run, and from a replay of the trace "seen"."""
     env = {"CUSTOM_DEVICE_ROOT": plugin_folder, "ASAN_OPTIONS": "detect_leaks=0"}
-    for option, trace in [("--tensors", "seen"), ("--own-tensors", "owned")]:
-        sim.cli("run", option, "--trace", trace, "--", PYTHON, HERE / "train.py", "leak", env=env)
-    (real,) = sim.cli_json("report", "owned")["devices"]
-    (replayed,) = sim.cli_json("replay", "--own-tensors", "seen")["devices"]
+    for each, trace in [("--tensors", "seen"), (option, "real")]:
+        sim.cli("run", each, "--trace", trace, "--", PYTHON, HERE / "train.py", "leak", env=env)
+    (real,) = sim.cli_json("report", "real")["devices"]
+    (replayed,) = sim.cli_json("replay", option, "seen")["devices"]
+    return real, replayed
+
+
+def test_a_replay_of_its_tensors_holds_what_own_tensors_does(sim, plugin_folder):
+    real, replayed = real_and_replayed(sim, plugin_folder, "--own-tensors")
     assert replayed["allocations"] == real["allocations"]
     assert replayed["peak_requested"] == pytest.approx(
         real["peak_requested"], abs=PADDING * real["allocations"]
@@ -405,11 +411,7 @@ def test_a_tensor_beyond_the_limit_spills(sim, plugin_folder):
 
 
 def test_a_replay_of_its_tensors_holds_what_compact_does(sim, plugin_folder):
-    env = {"CUSTOM_DEVICE_ROOT": plugin_folder, "ASAN_OPTIONS": "detect_leaks=0"}
-    for option, trace in [("--tensors", "seen"), ("--compact", "compact")]:
-        sim.cli("run", option, "--trace", trace, "--", PYTHON, HERE / "train.py", "leak", env=env)
-    (real,) = sim.cli_json("report", "compact")["devices"]
-    (replayed,) = sim.cli_json("replay", "--compact", "seen")["devices"]
+    real, replayed = real_and_replayed(sim, plugin_folder, "--compact")
     assert replayed["peak_reserved"] == pytest.approx(real["peak_reserved"], rel=0.1)
 
 

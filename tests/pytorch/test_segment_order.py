@@ -60,32 +60,37 @@ def test_a_stream_reuses_its_segment_at_once(sim, torch, method, stream):
     assert len(sim.events("free")) == 3
 
 
-@pytest.mark.parametrize("taker", ["torch.allocate", "alloc"], ids=["another_stream", "another_library"])
-def test_others_get_it_only_when_its_stream_is_done(sim, torch, taker):
-    source = f"""
+FREED_ON_A_STALLED_STREAM = """
         old = torch.allocate(400 * MIB)
         resume = stall(first)
         torch.free(old)
         torch.allocate(MIB + 1)
         torch.set_stream(second)
+"""
+
+
+@pytest.mark.parametrize("taker", ["torch.allocate", "alloc"], ids=["another_stream", "another_library"])
+def test_others_get_it_only_when_its_stream_is_done(sim, torch, taker):
+    source = (
+        FREED_ON_A_STALLED_STREAM
+        + f"""
         assert not old <= {taker}(100 * MIB) < old + 400 * MIB
         resume()
         assert old <= {taker}(100 * MIB) < old + 400 * MIB
     """
+    )
     run(sim, torch, source)
 
 
 @pytest.mark.parametrize("taker", ["torch.allocate", "alloc"], ids=["another_stream", "another_library"])
 def test_at_the_limit_they_wait_for_it(sim, torch, taker):
-    source = f"""
-        old = torch.allocate(400 * MIB)
-        resume = stall(first)
-        torch.free(old)
-        torch.allocate(MIB + 1)
-        torch.set_stream(second)
+    source = (
+        FREED_ON_A_STALLED_STREAM
+        + f"""
         threading.Timer(0.2, resume).start()
         {taker}(300 * MIB)
     """
+    )
     run(sim, torch, source, gpu_memory_limit_mb=512)
     assert not sim.events("refusal")
 

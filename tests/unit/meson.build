@@ -11,6 +11,7 @@ test(
     'test_stitch.c',
     'test_values.c',
     'test_verdicts.c',
+    '../../preload/process/elf_file.c',
     '../../preload/process/redirect.c',
     include_directories: include_directories('../../preload'),
     dependencies: [analysis, dependency('criterion', include_type: 'system')],
