@@ -27,7 +27,7 @@ EMULATED = sys.executable != PYTHON
 # What would be markup, a control sequence, a new frame or a formula, were it not kept as text.
 HOSTILE = '</script><img src=x onerror=alert(1)>;\x1b[2J\x9b\u202e\n=1+1,"'
 
-# Flags by the symbols of docs/pool.md.
+# Short names for the flags that tests combine most.
 NAMES = {
     "T": "small_pool_size_in_mb",
     "G": "auto_growth_chunk_size_in_mb",

@@ -34,7 +34,7 @@ struct gp_audit {
 static struct gp_range *add(struct gp_audit *audit, struct gp_ranges *ranges, uint64_t addr,
                             uint64_t size, uint32_t pool)
 {
-    struct gp_range range = {addr, size, audit->reader->line, .pool = pool};
+    struct gp_range range = {{.addr = addr, .size = size}, audit->reader->line, .pool = pool};
     struct gp_range *added = gp_ranges_add(ranges, &range);
     audit->out_of_memory |= !added;
     return added;
@@ -78,6 +78,12 @@ static void audit_order(struct gp_audit *audit, const struct gp_event *event)
     audit->ended = event->op == GP_OP_END;
 }
 
+static bool lies_in_chunk(const struct gp_range *chunk, const struct gp_event *block)
+{
+    return chunk && chunk->pool == block->pool &&
+           block->size <= gp_span_end(&chunk->span) - block->addr;
+}
+
 /* Only a stitched pool's blocks may run on from one chunk, which is a page there, to the next. */
 static bool lies_in_chunks(const struct device *device, uint64_t addr, uint64_t size, uint32_t pool)
 {
@@ -86,7 +92,7 @@ static bool lies_in_chunks(const struct device *device, uint64_t addr, uint64_t 
         gp_ranges_overlapping(&device->host_pages, addr, 1) ? &device->host_pages : &device->chunks;
 
     for (const struct gp_range *chunk; (chunk = gp_ranges_overlapping(chunks, addr, 1));) {
-        uint64_t within = chunk->addr + chunk->size - addr;
+        uint64_t within = chunk->span.addr + chunk->span.size - addr;
         if (chunk->pool != pool || size <= within || !paged)
             return chunk->pool == pool && size <= within;
         addr += within;
@@ -95,13 +101,13 @@ static bool lies_in_chunks(const struct device *device, uint64_t addr, uint64_t 
     return false;
 }
 
-static void audit_alignment(const struct gp_audit *audit, const struct device *device,
+static void audit_alignment(const struct gp_audit *audit, const struct gp_range *chunk,
                             uint64_t addr)
 {
     uint64_t alignment = audit->reader->flags.alignment;
-    const struct gp_range *chunk = gp_ranges_overlapping(&device->chunks, addr, 1);
 
-    if (addr % gp_min(alignment, DRIVER_ALIGNMENT) || (chunk && (addr - chunk->addr) % alignment))
+    if (addr % gp_min(alignment, DRIVER_ALIGNMENT) ||
+        (chunk && (addr - chunk->span.addr) % alignment))
         report(audit, "block %#" PRIx64 " is not aligned to %" PRIu64 " bytes", addr, alignment);
 }
 
@@ -114,9 +120,9 @@ static struct gp_range *add_block(struct gp_audit *audit, struct device *device,
         report(audit,
                "block %#" PRIx64 " of %" PRIu64 " bytes overlaps the %s block %#" PRIx64
                " from line %" PRIu64 "%s",
-               event->addr, event->size, owner->held ? "held" : "live", owner->addr, owner->line,
-               other->whole || addr != event->addr ? ", through a view" : "");
-        if (owner->addr == event->addr && addr != event->addr)
+               event->addr, event->size, owner->held ? "held" : "live", owner->span.addr,
+               owner->line, other->whole || addr != event->addr ? ", through a view" : "");
+        if (owner->span.addr == event->addr && addr != event->addr)
             return NULL; /* its own view maps a page twice */
         drop_block(device, other);
     }
@@ -131,8 +137,8 @@ static bool add_view_pieces(struct gp_audit *audit, struct device *device,
         const struct gp_range *alias = gp_ranges_overlapping(&device->aliases, addr, 1);
         if (!alias)
             return false;
-        uint64_t base_addr = alias->of + (addr - alias->addr);
-        size = gp_min(end, alias->addr + alias->size) - addr;
+        uint64_t base_addr = alias->of + (addr - alias->span.addr);
+        size = gp_min(end, alias->span.addr + alias->span.size) - addr;
         if (!lies_in_chunks(device, base_addr, size, event->pool))
             return false;
 
@@ -148,15 +154,18 @@ static bool add_view_pieces(struct gp_audit *audit, struct device *device,
 
 static void audit_alloc(struct gp_audit *audit, struct device *device, const struct gp_event *event)
 {
+    const struct gp_range *chunk = gp_ranges_overlapping(&device->chunks, event->addr, 1);
+
     if (audit->reader->has_pool)
-        audit_alignment(audit, device, event->addr);
+        audit_alignment(audit, chunk, event->addr);
 
     struct gp_range *block = add_block(audit, device, event, event->addr, event->size);
     if (!block || !audit->reader->has_pool)
         return;
     bool in_view = gp_ranges_overlapping(&device->aliases, event->addr, 1);
     if (in_view ? !add_view_pieces(audit, device, event, block)
-                : !lies_in_chunks(device, event->addr, event->size, event->pool))
+                : !lies_in_chunk(chunk, event) &&
+                      !lies_in_chunks(device, event->addr, event->size, event->pool))
         report(audit,
                "block %#" PRIx64 " of %" PRIu64 " bytes lies outside every chunk of its pool",
                event->addr, event->size);
@@ -175,11 +184,11 @@ static void audit_free(struct gp_audit *audit, struct device *device, const stru
         report(audit, "double or unknown free: no live block starts at %#" PRIx64, event->addr);
         return;
     }
-    if (block->size != event->size)
+    if (block->span.size != event->size)
         report(audit,
                "free of %#" PRIx64 " gives %" PRIu64 " bytes, but line %" PRIu64
                " allocated %" PRIu64,
-               event->addr, event->size, block->line, block->size);
+               event->addr, event->size, block->line, block->span.size);
     if (event->held)
         block->held = true;
     else
@@ -203,7 +212,7 @@ static struct gp_range *audit_range_added(struct gp_audit *audit, struct gp_rang
     if (!other)
         return add(audit, ranges, event->addr, event->size, event->pool);
     report(audit, "%s %#" PRIx64 " overlaps the %s %#" PRIx64 " from line %" PRIu64, noun,
-           event->addr, noun, other->addr, other->line);
+           event->addr, noun, other->span.addr, other->line);
     return NULL;
 }
 
@@ -212,16 +221,17 @@ static bool audit_range_removed(struct gp_audit *audit, struct device *device,
                                 const struct gp_event *event)
 {
     struct gp_range *range = gp_ranges_starting_at(ranges, event->addr);
-    if (!range || range->size != event->size) {
+    if (!range || range->span.size != event->size) {
         report(audit, "release of an unknown %s: none of %" PRIu64 " bytes starts at %#" PRIx64,
                noun, event->size, event->addr);
         return false;
     }
-    const struct gp_range *user = gp_ranges_overlapping(&device->blocks, range->addr, range->size);
+    const struct gp_range *user =
+        gp_ranges_overlapping(&device->blocks, range->span.addr, range->span.size);
     /* A partial unmap by PyTorch appears as a release of the whole segment: no finding. */
     if (user && audit->reader->has_pool)
         report(audit, "%s %#" PRIx64 " is released while in use by the block from line %" PRIu64,
-               noun, range->addr, user->line);
+               noun, range->span.addr, user->line);
     gp_ranges_drop(ranges, range);
     return true;
 }
@@ -400,13 +410,13 @@ void gp_audit_each_live(const struct gp_audit *audit,
         LIST_FOREACH (block, &audit->devices[device].blocks.all, link)
             if (!block->held && !block->whole)
                 visit(context, &(struct gp_audit_block){
-                                   device, block->addr, block->size, block->line,
-                                   gp_tensor_audit_has_segment(cache, block->addr, GP_PLAIN)});
+                                   device, block->span.addr, block->span.size, block->line,
+                                   gp_tensor_audit_has_segment(cache, block->span.addr, GP_PLAIN)});
         for (int route = 0; route < GP_ROUTES; route++)
             LIST_FOREACH (block, &audit->devices[device].direct[route].all, link)
                 visit(context, &(struct gp_audit_block){
-                                   device, block->addr, block->direct_size, block->line,
-                                   gp_tensor_audit_has_segment(cache, block->addr, route)});
+                                   device, block->span.addr, block->direct_size, block->line,
+                                   gp_tensor_audit_has_segment(cache, block->span.addr, route)});
     }
 }
 

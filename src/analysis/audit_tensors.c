@@ -19,9 +19,12 @@ static enum gp_status add_segment(struct gp_tensor_audit *audit, const struct gp
                                   uint64_t line, struct gp_error *finding)
 {
     struct gp_ranges *segments = segments_for(audit, event);
-    struct gp_range segment = {event->addr, segments == &audit->pages ? 1 : event->size, line,
-                               .pool = pool_of(event)};
-    const struct gp_range *other = gp_ranges_overlapping(segments, segment.addr, segment.size);
+    struct gp_range segment = {
+        {.addr = event->addr, .size = segments == &audit->pages ? 1 : event->size},
+        line,
+        .pool = pool_of(event)};
+    const struct gp_range *other =
+        gp_ranges_overlapping(segments, segment.span.addr, segment.span.size);
 
     if (other)
         return gp_fail(finding, "segment %#" PRIx64 " overlaps the segment from line %" PRIu64,
@@ -40,7 +43,7 @@ static enum gp_status free_segment(struct gp_tensor_audit *audit, const struct g
     const struct gp_range *tensor =
         segments == &audit->pages
             ? NULL
-            : gp_ranges_overlapping(&audit->tensors, segment->addr, segment->size);
+            : gp_ranges_overlapping(&audit->tensors, segment->span.addr, segment->span.size);
     gp_ranges_drop(segments, segment);
     /* A free with no call is the shim's own, when the block's context is destroyed. */
     if (tensor && !tensor->held && event->api != GP_API_NONE)
@@ -65,11 +68,12 @@ static enum gp_status add_tensor(struct gp_tensor_audit *audit, const struct gp_
                                  uint64_t line, struct gp_error *finding)
 {
     const struct gp_range *segment = gp_ranges_overlapping(&audit->segments, event->addr, 1);
-    struct gp_range tensor = {event->addr, event->size, line,
+    struct gp_range tensor = {{.addr = event->addr, .size = event->size},
+                              line,
                               .pool = segment ? segment->pool : NO_POOL};
     enum gp_status status = GP_OK;
 
-    if (segment ? event->size > segment->addr + segment->size - event->addr
+    if (segment ? event->size > segment->span.addr + segment->span.size - event->addr
                 : LIST_EMPTY(&audit->pages.all))
         status =
             gp_fail(finding, "tensor %#" PRIx64 " of %" PRIu64 " bytes lies outside every segment",
@@ -80,7 +84,7 @@ static enum gp_status add_tensor(struct gp_tensor_audit *audit, const struct gp_
             status = gp_fail(finding,
                              "tensor %#" PRIx64 " of %" PRIu64
                              " bytes overlaps the live tensor %#" PRIx64 " from line %" PRIu64,
-                             event->addr, event->size, other->addr, other->line);
+                             event->addr, event->size, other->span.addr, other->line);
         gp_ranges_drop(&audit->tensors, other);
     }
     audit->bytes += event->size;
@@ -98,11 +102,11 @@ static enum gp_status free_tensor(struct gp_tensor_audit *audit, const struct gp
     if (!tensor)
         return gp_fail(finding, "double or unknown free: no live tensor starts at %#" PRIx64,
                        event->addr);
-    if (tensor->size != event->size)
+    if (tensor->span.size != event->size)
         status = gp_fail(finding,
                          "free of tensor %#" PRIx64 " gives %" PRIu64 " bytes, but line %" PRIu64
                          " allocated %" PRIu64,
-                         event->addr, event->size, tensor->line, tensor->size);
+                         event->addr, event->size, tensor->line, tensor->span.size);
     gp_ranges_drop(&audit->tensors, tensor);
     return status;
 }
@@ -127,7 +131,7 @@ enum gp_status gp_tensor_audit_feed(struct gp_tensor_audit *audit, const struct 
     switch (event->op) {
     case GP_OP_SEGMENT:
         if (!block || block->held || block->whole ||
-            (event->direct ? block->direct_size : block->size) != event->size)
+            (event->direct ? block->direct_size : block->span.size) != event->size)
             return gp_fail(finding, "segment %#" PRIx64 " of %" PRIu64 " bytes is not a live block",
                            event->addr, event->size);
         return add_segment(audit, event, reader->line, finding);

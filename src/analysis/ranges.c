@@ -1,44 +1,33 @@
 #include "analysis/ranges.h"
 
-#include <search.h>
 #include <stdlib.h>
-
-/* Ranges that overlap compare equal, so a search finds whichever is in the way. */
-static int compare(const void *left, const void *right)
-{
-    const struct gp_range *a = left, *b = right;
-    return a->addr + a->size <= b->addr ? -1 : b->addr + b->size <= a->addr;
-}
 
 struct gp_range *gp_ranges_overlapping(const struct gp_ranges *ranges, uint64_t addr, uint64_t size)
 {
-    struct gp_range **found =
-        tfind(&(struct gp_range){.addr = addr, .size = size}, &ranges->tree, compare);
-    return found ? *found : NULL;
+    return (struct gp_range *)gp_spans_overlapping(ranges->tree, addr, size);
 }
 
 struct gp_range *gp_ranges_starting_at(const struct gp_ranges *ranges, uint64_t addr)
 {
-    struct gp_range *range = gp_ranges_overlapping(ranges, addr, 1);
-    return range && range->addr == addr ? range : NULL;
+    return gp_map_get(&ranges->by_start, addr);
 }
 
 struct gp_range *gp_ranges_add(struct gp_ranges *ranges, const struct gp_range *range)
 {
-    struct gp_range *copy = malloc(sizeof *copy);
-    if (copy)
-        *copy = *range;
-    if (!copy || !tsearch(copy, &ranges->tree, compare)) {
-        free(copy);
+    struct gp_range *copy = gp_map_reserve(&ranges->by_start) ? malloc(sizeof *copy) : NULL;
+    if (!copy)
         return NULL;
-    }
+    *copy = *range;
+    gp_spans_insert_by_address(&ranges->tree, &copy->span);
+    gp_map_add(&ranges->by_start, copy->span.addr, copy);
     LIST_INSERT_HEAD(&ranges->all, copy, link);
     return copy;
 }
 
 void gp_ranges_drop(struct gp_ranges *ranges, struct gp_range *range)
 {
-    tdelete(range, &ranges->tree, compare);
+    gp_spans_remove(&ranges->tree, &range->span);
+    gp_map_remove(&ranges->by_start, range->span.addr);
     LIST_REMOVE(range, link);
     free(range);
 }
@@ -50,7 +39,7 @@ uint64_t gp_ranges_drop_pool(struct gp_ranges *ranges, uint32_t pool)
     for (struct gp_range *range = LIST_FIRST(&ranges->all), *next; range; range = next) {
         next = LIST_NEXT(range, link);
         if (range->pool == pool) {
-            bytes += range->size;
+            bytes += range->span.size;
             gp_ranges_drop(ranges, range);
         }
     }
@@ -59,5 +48,5 @@ uint64_t gp_ranges_drop_pool(struct gp_ranges *ranges, uint32_t pool)
 
 void gp_ranges_destroy(struct gp_ranges *ranges)
 {
-    tdestroy(ranges->tree, free);
+    gp_map_destroy_all(&ranges->by_start);
 }

@@ -1,13 +1,14 @@
-/* A set of disjoint address ranges, for the audit: on libc's tree, not on the pool's. */
+/* A set of disjoint address ranges, for the audit. */
 #pragma once
 
-#include "base/base.h"
+#include "base/map.h"
+#include "base/span.h"
 
 #include <sys/queue.h>
 
 struct gp_range {
-    uint64_t addr, size;
-    uint64_t line; /* of the event that added it */
+    struct gp_span span; /* first */
+    uint64_t line;       /* of the event that added it */
     uint32_t pool;
     bool held;                   /* a block */
     struct gp_range *whole;      /* a piece: the block in a view that it is part of */
@@ -19,7 +20,8 @@ struct gp_range {
 
 /* A zeroed set is empty. */
 struct gp_ranges {
-    void *tree;
+    struct gp_span *tree;
+    struct gp_map by_start;
     LIST_HEAD(, gp_range) all; /* newest first */
 };
 

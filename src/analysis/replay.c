@@ -330,7 +330,8 @@ bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint
     if (!(gp_op_forms[event->op].keys & GP_KEY_DEVICE))
         return true;
     struct gp_replayed_device *device = device_of(replay, event);
-    if (!device || !gp_tally_feed(&device->recorded, replay->setup.recorded, event))
+    const struct gp_flags *recorded = replay->setup.recorded;
+    if (!device || (recorded && !gp_tally_feed(&device->recorded, recorded, event)))
         return false;
     if (gp_op_is_answer(event->op))
         return !replay->setup.exact || gp_fake_device_script(&device->fake, event, line);
@@ -344,6 +345,19 @@ bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint
         !gp_own_tensors_flush(&replay->filter))
         return false;
     return gp_own_tensors_feed(&replay->filter, event, line);
+}
+
+const struct gp_replay_result *gp_replay_so_far(struct gp_replay *replay)
+{
+    for (int i = 0; i < GP_MAX_DEVICES; i++) {
+        const struct gp_replayed_device *device = replay->devices[i];
+        if (!device)
+            continue;
+        replay->result.devices[i].used = true;
+        replay->result.devices[i].recorded = device->recorded.usage;
+        replay->result.devices[i].replayed = device->ledger.usage;
+    }
+    return &replay->result;
 }
 
 const struct gp_replay_result *gp_replay_finish(struct gp_replay *replay)
@@ -362,11 +376,8 @@ const struct gp_replay_result *gp_replay_finish(struct gp_replay *replay)
         const char *broken = gp_ledger_validate(&device->ledger);
         if (broken)
             gp_replay_note_mismatch(replay, last_line, broken);
-        replay->result.devices[i].used = true;
-        replay->result.devices[i].recorded = device->recorded.usage;
-        replay->result.devices[i].replayed = device->ledger.usage;
     }
-    return replay->out_of_memory ? NULL : &replay->result;
+    return replay->out_of_memory ? NULL : gp_replay_so_far(replay);
 }
 
 void gp_replay_delete(struct gp_replay *replay)

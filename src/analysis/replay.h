@@ -9,8 +9,8 @@
 #include "pool/ledger.h"
 
 struct gp_replay_setup {
-    const struct gp_flags *flags; /* must outlive the replay */
-    const struct gp_flags *recorded;
+    const struct gp_flags *flags;    /* must outlive the replay */
+    const struct gp_flags *recorded; /* NULL leaves the result's `recorded` figures at 0 */
     uint64_t capacity; /* of each device; 0 takes the recorded one, or else has no bound */
     bool exact;
     /* Replays what --own-tensors would see of this framework's tensors, in place of its cache. */
@@ -63,6 +63,8 @@ bool gp_replay_flags_match(const struct gp_flags *flags, const struct gp_flags *
 struct gp_replay *gp_replay_new(const struct gp_replay_setup *setup);
 /* False if the host has no memory. */
 bool gp_replay_feed(struct gp_replay *replay, const struct gp_event *event, uint64_t line);
+/* A result that the events still to come will change. It may lack the latest request. */
+const struct gp_replay_result *gp_replay_so_far(struct gp_replay *replay);
 /* The result lives as long as the replay. NULL if the host has no memory. */
 const struct gp_replay_result *gp_replay_finish(struct gp_replay *replay);
 void gp_replay_delete(struct gp_replay *replay);

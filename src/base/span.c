@@ -100,6 +100,13 @@ struct gp_span *gp_spans_containing(struct gp_span *root, uint64_t addr)
     return root;
 }
 
+struct gp_span *gp_spans_overlapping(struct gp_span *root, uint64_t addr, uint64_t size)
+{
+    while (root && addr - root->addr >= root->size && root->addr - addr >= size)
+        root = root->child[addr > root->addr];
+    return root;
+}
+
 struct gp_span *gp_spans_from(struct gp_span *root, uint64_t addr)
 {
     struct gp_span *found = NULL;

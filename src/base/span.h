@@ -28,5 +28,7 @@ struct gp_span *gp_spans_smallest_fit(struct gp_span *root, uint64_t size);
 /* Ordered by address; the spans do not overlap. */
 void gp_spans_insert_by_address(struct gp_span **root, struct gp_span *span);
 struct gp_span *gp_spans_containing(struct gp_span *root, uint64_t addr);
+/* Any one span that overlaps the range, or NULL. */
+struct gp_span *gp_spans_overlapping(struct gp_span *root, uint64_t addr, uint64_t size);
 /* The first span that starts at or after `addr`, or NULL. */
 struct gp_span *gp_spans_from(struct gp_span *root, uint64_t addr);

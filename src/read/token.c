@@ -23,10 +23,10 @@ bool gp_token_hex(struct gp_token token, uint64_t *value)
 
     uint64_t sum = 0;
     for (size_t i = 0; i < token.length; i++) {
-        unsigned digit = token.text[i] - '0', letter = (token.text[i] | 0x20) - 'a';
-        if (digit > 9 && letter > 5)
+        int digit = gp_hex_digit(token.text[i]);
+        if (digit < 0)
             return false;
-        sum = sum << 4 | (digit <= 9 ? digit : letter + 10);
+        sum = sum << 4 | digit;
     }
     *value = sum;
     return true;

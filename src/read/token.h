@@ -3,6 +3,7 @@
 
 #include "base/base.h"
 
+#include <limits.h>
 #include <string.h>
 #include <strings.h>
 
@@ -22,6 +23,15 @@ static inline bool gp_token_is(struct gp_token token, const char *word)
 static inline bool gp_token_is_nocase(struct gp_token token, const char *word)
 {
     return token.length == strlen(word) && strncasecmp(token.text, word, token.length) == 0;
+}
+
+/* From 0 to 15, or -1. A table, since a branch between digits and letters would be mispredicted. */
+static inline int gp_hex_digit(char character)
+{
+    static const int8_t plus_one[UCHAR_MAX + 1] = {
+        ['0'] = 1, 2,  3,  4,  5,  6,          7,  8,  9,  10, ['A'] = 11,
+        12,        13, 14, 15, 16, ['a'] = 11, 12, 13, 14, 15, 16};
+    return plus_one[(unsigned char)character] - 1;
 }
 
 /* Digits only, without overflow. */

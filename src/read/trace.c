@@ -1,6 +1,8 @@
 /* Each record of growpool's own trace, as an event. Unknown keys are skipped. */
 #include "read/reader.h"
 
+#include "read/fast_path.h"
+
 #include <stdio.h>
 
 struct decoding {
@@ -268,6 +270,10 @@ void gp_read_switch_part(struct gp_reader *reader)
 
 enum gp_status gp_read_trace_next(struct gp_reader *reader, struct gp_event *event)
 {
+    if (gp_read_fast_path(&reader->input, &reader->record, event)) {
+        reader->line = reader->line_base + reader->input.line;
+        return GP_OK;
+    }
     for (;;) {
         enum gp_status status = next_in_part(reader, event);
         if (status == GP_END && reader->in_earlier_part) {

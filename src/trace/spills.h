@@ -28,7 +28,7 @@ struct gp_spills {
 /* Takes any of the device's events, with its time. False if the host has no memory. */
 bool gp_spills_feed(struct gp_spills *spills, const struct gp_event *event,
                     const struct gp_owner *owner);
-/* Writes the object that docs/spill.md describes, as it is at `now_ns`. `key` may be NULL. */
+/* Writes the object that docs/json.md describes, as it is at `now_ns`. `key` may be NULL. */
 void gp_spills_describe(struct gp_text *out, const char *key, const struct gp_spills *spills,
                         const struct gp_flags *flags, uint64_t now_ns);
 void gp_spills_destroy(struct gp_spills *spills);

@@ -140,6 +140,24 @@ def test_the_page_stays_small_however_much_is_live(sim, show):
     assert sum(map(int, blocks)) == 60_000
 
 
+def test_with_thousands_of_ranks_the_page_stays_small_and_has_those_that_matter(sim, show):
+    (sim.folder / "ranks").mkdir()
+    for rank in range(2000):
+        header = {"format": "growpool-trace", "version": 1, "rank": rank, "cache": "<" * 200}
+        events = [
+            {"seq": n, "op": "alloc", "addr": hex(n << 41), "size": (1 << 36) + rank * 7 % 2000}
+            for n in range(1, 20)
+        ]
+        if rank == 1:
+            events.append({"seq": 20, "op": "alloc_failed", "size": 1 << 50})
+        sim.write_records(f"ranks/{'<' * 150}{rank}.jsonl", [header, *events])
+    page = show("ranks")
+    assert (sim.folder / "page.html").stat().st_size < 5e6
+    assert "Of 2000 devices, this page has 128" in page.text_content("#left-out")
+    panels = json.loads(page.text_content("#data"))["panels"]
+    assert {panel["peak_requested"] // 19 - (1 << 36) for panel in panels} == {7, *range(2000 - 127, 2000)}
+
+
 def test_the_page_has_the_tensors_over_time_and_as_the_holders(sim, show):
     job = with_tensors("""
         start(); alloc(4 * MIB); at = alloc(60 * MIB)

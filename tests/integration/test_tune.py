@@ -1,10 +1,13 @@
 """tune's advice is a shell script, and a job that follows it gets what was promised."""
 
+import os
+import pty
+import re
 import shutil
 
 import pytest
 from snapshots import event, free, save, segment
-from support import CLI, DEMO, MIB, PROGRAMS, TESTS, python
+from support import BUILD, CLI, DEMO, MIB, PROGRAMS, TESTS, finish, python
 
 GROWING = python("""
     start()
@@ -120,3 +123,53 @@ def test_the_lines_outrank_the_flags_of_the_recording(sim):
         given,
     )
     assert sim.cli_json("report", "again")["devices"][0]["peak_reserved"] == tuned["best"]["peak_reserved"]
+
+
+@pytest.fixture
+def churned(sim):
+    """A trace that is long enough for most replays to be cut short."""
+    sim.run([BUILD / "tools/bench/churn", 20_000, 300], {"trace_file": "t", "trace_buffer_kb": 64})
+    return "t"
+
+
+@pytest.mark.threaded
+def test_the_winners_do_not_depend_on_the_cores(sim, churned):
+    one_core = ["taskset", "--cpu-list", min(os.sched_getaffinity(0)), CLI, "tune", churned]
+    assert sim.run(one_core, shim=False).stdout == sim.cli("tune", churned).stdout
+
+
+def test_no_setting_that_was_dropped_early_would_have_won(sim, churned):
+    def cost(*settings):
+        options = [word for each in settings for word in ("--set", each)]
+        (device,) = sim.cli_json("replay", churned, *options)["devices"]
+        return device["peak_reserved"], device["driver_allocs"] + device["driver_frees"]
+
+    costs = [
+        cost(f"auto_growth_chunk_size_in_mb={step}", f"free_when_no_cache_hit={frees}")
+        for step in (0, 2, 8, 32, 128)
+        for frees in (0, 1)
+    ]
+    leanest, quietest = (
+        sim.cli_json("tune", churned, "--for", goal, "--set", "use_virtual_memory_auto_growth=0")["best"]
+        for goal in ("memory", "calls")
+    )
+    assert leanest["peak_reserved"] <= 1.005 * min(costs)[0]
+    assert (quietest["driver_calls"], quietest["peak_reserved"]) <= min(each[::-1] for each in costs)
+
+
+def test_progress_counts_every_replay_and_never_goes_back(sim, churned):
+    ours, theirs = pty.openpty()
+    done = finish(sim.start([CLI, "tune", churned], shim=False, stderr=theirs))
+    rounds = [
+        [tuple(map(int, bar)) for bar in re.findall(r"(\d+)% (\d+) of (\d+) replays", shown)]
+        for shown in os.read(ours, 1 << 16).decode().split("\033[K")
+        if "replays" in shown
+    ]
+    for bars in rounds:
+        assert bars == sorted(bars) and bars[-1] == (100, bars[0][2], bars[0][2])
+        assert all(percent >= 100 * finished // count - 1 for percent, finished, count in bars)
+    assert f"{sum(bars[0][2] for bars in rounds)} settings tried" in done.stdout
+
+
+def test_it_needs_no_folder_to_write_in(sim, churned):
+    assert sim.cli("tune", churned, env={"TMPDIR": "missing"}).stdout == sim.cli("tune", churned).stdout

@@ -4,6 +4,7 @@ test(
     'unit',
     'rig.c',
     'test_containers.c',
+    'test_events.c',
     'test_host_memory.c',
     'test_model.c',
     'test_pool.c',

@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
 """What growpool costs the host, measured with no GPU: stacks, groups, and reading long traces.
 
-usage: tools/bench/host.py [--build FOLDER] [stacks|group|scale|tune]...
+usage: tools/bench/host.py [--build FOLDER] [--baseline FOLDER] [stacks|group|scale|tune]...
+
+With --baseline, that build records the traces for `scale`, and its check, report and tune are timed too.
 """
 
 import argparse
@@ -35,8 +37,8 @@ print(statistics.median([timed({FRAMES - 3}) for _ in range(9)]))
 
 
 class Host:
-    def __init__(self, build: Path, scratch: Path) -> None:
-        self.build, self.scratch = build, scratch
+    def __init__(self, build: Path, scratch: Path, baseline: "Host | None" = None) -> None:
+        self.build, self.scratch, self.baseline = build, scratch, baseline
         self.cli = build / "tools/growpool/growpool"
 
     def simulated(self, settings: list[str], *command: str | Path) -> str:
@@ -92,27 +94,40 @@ class Host:
             rows.append([name, *(f"{us:.3f}" for us in best)])
         print_table("us a pair, served from what the pool holds", ["alone", "in a group"], rows)
 
+    def churned(self, events: int, live: int) -> Path:
+        trace = self.scratch / "churn.jsonl"
+        trace.unlink(missing_ok=True)
+        settings = [f"trace_file={trace}", "trace_buffer_kb=256", "trace_stacks=native"]
+        (self.baseline or self).simulated(settings, self.build / "tools/bench/churn", str(events), str(live))
+        return trace
+
     def scale(self) -> None:
         page = self.scratch / "page.html"
-        verbs: list[list[str | Path]] = [
-            ["check"],
-            ["replay"],
-            ["explain"],
-            ["report", "--html", page],
-            ["merge", "-o", os.devnull],
-            ["export", "-o", os.devnull],
-            ["tune"],
-        ]
-        rows = [[str(verb[0])] for verb in verbs] + [["the page"]]
-        for millions in (1, 10):
-            trace = self.scratch / f"{millions}.jsonl"
-            settings = [f"trace_file={trace}", "trace_buffer_kb=256", "trace_stacks=native"]
-            self.simulated(settings, self.build / "tools/bench/churn", str(millions * 10**6))
-            for row, verb in zip(rows, verbs, strict=False):
-                row.append("{:.1f} s, {:.0f} MiB".format(*self.measured(*verb, trace)))
-            rows[-1].append(f"{page.stat().st_size / 1e6:.1f} MB")
-            trace.unlink()
-        print_table("Reading a trace", ["1 million events", "10 million"], rows)
+        verbs: dict[str, list[str | Path]] = {
+            "check": [],
+            "replay": [],
+            "explain": [],
+            "report": ["--html", page],
+            "merge": ["-o", os.devnull],
+            "export": ["-o", os.devnull],
+            "tune": [],
+        }
+        traces = {
+            "1 million events": (10**6, 10_000),
+            "10 million": (10**7, 10_000),
+            "1 million, 200,000 live": (10**6, 200_000),
+        }
+        rows = {name: [name] for name in [*verbs, "the page"]}
+        for events, live in traces.values():
+            trace = self.churned(events, live)
+            for verb, options in verbs.items():
+                compared = self.baseline if verb in ("check", "report", "tune") else None
+                before = compared.measured(verb, *options, trace)[0] if compared else 0
+                seconds, mib = self.measured(verb, *options, trace)
+                gain = f", {before / seconds:.1f} x" if compared else ""
+                rows[verb].append(f"{seconds:.1f} s, {mib:.0f} MiB{gain}")
+            rows["the page"].append(f"{page.stat().st_size / 1e6:.1f} MB")
+        print_table("Reading a trace", list(traces), list(rows.values()))
 
     def tune(self) -> None:
         traces = sorted((ROOT / "tests/data/traces").glob("*.gz"))
@@ -126,12 +141,14 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--build", type=Path, default=ROOT / "build")
+    parser.add_argument("--baseline", type=Path)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     arguments = parser.parse_args()
     if set(arguments.parts) - set(parts):
         parser.error(f"the parts are {', '.join(parts)}")
     with tempfile.TemporaryDirectory() as scratch:
-        host = Host(arguments.build.resolve(), Path(scratch))
+        baseline = arguments.baseline and Host(arguments.baseline.resolve(), Path(scratch))
+        host = Host(arguments.build.resolve(), Path(scratch), baseline)
         for part in arguments.parts or parts:
             getattr(host, part)()
 

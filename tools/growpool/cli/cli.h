@@ -125,6 +125,8 @@ _Noreturn void cli_die(const char *format, ...) GP_PRINTF(1, 2);
 void *cli_check_alloc(void *pointer) __attribute__((returns_nonnull));
 /* Exits unless the host had the memory. */
 void cli_check_memory(bool has_memory);
+/* Exits unless `error`, the errno of work on a temporary file, is 0. */
+void cli_check_scratch(int error);
 char *cli_format(const char *format, ...) GP_PRINTF(1, 2) __attribute__((returns_nonnull));
 /* printf for one line that may quote outside text: control characters are replaced. */
 void cli_line(const char *format, ...) GP_PRINTF(1, 2);

@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 
+#include "base/file.h"
 #include "read/record.h"
 
 #include <inttypes.h>
@@ -24,6 +25,13 @@ GP_PRINTF(1, 0) static char *format_list(const char *format, va_list arguments)
 {
     char *text;
     return cli_check_alloc(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+}
+
+void cli_check_scratch(int error)
+{
+    if (error)
+        cli_die("cannot write a temporary file in %s (TMPDIR): %s", gp_file_scratch_folder(),
+                strerror(error));
 }
 
 char *cli_format(const char *format, ...)

@@ -344,9 +344,8 @@ static int report_trace(const struct cli_trace *trace)
     json_t *devices = json_array();
     struct gp_profile profile;
 
-    bool readable =
-        cli_profile(&profile, reader, &reporting->owners,
-                    reporting->page ? gp_max(CLI_PAGE_SAMPLES / trace->source_count, 1) : 0);
+    bool readable = cli_profile(&profile, reader, &reporting->owners,
+                                reporting->page ? cli_page_samples(trace->source_count) : 0);
     if (readable && !trace->result)
         print_heading(&profile);
     for (int i = 0; readable && i < GP_MAX_DEVICES; i++) {
@@ -358,7 +357,7 @@ static int report_trace(const struct cli_trace *trace)
             print_device(&profile, i);
         if (reporting->page)
             cli_page_add(reporting->page, &profile, i, figures_json(&profile, i),
-                         trace->source_count * profile.device_count);
+                         trace->source_count);
     }
     if (readable && !trace->result)
         putchar('\n');

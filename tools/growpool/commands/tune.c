@@ -16,6 +16,7 @@ struct decision {
 
 struct tuning {
     const struct cli_trace *trace;
+    struct cli_parsed_trace *parsed;
     struct gp_tally tallies[GP_MAX_DEVICES];
     uint64_t floor, largest_floor; /* peak live: summed over the devices, and the largest */
     uint64_t first_stream, capacity, refusals;
@@ -46,6 +47,7 @@ static bool first_pass(void *context, const struct gp_event *event)
     }
     tuning->refusals += gp_reader_is_refusal(tuning->trace->reader, event);
     tuning->has_driver_pools |= event->op == GP_OP_DRIVER_POOLS;
+    cli_parsed_trace_add(tuning->parsed, event);
     return gp_tally_feed(&tuning->tallies[event->device], &tuning->trace->reader->flags, event);
 }
 
@@ -79,7 +81,8 @@ static bool compares_with_recording(const struct gp_reader *reader)
 
 static struct cli_cost baseline(const struct tuning *tuning)
 {
-    return cli_cost_of(tuning->candidates.all[0], compares_with_recording(tuning->trace->reader));
+    return cli_cost_of(tuning->candidates.all[0]->result,
+                       compares_with_recording(tuning->trace->reader));
 }
 
 static void print_table(const struct tuning *tuning, const struct cli_candidate *best)
@@ -101,11 +104,11 @@ static void print_table(const struct tuning *tuning, const struct cli_candidate 
                                                 : "growpool's defaults",
               baseline(tuning), "");
     if (best)
-        print_row(tuning->floor, tuning->is_snapshot ? "--own-tensors would" : "best",
-                  cli_cost_of(best, false), "");
+        print_row(tuning->floor, tuning->is_snapshot ? "--own-tensors would" : "best", best->cost,
+                  "");
     for (size_t i = 0; i < GP_COUNT(others) && !tuning->is_snapshot; i++)
         if (others[i] && others[i] != best && (i < 2 || others[i] != others[0]))
-            print_row(tuning->floor, labels[i], cli_cost_of(others[i], false),
+            print_row(tuning->floor, labels[i], others[i]->cost,
                       *others[i]->settings ? others[i]->settings : "no change");
 }
 
@@ -114,7 +117,7 @@ static void print_mode(const struct cli_takeover *mode, uint64_t floor)
     char *label = cli_format("%s would", cli_mode_option(mode->candidates.mode));
 
     if (mode->best)
-        print_row(floor, label, cli_cost_of(mode->best, false), mode->best->settings);
+        print_row(floor, label, mode->best->cost, mode->best->settings);
     else if (mode->candidates.count > 0)
         printf("#   %s not fit\n", label);
     free(label);
@@ -135,7 +138,7 @@ static void print_modes(const struct tuning *tuning)
 
 static bool helps(const struct tuning *tuning, const struct cli_candidate *best)
 {
-    struct cli_cost before = baseline(tuning), after = cli_cost_of(best, false);
+    struct cli_cost before = baseline(tuning), after = best->cost;
 
     if (!tuning->is_snapshot)
         return *best->settings || takes_over(tuning, best);
@@ -153,9 +156,9 @@ static bool mode_helps(const struct tuning *tuning, const struct cli_takeover *m
         return mode->best;
     if (tuning->is_snapshot)
         return helps(tuning, mode->best);
-    struct cli_cost cost = cli_cost_of(mode->best, false);
+    struct cli_cost cost = mode->best->cost;
     return cli_takeover_is_worthwhile(baseline(tuning), cost, tuning->goal) &&
-           cli_takeover_is_worthwhile(cli_cost_of(best, false), cost, tuning->goal);
+           cli_takeover_is_worthwhile(best->cost, cost, tuning->goal);
 }
 
 /* --own-tensors gives up features, so it has to hold clearly less than --compact. */
@@ -168,8 +171,7 @@ static const struct cli_candidate *choose(const struct tuning *tuning,
     if (!mode_helps(tuning, &tuning->compact, best))
         return other;
     bool other_is_leaner =
-        other && (double)cli_cost_of(other, false).peak <
-                     0.95 * (double)cli_cost_of(tuning->compact.best, false).peak;
+        other && (double)other->cost.peak < 0.95 * (double)tuning->compact.best->cost.peak;
     return other_is_leaner ? other : tuning->compact.best;
 }
 
@@ -225,7 +227,7 @@ static void propose(const struct tuning *tuning, json_t *lines)
 
 static void print_advice(const struct tuning *tuning, const struct cli_candidate *best)
 {
-    struct cli_cost before = baseline(tuning), after = cli_cost_of(best, false);
+    struct cli_cost before = baseline(tuning), after = best->cost;
     json_t *lines = shell_lines(tuning, best);
 
     if (!helps(tuning, best))
@@ -257,7 +259,7 @@ static json_t *mode_json(const struct cli_takeover *takeover, uint64_t floor, bo
     if (!takeover->best)
         return json_null();
 
-    json_t *object = cost_json(floor, cli_cost_of(takeover->best, false));
+    json_t *object = cost_json(floor, takeover->best->cost);
     json_object_update_new(object,
                            json_pack("{s:o, s:b, s:o}", "floor", cli_json_size(floor), "helps",
                                      is_advised, "flags", cli_candidate_settings(takeover->best)));
@@ -275,15 +277,15 @@ static void fill_result(const struct tuning *tuning, const struct cli_candidate 
     json_object_set_new(
         result, "own_tensors",
         mode_json(&tuning->takeover, tensor_floor(tuning), best == tuning->takeover.best));
-    json_object_update_new(
-        result,
-        json_pack("{s:o, s:o, s:o, s:o, s:b, s:o, s:o}", "tried",
-                  cli_json_size(tuning->candidates.count), "floor", cli_json_size(tuning->floor),
-                  "recorded", cost_json(tuning->floor, baseline(tuning)), "best",
-                  best ? cost_json(floor, cli_cost_of(best, false)) : json_null(), "helps",
-                  best && helps(tuning, best), "flags",
-                  best ? cli_candidate_settings(best) : json_null(), "lines",
-                  best ? shell_lines(tuning, best) : json_array()));
+    json_object_update_new(result,
+                           json_pack("{s:o, s:o, s:o, s:o, s:b, s:o, s:o}", "tried",
+                                     cli_json_size(tuning->candidates.count), "floor",
+                                     cli_json_size(tuning->floor), "recorded",
+                                     cost_json(tuning->floor, baseline(tuning)), "best",
+                                     best ? cost_json(floor, best->cost) : json_null(), "helps",
+                                     best && helps(tuning, best), "flags",
+                                     best ? cli_candidate_settings(best) : json_null(), "lines",
+                                     best ? shell_lines(tuning, best) : json_array()));
 }
 
 static bool overrides_given(const struct gp_reader *reader, const struct cli_candidate *best)
@@ -340,17 +342,15 @@ static int search(struct tuning *tuning)
     if (tuning->is_snapshot)
         gp_flags_assign(&tuning->chosen, "use_virtual_memory_auto_growth=true", &error);
     bool was_compact = trace->reader->flags.compact;
-    if (!cli_search(&tuning->candidates, tuning->capacity, tuning->largest_floor,
-                    tuning->is_snapshot || was_compact))
-        return CLI_TROUBLE;
-    if ((tuning->has_tensors || tuning->is_snapshot) && !was_compact &&
-        !cli_takeover_search(&tuning->compact, CLI_MODE_COMPACT, trace->reader,
-                             &trace->request->flags, tuning->capacity, tuning->goal))
-        return CLI_TROUBLE;
-    if (tuning->has_tensors &&
-        !cli_takeover_search(&tuning->takeover, CLI_MODE_OWN_TENSORS, trace->reader,
-                             &tuning->chosen, tuning->capacity, tuning->goal))
-        return CLI_TROUBLE;
+    cli_parsed_trace_finish(tuning->parsed);
+    cli_search(&tuning->candidates, tuning->parsed, tuning->capacity, tuning->largest_floor,
+               tuning->is_snapshot || was_compact);
+    if ((tuning->has_tensors || tuning->is_snapshot) && !was_compact)
+        cli_takeover_search(&tuning->compact, CLI_MODE_COMPACT, tuning->parsed,
+                            &trace->request->flags, tuning->capacity, tuning->goal);
+    if (tuning->has_tensors)
+        cli_takeover_search(&tuning->takeover, CLI_MODE_OWN_TENSORS, tuning->parsed,
+                            &tuning->chosen, tuning->capacity, tuning->goal);
 
     const struct cli_candidate *best = cli_best_candidate(&tuning->candidates, tuning->goal, true);
     if (!trace->result) {
@@ -389,6 +389,7 @@ static int tune_trace(const struct cli_trace *trace)
     int status = CLI_TROUBLE;
 
     tuning->trace = trace;
+    tuning->parsed = cli_parsed_trace_new(trace->reader);
     tuning->is_snapshot = strcmp(trace->reader->format, GP_SNAPSHOT_FORMAT) == 0;
     tuning->chosen = trace->request->flags;
     tuning->candidates = (struct cli_candidates){trace->reader, .chosen = &tuning->chosen};
@@ -404,6 +405,7 @@ static int tune_trace(const struct cli_trace *trace)
     cli_candidates_destroy(&tuning->candidates);
     cli_candidates_destroy(&tuning->compact.candidates);
     cli_candidates_destroy(&tuning->takeover.candidates);
+    cli_parsed_trace_delete(tuning->parsed);
     free(tuning);
     return status;
 }

@@ -9,17 +9,10 @@
 #define MAX_PROCESSES (1 << 16)
 #define PENDING_BYTES (16 * GP_MIB) /* of all parts together */
 
-static void check_scratch(int error)
-{
-    if (error)
-        cli_die("cannot write a temporary file in %s (TMPDIR): %s", gp_file_scratch_folder(),
-                strerror(error));
-}
-
 static int scratch_file(void)
 {
     int fd = gp_file_scratch();
-    check_scratch(fd < 0 ? errno : 0);
+    cli_check_scratch(fd < 0 ? errno : 0);
     return fd;
 }
 
@@ -47,7 +40,8 @@ static void add_record(struct cli_split *split, struct cli_part *part,
     if (pending->length < PENDING_BYTES / split->count)
         return;
 
-    check_scratch(gp_file_write(split->spool, split->spool_length, pending->data, pending->length));
+    cli_check_scratch(
+        gp_file_write(split->spool, split->spool_length, pending->data, pending->length));
     cli_check_memory(GP_APPEND(part->extents, part->extent_count,
                                (struct cli_extent){split->spool_length, pending->length}));
     split->spool_length += pending->length;
@@ -97,12 +91,12 @@ int cli_split_extract(const struct cli_split *split, const struct cli_part *part
         char *bytes = cli_check_alloc(malloc(extent.length));
         bool is_read = pread(split->spool, bytes, extent.length, (off_t)extent.offset) ==
                        (ssize_t)extent.length;
-        check_scratch(is_read ? gp_file_write(fd, length, bytes, extent.length) : EIO);
+        cli_check_scratch(is_read ? gp_file_write(fd, length, bytes, extent.length) : EIO);
         length += extent.length;
         free(bytes);
     }
-    check_scratch(gp_file_write(fd, length, part->pending.data, part->pending.length));
-    check_scratch(lseek(fd, 0, SEEK_SET) == 0 ? 0 : errno);
+    cli_check_scratch(gp_file_write(fd, length, part->pending.data, part->pending.length));
+    cli_check_scratch(lseek(fd, 0, SEEK_SET) == 0 ? 0 : errno);
     return fd;
 }
 

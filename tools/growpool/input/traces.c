@@ -1,44 +1,16 @@
 #include "input/traces.h"
 
-#include "base/clock.h"
-
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#define BAR_WIDTH       30
-#define BAR_EVERY       (1 << 14) /* events between looks at the clock */
-#define BAR_INTERVAL_NS (100 * GP_NS_PER_MS)
+#define BAR_EVERY (1 << 14) /* events between looks at the clock */
 
 const char *cli_note_prefix = "";
-
-static bool bar_shown;
-
-void cli_clear_progress(void)
-{
-    if (bar_shown)
-        fputs("\r\033[K", stderr);
-    bar_shown = false;
-}
-
-static void show_progress(const struct gp_reader *reader)
-{
-    static const char full[BAR_WIDTH + 1] = "##############################";
-    double done = gp_input_progress(&reader->input);
-
-    fflush(stdout);
-    if (done >= 0)
-        fprintf(stderr, "\r[%-*.*s] %3.0f%% ", BAR_WIDTH, (int)(done * BAR_WIDTH), full,
-                100 * done);
-    fprintf(stderr, "%s%" PRIu64 " events", done < 0 ? "\r" : "", reader->events);
-    bar_shown = true;
-}
 
 bool cli_stream(struct gp_reader *reader, bool (*take)(void *context, const struct gp_event *event),
                 void *context)
 {
-    bool on_terminal = isatty(STDERR_FILENO);
     uint64_t last_shown = 0;
     struct gp_event event;
     enum gp_status status;
@@ -48,9 +20,10 @@ bool cli_stream(struct gp_reader *reader, bool (*take)(void *context, const stru
             status = gp_input_fail(&reader->input, reader->line, "out of memory");
             break;
         }
-        if (on_terminal && reader->events % BAR_EVERY == 0 &&
-            gp_now_ns() - last_shown > BAR_INTERVAL_NS) {
-            show_progress(reader);
+        if (reader->events % BAR_EVERY == 0 &&
+            gp_now_ns() - last_shown > CLI_PROGRESS_INTERVAL_NS) {
+            cli_show_progress(gp_input_progress(&reader->input), "%" PRIu64 " events",
+                              reader->events);
             last_shown = gp_now_ns();
         }
     }

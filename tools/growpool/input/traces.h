@@ -1,6 +1,7 @@
 /* What the verbs that read traces share: streaming them, and gathering the results. */
 #pragma once
 
+#include "input/progress.h"
 #include "input/sources.h"
 
 struct cli_trace {
@@ -27,8 +28,6 @@ bool cli_stream(struct gp_reader *reader, bool (*take)(void *context, const stru
 /* The same from the start again, for a verb that `rereads`. */
 bool cli_stream_again(struct gp_reader *reader,
                       bool (*take)(void *context, const struct gp_event *event), void *context);
-/* Takes the bar off the terminal, before other output. */
-void cli_clear_progress(void);
 
 /* What a printed note starts with; NULL sends it to stderr, for a verb whose output is a file. */
 extern const char *cli_note_prefix;

@@ -4,7 +4,10 @@
 
 #include <stdlib.h>
 
+#define MAX_PANELS 128
+
 /* What all panels may have together. */
+#define SAMPLES       16384
 #define MAP_PIECES    6000
 #define MAP_CHUNKS    6000
 #define TABLE_ROWS    2000
@@ -22,6 +25,8 @@ struct cli_page {
     json_t *panels, *names;
     struct gp_map numbers;  /* of the names, by their interned address */
     size_t name_bytes_left; /* for this panel */
+    size_t name_bytes_given;
+    size_t panels_left_out;
 };
 
 struct cli_page *cli_page_new(void)
@@ -30,6 +35,11 @@ struct cli_page *cli_page_new(void)
     page->panels = json_array();
     page->names = json_pack("[s]", "(more)");
     return page;
+}
+
+size_t cli_page_samples(size_t traces)
+{
+    return SAMPLES / gp_min(traces, MAX_PANELS);
 }
 
 static json_t *shortened(const char *name)
@@ -167,22 +177,58 @@ static json_t *holders_json(struct cli_page *page, const struct gp_device_profil
 /* Leaves at most `most` of the sites, without their stacks. */
 static void shorten_sites(json_t *sites, size_t most)
 {
+    json_t *site;
+    size_t i;
+
     while (json_array_size(sites) > gp_max(most, 1))
         json_array_remove(sites, json_array_size(sites) - 1);
-    for (size_t i = 0; i < json_array_size(sites); i++)
-        json_object_del(json_array_get(sites, i), "stack");
+    json_array_foreach (sites, i, site) {
+        json_object_del(site, "stack");
+        json_object_set_new(site, "name", shortened(gp_json_text(site, "name")));
+        json_object_set_new(site, "calls", shortened(gp_json_text(site, "calls")));
+    }
+}
+
+/* A device that was refused comes before any other, and then the one with the higher peak. */
+static uint64_t importance(const json_t *panel)
+{
+    return gp_json_size(panel, "peak_requested", GP_SIZE_MAX) +
+           (gp_json_size(panel, "refusals", 0) ? 2 * GP_SIZE_MAX : 0);
+}
+
+/* False if the page is full, and each of its panels matters as much as this one. */
+static bool make_room(struct cli_page *page, const json_t *panel)
+{
+    size_t least = 0;
+
+    if (json_array_size(page->panels) < MAX_PANELS)
+        return true;
+    page->panels_left_out++;
+    for (size_t i = 1; i < MAX_PANELS; i++)
+        if (importance(json_array_get(page->panels, i)) <=
+            importance(json_array_get(page->panels, least)))
+            least = i;
+    return importance(panel) > importance(json_array_get(page->panels, least)) &&
+           json_array_remove(page->panels, least) == 0;
 }
 
 void cli_page_add(struct cli_page *page, const struct gp_profile *profile, int index,
-                  json_t *figures, size_t panels)
+                  json_t *figures, size_t traces)
 {
     const struct gp_device_profile *device = profile->devices[index];
     const struct gp_reader *reader = profile->reader;
+    size_t panels = gp_min(traces, MAX_PANELS) * profile->device_count;
+    size_t name_bytes = gp_min(NAME_BYTES / panels, NAME_BYTES - page->name_bytes_given);
 
+    if (!make_room(page, figures)) {
+        json_decref(figures);
+        return;
+    }
     shorten_sites(json_object_get(figures, "growing"), GROWING / panels);
     shorten_sites(json_object_get(json_object_get(figures, "spill"), "sites"),
                   SPILL_SITES / panels);
-    page->name_bytes_left += NAME_BYTES / panels;
+    page->name_bytes_left += name_bytes;
+    page->name_bytes_given += name_bytes;
     json_object_set_new(figures, "trace", shortened(basename(reader->path)));
     json_object_set_new(figures, "cache", shortened(gp_json_text(reader->header, "cache")));
     json_object_set_new(figures, "held_at_peak", cli_json_size(device->held_at_peak));
@@ -235,7 +281,8 @@ static void write_page(const json_t *data, FILE *file)
 
 bool cli_page_finish(struct cli_page *page, FILE *file, bool wanted)
 {
-    json_t *data = json_pack("{s:o, s:o}", "panels", page->panels, "names", page->names);
+    json_t *data = json_pack("{s:o, s:o, s:o}", "panels", page->panels, "names", page->names,
+                             "leftOut", cli_json_size(page->panels_left_out));
 
     wanted |= json_array_size(page->panels) > 0;
     if (wanted)

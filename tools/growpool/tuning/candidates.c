@@ -92,52 +92,27 @@ void cli_candidates_add(struct cli_candidates *candidates, const char *format, .
     cli_check_memory(GP_APPEND(candidates->all, candidates->count, candidate));
 }
 
-struct pass {
-    const struct cli_candidates *candidates;
-    uint64_t events; /* that the first pass saw: the job may still be writing */
-};
-
-static bool take(void *context, const struct gp_event *event)
-{
-    const struct pass *pass = context;
-    const struct gp_reader *reader = pass->candidates->reader;
-
-    for (size_t i = 0; i < pass->candidates->count && reader->events <= pass->events; i++) {
-        const struct cli_candidate *candidate = pass->candidates->all[i];
-        if (!candidate->result && !gp_replay_feed(candidate->replay, event, reader->line))
-            return false;
-    }
-    return true;
-}
-
-bool cli_candidates_run(struct cli_candidates *candidates, struct gp_replay_setup setup)
-{
-    struct pass pass = {candidates, candidates->reader->events};
-
-    setup.recorded = &candidates->reader->flags;
-    cli_set_replay_mode(&setup, candidates->reader, candidates->mode);
-    for (size_t i = 0; i < candidates->count; i++) {
-        setup.flags = &candidates->all[i]->flags;
-        if (!candidates->all[i]->replay)
-            candidates->all[i]->replay = cli_check_alloc(gp_replay_new(&setup));
-    }
-    if (!cli_stream_again(candidates->reader, take, &pass))
-        return false;
-    for (size_t i = 0; i < candidates->count; i++)
-        if (!candidates->all[i]->result &&
-            !(candidates->all[i]->result = gp_replay_finish(candidates->all[i]->replay)))
-            cli_die("out of memory");
-    return true;
-}
-
 void cli_candidates_destroy(struct cli_candidates *candidates)
 {
     for (size_t i = 0; i < candidates->count; i++) {
-        gp_replay_delete(candidates->all[i]->replay);
+        free(candidates->all[i]->result);
         free(candidates->all[i]->settings);
         free(candidates->all[i]);
     }
     free(candidates->all);
+}
+
+struct cli_cost cli_cost_of(const struct gp_replay_result *result, bool as_recorded)
+{
+    struct cli_cost cost = {0};
+
+    for (int i = 0; i < GP_MAX_DEVICES; i++) {
+        const struct gp_usage *usage =
+            as_recorded ? &result->devices[i].recorded : &result->devices[i].replayed;
+        cost.peak += usage->reserved.peak;
+        cost.calls += usage->chunks_obtained + usage->chunks_released + usage->pages_aliased;
+    }
+    return cost;
 }
 
 json_t *cli_candidate_settings(const struct cli_candidate *candidate)

@@ -3,7 +3,7 @@
 #include "analysis/own_tensors.h"
 #include "flags/value.h"
 #include "trace/oom_cause.h"
-#include "tuning/candidates.h"
+#include "tuning/workers.h"
 
 #include <stdlib.h>
 
@@ -91,7 +91,9 @@ static uint64_t room_at(const struct gp_oom_state *oom_state)
     return group->name[0] ? gp_min(room, gp_excess(group->limit, group->others + managed)) : room;
 }
 
-static bool replay_up_to(struct cli_candidates *candidates, const struct gp_refusal *refusal)
+/* Prints any error and returns false. */
+static bool replay_up_to(struct cli_candidates *candidates, struct gp_reader *reader,
+                         const struct gp_refusal *refusal)
 {
     const struct gp_oom_state *oom_state = &refusal->oom_state;
     bool retries_tensor = candidates->mode != CLI_AS_RECORDED && oom_state->for_tensor;
@@ -100,8 +102,13 @@ static bool replay_up_to(struct cli_candidates *candidates, const struct gp_refu
         .retry = {retries_tensor ? refusal->event.seq : refusal->attempt_seq, refusal->event.device,
                   room_at(oom_state), refusal->peak_reserved},
     };
+    struct cli_parsed_trace *trace = cli_parse_again(reader);
+    if (!trace)
+        return false;
 
-    return cli_candidates_run(candidates, setup);
+    cli_candidates_run(candidates, trace, setup, NULL);
+    cli_parsed_trace_delete(trace);
+    return true;
 }
 
 /* Whether `settings` only add to the earlier ones, or are a still higher limit. */
@@ -152,7 +159,7 @@ json_t *cli_remedies(struct gp_reader *reader, const struct gp_flags *chosen,
         found = remedies_by_arithmetic(&candidates, refusal->event.device, &why);
     } else {
         add_candidates(&candidates, refusal, &why);
-        if (replay_up_to(&candidates, refusal))
+        if (replay_up_to(&candidates, reader, refusal))
             found = list_remedies(&candidates);
     }
     cli_candidates_destroy(&candidates);
@@ -195,7 +202,7 @@ json_t *cli_mode_remedy(enum cli_mode mode, struct gp_reader *reader, const stru
         cli_candidates_add(&candidates, "%s", "");
         cli_candidates_add(&candidates, "stitch_page_mb=2");
     }
-    json_t *remedy = replay_up_to(&candidates, refusal)
+    json_t *remedy = replay_up_to(&candidates, reader, refusal)
                          ? json_pack("{s:b, s:n, s:n}", "served", false, "flags", "options")
                          : NULL;
     for (size_t i = 0; remedy && i < candidates.count; i++) {

@@ -15,46 +15,66 @@
     "small_pool_pre_alloc_in_mb=0 large_pool_pre_alloc_in_mb=0 free_idle_chunk=false "             \
     "free_when_no_cache_hit=false "
 
-static void add_usage(struct cli_cost *cost, const struct gp_usage *usage)
-{
-    cost->peak += usage->reserved.peak;
-    cost->calls += usage->chunks_obtained + usage->chunks_released + usage->pages_aliased;
-}
-
-struct cli_cost cli_cost_of(const struct cli_candidate *candidate, bool as_recorded)
-{
-    struct cli_cost cost = {0};
-    for (int i = 0; i < GP_MAX_DEVICES; i++)
-        add_usage(&cost, as_recorded ? &candidate->result->devices[i].recorded
-                                     : &candidate->result->devices[i].replayed);
-    return cost;
-}
-
 static bool may_choose(const struct cli_candidate *candidate, bool may_stitch)
 {
-    return candidate->result->failures == 0 && (may_stitch || !candidate->flags.stitched);
+    return candidate->result && candidate->result->failures == 0 &&
+           (may_stitch || !candidate->flags.stitched);
+}
+
+/* The highest peak that counts as equal to the lowest. No change is advised that would hold more.
+ */
+static uint64_t tolerated_peak(const struct cli_candidates *candidates, bool may_stitch)
+{
+    uint64_t most = GP_UNLIMITED;
+
+    for (size_t i = 0; i < candidates->count; i++) {
+        uint64_t peak = candidates->all[i]->cost.peak;
+        if (may_choose(candidates->all[i], may_stitch))
+            most = gp_min(most, i == 0 ? peak : peak + (uint64_t)((double)peak * PEAK_TOLERANCE));
+    }
+    return most;
+}
+
+static bool has_fewer_calls(struct cli_cost cost, struct cli_cost other)
+{
+    return cost.calls != other.calls ? cost.calls < other.calls : cost.peak < other.peak;
 }
 
 const struct cli_candidate *cli_best_candidate(const struct cli_candidates *candidates,
                                                enum cli_goal goal, bool may_stitch)
 {
+    uint64_t most =
+        goal == CLI_LEAST_MEMORY ? tolerated_peak(candidates, may_stitch) : GP_UNLIMITED;
     const struct cli_candidate *best = NULL;
-    uint64_t most = GP_UNLIMITED;
 
-    for (size_t i = 0; i < candidates->count && goal == CLI_LEAST_MEMORY; i++) {
-        uint64_t peak = cli_cost_of(candidates->all[i], false).peak;
-        if (may_choose(candidates->all[i], may_stitch))
-            most = gp_min(most, i == 0 ? peak : peak + (uint64_t)((double)peak * PEAK_TOLERANCE));
-    }
     for (size_t i = 0; i < candidates->count; i++) {
-        struct cli_cost cost = cli_cost_of(candidates->all[i], false),
-                        least = best ? cli_cost_of(best, false) : cost;
-        bool is_better = !best || cost.calls < least.calls ||
-                         (cost.calls == least.calls && cost.peak < least.peak);
-        if (may_choose(candidates->all[i], may_stitch) && cost.peak <= most && is_better)
-            best = candidates->all[i];
+        const struct cli_candidate *candidate = candidates->all[i];
+        if (may_choose(candidate, may_stitch) && candidate->cost.peak <= most &&
+            (!best || has_fewer_calls(candidate->cost, best->cost)))
+            best = candidate;
     }
     return best;
+}
+
+/*
+ * Whether the candidate can no longer be the best for any goal. A peak and a count of calls only
+ * rise, so the winners are the same whichever replays happen to end first.
+ */
+static bool is_hopeless(const struct cli_candidates *candidates,
+                        const struct cli_candidate *candidate,
+                        const struct gp_replay_result *so_far)
+{
+    struct cli_cost cost = cli_cost_of(so_far, false);
+    bool may_stitch = candidate->flags.stitched;
+    bool holds_too_much = cost.peak > tolerated_peak(candidates, may_stitch);
+
+    for (size_t i = 0; i < candidates->count; i++) {
+        const struct cli_candidate *rival = candidates->all[i];
+        if (may_choose(rival, may_stitch) && has_fewer_calls(rival->cost, cost) &&
+            (holds_too_much || rival->cost.peak <= cost.peak))
+            return true;
+    }
+    return so_far->failures > 0;
 }
 
 static uint64_t in_mib(double bytes)
@@ -119,8 +139,8 @@ static void add_fine_candidates(struct cli_candidates *candidates)
     }
 }
 
-bool cli_search(struct cli_candidates *candidates, uint64_t capacity, uint64_t floor,
-                bool only_pages)
+void cli_search(struct cli_candidates *candidates, const struct cli_parsed_trace *trace,
+                uint64_t capacity, uint64_t floor, bool only_pages)
 {
     struct gp_replay_setup setup = {.capacity = capacity};
 
@@ -130,10 +150,9 @@ bool cli_search(struct cli_candidates *candidates, uint64_t capacity, uint64_t f
     } else {
         add_coarse_candidates(candidates, floor, only_pages);
     }
-    if (!cli_candidates_run(candidates, setup))
-        return false;
-    size_t tried = candidates->count;
-    if (candidates->mode == CLI_AS_RECORDED)
+    cli_candidates_run(candidates, trace, setup, is_hopeless);
+    if (candidates->mode == CLI_AS_RECORDED) {
         add_fine_candidates(candidates);
-    return candidates->count == tried || cli_candidates_run(candidates, setup);
+        cli_candidates_run(candidates, trace, setup, is_hopeless);
+    }
 }

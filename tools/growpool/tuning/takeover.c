@@ -2,21 +2,19 @@
 
 #define WORTHWHILE 0.02
 
-bool cli_takeover_search(struct cli_takeover *takeover, enum cli_mode mode,
-                         struct gp_reader *reader, const struct gp_flags *chosen, uint64_t capacity,
-                         enum cli_goal goal)
+void cli_takeover_search(struct cli_takeover *takeover, enum cli_mode mode,
+                         const struct cli_parsed_trace *trace, const struct gp_flags *chosen,
+                         uint64_t capacity, enum cli_goal goal)
 {
     struct cli_candidates *candidates = &takeover->candidates;
 
-    *candidates = (struct cli_candidates){reader, chosen, .mode = mode};
-    if (!cli_search(candidates, capacity, 0, true))
-        return false;
+    *candidates = (struct cli_candidates){trace->reader, chosen, .mode = mode};
+    cli_search(candidates, trace, capacity, 0, true);
     takeover->best = cli_best_candidate(candidates, goal, true);
 
     const struct cli_candidate *any = takeover->best ? takeover->best : candidates->all[0];
     for (int i = 0; i < GP_MAX_DEVICES; i++)
         takeover->floor += any->result->devices[i].replayed.requested.peak;
-    return true;
 }
 
 bool cli_takeover_is_worthwhile(struct cli_cost before, struct cli_cost after, enum cli_goal goal)

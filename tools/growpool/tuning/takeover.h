@@ -9,9 +9,8 @@ struct cli_takeover {
     uint64_t floor; /* peak live, of the tensors and other blocks, summed over the devices */
 };
 
-/* `reader` has been read to its end. Prints any error and returns false. */
-bool cli_takeover_search(struct cli_takeover *takeover, enum cli_mode mode,
-                         struct gp_reader *reader, const struct gp_flags *chosen, uint64_t capacity,
-                         enum cli_goal goal);
+void cli_takeover_search(struct cli_takeover *takeover, enum cli_mode mode,
+                         const struct cli_parsed_trace *trace, const struct gp_flags *chosen,
+                         uint64_t capacity, enum cli_goal goal);
 /* Whether a cost is enough below `before` to be worth a change of mode. */
 bool cli_takeover_is_worthwhile(struct cli_cost before, struct cli_cost after, enum cli_goal goal);

@@ -2,7 +2,7 @@
 // into textContent.
 
 const byId = (id) => document.getElementById(id);
-const { panels, names } = JSON.parse(byId("data").textContent);
+const { panels, names, leftOut } = JSON.parse(byId("data").textContent);
 let panel = panels[0];
 
 function element(tag, text, parent) {
@@ -336,6 +336,10 @@ function start() {
   drawPanel();
 }
 
+byId("left-out").hidden = !leftOut;
+byId("left-out").textContent =
+  `Of ${panels.length + leftOut} devices, this page has ${panels.length}: those that were refused memory, then those ` +
+  "with the highest peaks. To see another, give report its trace, or --rank.";
 byId("main").hidden = byId("panels").hidden = !panel;
 byId("empty").hidden = Boolean(panel);
 if (panel) start();
