@@ -30,6 +30,7 @@ shim_sources = files(
   'device/driver_pools.c',
   'device/gpu.c',
   'device/graph_pool.c',
+  'device/group_notice.c',
   'device/member.c',
   'device/peers.c',
   'device/pending_releases.c',

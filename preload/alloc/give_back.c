@@ -162,8 +162,8 @@ static void *answer_asks(void *argument)
     pthread_setname_np(pthread_self(), "growpool-group");
     while (!is_exiting) {
         gp_gpu_lock(gpu);
-        gp_member_check(member);
         sample_activity(gpu);
+        gp_member_check(member);
         struct gp_group_table *table = member->file.table;
         unsigned ask = table->asks, answered = member->slot->answered;
         gp_gpu_unlock(gpu);
@@ -177,8 +177,7 @@ static void *answer_asks(void *argument)
             release_pools(gpu);
 
         gp_gpu_lock(gpu);
-        if (member->file.table == table)
-            member->slot->answered = ask;
+        gp_member_answer(member, table, ask);
         gp_gpu_unlock(gpu);
     }
     return NULL;

@@ -2,6 +2,7 @@
 
 #include "base/cancel.h"
 #include "base/file.h"
+#include "base/kept_fd.h"
 #include "base/pages.h"
 #include "base/pattern.h"
 #include "base/status_socket.h"
@@ -20,7 +21,12 @@
 #define CLAIM_TIMEOUT_NS (20 * GP_NS_PER_MS)
 #define JOIN_TIMEOUT_NS  (200 * GP_NS_PER_MS)
 
-/* Requests check the file no more often than this. */
+/* For the members of a lost file to move. An idle one checks the file four times a second. */
+#define MOVE_TIMEOUT_NS GP_NS_PER_S
+/* A file that is lost again while its members move is replaced again, this many times in a row. */
+#define MAX_MOVES 4
+
+/* Requests check their ticket's lock no more often than this. */
 #define CHECK_INTERVAL_NS (10 * GP_NS_PER_MS)
 
 #define EACH_OTHER(other, member)                                                                  \
@@ -63,10 +69,11 @@ static bool has_descriptor(const struct gp_group_file *file, struct stat *about)
     return file->fd >= 0 && fstat(file->fd, about) == 0 && gp_file_is_same(about, &file->about);
 }
 
-static bool is_removed(const struct gp_group_file *file)
+/* Whether the descriptor is still ours, and the file has been neither removed nor truncated. */
+static bool is_usable(const struct gp_group_file *file)
 {
     struct stat about;
-    return has_descriptor(file, &about) && about.st_nlink == 0;
+    return has_descriptor(file, &about) && about.st_nlink > 0 && gp_group_file_is_whole(&about);
 }
 
 static void free_dead_slots(const struct gp_group_file *file)
@@ -108,7 +115,7 @@ static bool take_slot(struct gp_member *member, struct gp_group_file file, uint6
     return false;
 }
 
-/* Returns 0 or an errno, which is EAGAIN if another process is removing the file as unused. */
+/* Returns 0 or an errno, which is EAGAIN if the file is being removed. */
 static int try_to_join(struct gp_member *member, int folder, bool is_overdue)
 {
     const char *group = gp_shim_flags->group;
@@ -117,7 +124,7 @@ static int try_to_join(struct gp_member *member, int folder, bool is_overdue)
     if (!gp_group_file_open(&file, folder, group, member->uuid, true))
         return errno;
     uint64_t ticket = gp_group_file_lock_ticket(&file);
-    int code = !ticket ? errno : is_removed(&file) ? EAGAIN : 0;
+    int code = !ticket ? errno : is_usable(&file) ? 0 : EAGAIN;
     if (code == EAGAIN && is_overdue)
         gp_group_file_remove(&file, folder, group, member->uuid);
     if (!code) {
@@ -126,6 +133,8 @@ static int try_to_join(struct gp_member *member, int folder, bool is_overdue)
     }
     if (code)
         gp_group_file_close(&file);
+    else
+        member->notice = gp_group_notice_post(folder, group, member->uuid, &file);
     return code;
 }
 
@@ -154,6 +163,7 @@ static bool join(struct gp_member *member)
     struct gp_error error;
     bool is_alone = member->slot && member->file.fd < 0;
 
+    member->notice.fd = -1;
     if (join_file(member, &error))
         return true;
     GP_SAY_ONCE("this process cannot join group %s, so it counts only its own memory, and "
@@ -165,6 +175,20 @@ static bool join(struct gp_member *member)
     return table && take_slot(member, (struct gp_group_file){.fd = -1, .table = table}, 1);
 }
 
+/* Until they have moved to this member's file too, their memory counts for nothing there. */
+static void await_others_moving(const struct gp_member *member,
+                                const struct gp_group_notice *former)
+{
+    const struct gp_group_file *file = &member->file;
+    uint64_t deadline = gp_now_ns() + MOVE_TIMEOUT_NS;
+
+    /* The former notice is in another folder if status_dir itself was removed. */
+    while ((gp_group_has_members_elsewhere(&member->notice, file) ||
+            gp_group_has_members_elsewhere(former, file)) &&
+           is_usable(file) && gp_now_ns() < deadline)
+        nanosleep(&(struct timespec){.tv_nsec = GP_NS_PER_MS}, NULL);
+}
+
 struct gp_member *gp_member_join(const char *uuid, uint64_t limit)
 {
     struct gp_member *member = calloc(1, sizeof *member);
@@ -173,63 +197,74 @@ struct gp_member *gp_member_join(const char *uuid, uint64_t limit)
 
     snprintf(member->uuid, sizeof member->uuid, "%s", uuid);
     member->limit = limit;
-    if (join(member))
-        return member;
-    free(member);
-    return NULL;
+    if (!join(member)) {
+        free(member);
+        return NULL;
+    }
+    await_others_moving(member, &(struct gp_group_notice){.fd = -1});
+    return member;
 }
 
-static unsigned ask_all(struct gp_group_table *table)
+static void wake_members(struct gp_group_table *table)
 {
-    unsigned ask = ++table->asks;
     syscall(SYS_futex, &table->asks, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
-    return ask;
 }
 
-/* Until they have moved to the new file too, their memory would count for nothing there. */
-static void await_others_leaving(struct gp_group_table *table)
+/* The former table is not touched, since its file may have been truncated. */
+static void join_again(struct gp_member *member)
 {
-    uint64_t deadline = gp_now_ns() + JOIN_TIMEOUT_NS;
-
-    ask_all(table);
-    GP_EACH_SLOT (slot, table)
-        while (gp_slot_is_filled(slot) && gp_now_ns() < deadline)
-            gp_thread_pause();
-}
-
-static bool is_in_place(const struct gp_member *member)
-{
+    struct gp_member former = *member;
     struct stat about;
-    return has_descriptor(&member->file, &about) && about.st_nlink > 0 &&
-           member->slot->owner == 2 * member->ticket + 1 &&
-           gp_group_file_is_locked(&member->file, member->ticket);
+    bool is_open = has_descriptor(&former.file, &about);
+    bool is_lost = is_open && (about.st_nlink == 0 || !gp_group_file_is_whole(&about));
+
+    if (is_lost)
+        GP_SAY_ONCE("the file of group %s was %s %s, so its members make a new one",
+                    gp_shim_flags->group,
+                    gp_group_file_is_whole(&about) ? "removed from" : "truncated in",
+                    gp_shim_flags->status_dir);
+    /* The file is the same, so closing this after the join would drop the new lock. */
+    if (is_open && !is_lost)
+        close(former.file.fd);
+    /* If the job has closed that descriptor, the new notice may get its number. */
+    if (!gp_fd_is_kept(former.notice.fd, GP_FD_GROUP_NOTICE))
+        former.notice.fd = -1;
+    join(member);
+    gp_group_notice_withdraw(&former.notice);
+    if (is_lost)
+        wake_members(former.file.table);
+    await_others_moving(member, &former.notice);
+    gp_group_notice_close(&former.notice);
+    /* Only now, so that those who were still in the lost file went on counting our share. */
+    if (is_lost && has_descriptor(&former.file, &about))
+        close(former.file.fd);
+}
+
+/* If we lost our ticket's lock, the slot may be another's by now. */
+static bool has_slot(const struct gp_member *member)
+{
+    return is_usable(&member->file) && member->slot->owner == 2 * member->ticket + 1;
 }
 
 void gp_member_check(struct gp_member *member)
 {
     GP_CANCEL_GUARD();
-    struct gp_member former = *member;
-    struct stat about;
 
     member->checked_ns = gp_now_ns();
-    if (is_in_place(member))
-        return;
-    bool was_removed = is_removed(&former.file);
-    if (was_removed)
-        GP_SAY_ONCE("the file of group %s was removed from %s, so its members make a new one",
-                    gp_shim_flags->group, gp_shim_flags->status_dir);
-    /* Closing it after the join would drop the new lock, if the file is the same. */
-    if (has_descriptor(&former.file, &about))
-        close(former.file.fd);
-    if (join(member) && member->file.table != former.file.table)
-        atomic_compare_exchange_strong(&former.slot->owner, &(uint64_t){2 * former.ticket + 1}, 0);
-    if (was_removed)
-        await_others_leaving(former.file.table);
+    for (int moves = 0; moves < MAX_MOVES; moves++) {
+        if (has_slot(member) && gp_group_file_is_locked(&member->file, member->ticket))
+            return;
+        join_again(member);
+        if (member->file.fd < 0)
+            return;
+    }
 }
 
-static void check_now_and_then(struct gp_member *member)
+/* Comes just before each use of the table, and may change the member's table and slot. */
+static void check_before_use(struct gp_member *member)
 {
-    if (member->file.fd >= 0 && gp_now_ns() - member->checked_ns > CHECK_INTERVAL_NS)
+    if (member->file.fd >= 0 &&
+        (gp_now_ns() - member->checked_ns > CHECK_INTERVAL_NS || !has_slot(member)))
         gp_member_check(member);
 }
 
@@ -271,11 +306,11 @@ static struct gp_group_sum sum_slots(const struct gp_member *member)
 
 struct gp_group_sum gp_member_sum(struct gp_member *member, uint64_t wanted)
 {
+    check_before_use(member);
     struct gp_group_sum sum = sum_slots(member);
 
     if (wanted != GP_UNLIMITED && gp_group_allowance(sum) >= wanted)
         return sum;
-    check_now_and_then(member);
     free_dead_slots(&member->file);
     return sum_slots(member);
 }
@@ -305,8 +340,8 @@ bool gp_member_claim(struct gp_member *member, uint64_t bytes, uint64_t toleranc
 
     if (bytes <= member->held)
         return true;
-    check_now_and_then(member);
     for (;; gp_thread_pause()) {
+        check_before_use(member);
         member->slot->claim = bytes;
         if ((fits = needed <= allowance_after_claims(member, &has_precedence)))
             break;
@@ -320,16 +355,18 @@ bool gp_member_claim(struct gp_member *member, uint64_t bytes, uint64_t toleranc
             break;
     }
     if (fits)
-        gp_member_publish(member, bytes);
+        member->slot->held = member->held = bytes;
     member->slot->claim = 0;
     return fits;
 }
 
 void gp_member_publish(struct gp_member *member, uint64_t bytes)
 {
-    if (member->slot->owner != 2 * member->ticket + 1)
-        gp_member_check(member); /* we lost our lock, and the slot may be another's by now */
-    member->slot->held = member->held = bytes;
+    if (bytes == member->held)
+        return;
+    member->held = bytes;
+    check_before_use(member);
+    member->slot->held = bytes;
 }
 
 static void add_holder(struct gp_group_state *state, const struct gp_slot *slot)
@@ -361,11 +398,22 @@ void gp_member_describe(struct gp_member *member, struct gp_group_state *state)
 
 unsigned gp_member_ask(struct gp_member *member)
 {
-    return ask_all(member->file.table);
+    check_before_use(member);
+    unsigned ask = ++member->file.table->asks;
+    wake_members(member->file.table);
+    return ask;
 }
 
-bool gp_member_is_answered(const struct gp_member *member, unsigned ask)
+void gp_member_answer(struct gp_member *member, const struct gp_group_table *table, unsigned ask)
 {
+    check_before_use(member);
+    if (member->file.table == table)
+        member->slot->answered = ask;
+}
+
+bool gp_member_is_answered(struct gp_member *member, unsigned ask)
+{
+    check_before_use(member);
     EACH_OTHER (other, member)
         if (other->held > 0 && (int)(other->answered - ask) < 0)
             return false;
@@ -374,11 +422,13 @@ bool gp_member_is_answered(const struct gp_member *member, unsigned ask)
 
 void gp_member_add_waiting(struct gp_member *member, int threads)
 {
+    check_before_use(member);
     member->slot->waiting = member->waiting += threads;
 }
 
-bool gp_member_must_yield(const struct gp_member *member)
+bool gp_member_must_yield(struct gp_member *member)
 {
+    check_before_use(member);
     EACH_OTHER (other, member)
         if (other->held > 0 && (other->waiting == 0 || other->owner / 2 > member->ticket))
             return false;

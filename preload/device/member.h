@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "base/group_file.h"
+#include "device/group_notice.h"
 #include "trace/event.h"
 
 struct gp_member {
@@ -17,6 +17,7 @@ struct gp_member {
     unsigned waiting;
 
     struct gp_group_file file; /* its descriptor is -1 while the member is alone */
+    struct gp_group_notice notice;
     struct gp_slot *slot;
     uint64_t ticket;
     uint64_t checked_ns;
@@ -40,7 +41,10 @@ struct gp_member *gp_member_join(const char *uuid, uint64_t limit);
 struct gp_group_sum gp_group_peek(const char *status_dir, const char *group, const char *uuid,
                                   uint64_t limit);
 
-/* Joins again if the file has been removed, or the job has closed its descriptor. */
+/*
+ * Joins again if the file has been removed or truncated, or the job has closed its descriptor. The
+ * functions below do so too. A join waits up to a second for the members of a lost file to follow.
+ */
 void gp_member_check(struct gp_member *member);
 /*
  * Finding the dead members takes a system call for each member. So they may still be counted, as
@@ -56,14 +60,16 @@ void gp_member_describe(struct gp_member *member, struct gp_group_state *state);
 
 /* Asks every member to give back its idle memory. Returns the number of the ask. */
 unsigned gp_member_ask(struct gp_member *member);
+/* The member has given back its idle memory for that ask, which it read in `table`. */
+void gp_member_answer(struct gp_member *member, const struct gp_group_table *table, unsigned ask);
 /* Whether all the others that hold memory have answered that ask, or a later one. */
-bool gp_member_is_answered(const struct gp_member *member, unsigned ask);
+bool gp_member_is_answered(struct gp_member *member, unsigned ask);
 void gp_member_add_waiting(struct gp_member *member, int threads);
 /*
  * Whether every member that holds memory is waiting for more, and this one joined last. None of
  * them will then free anything until one gives up.
  */
-bool gp_member_must_yield(const struct gp_member *member);
+bool gp_member_must_yield(struct gp_member *member);
 
 /* With no lock held: sleeps until the table has an ask after `seen`, or for that long. */
 void gp_group_await_ask(struct gp_group_table *table, unsigned seen, uint64_t timeout_ns);

@@ -50,6 +50,27 @@ static bool extend(int fd)
            (errno == EOPNOTSUPP && ftruncate(fd, TABLE_SIZE) == 0);
 }
 
+/* A new file is short too, but nobody locks a ticket in it until it has been extended. */
+static bool was_truncated(int fd)
+{
+    struct flock lock = {.l_type = F_WRLCK};
+    struct stat about;
+
+    return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && fstat(fd, &about) == 0 &&
+           !gp_group_file_is_whole(&about);
+}
+
+/* Extending a truncated file would hide the loss of its members' shares, so it is replaced. */
+static bool extend_or_remove(const struct gp_group_file *file, int folder, const char *group,
+                             const char *uuid)
+{
+    if (!was_truncated(file->fd))
+        return extend(file->fd);
+    gp_group_file_remove(file, folder, group, uuid);
+    errno = EAGAIN;
+    return false;
+}
+
 bool gp_group_file_open(struct gp_group_file *file, int folder, const char *group, const char *uuid,
                         bool create)
 {
@@ -62,7 +83,8 @@ bool gp_group_file_open(struct gp_group_file *file, int folder, const char *grou
     opened.fd = gp_file_move_fd_high(fd);
     errno = ENODATA;
     if (fstat(opened.fd, &opened.about) == 0 &&
-        (opened.about.st_size >= TABLE_SIZE || (create && extend(opened.fd))))
+        (gp_group_file_is_whole(&opened.about) ||
+         (create && extend_or_remove(&opened, folder, group, uuid))))
         opened.table = mmap(NULL, TABLE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, opened.fd, 0);
     if (opened.table == MAP_FAILED) {
         int code = errno;

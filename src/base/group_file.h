@@ -9,6 +9,9 @@
  *
  * Those are POSIX locks, which a forked child does not inherit. A process loses them when it closes
  * any descriptor of the file, so a member must not open its own group's file a second time.
+ *
+ * If the file is truncated, touching the table raises SIGBUS. So check gp_group_file_is_whole()
+ * just before each use. A futex call needs no check, since it only fails.
  */
 #pragma once
 
@@ -56,10 +59,19 @@ static inline bool gp_slot_is_filled(const struct gp_slot *slot)
     return slot->owner & 1;
 }
 
+/* `about` is what fstat() has just said of a group's file. */
+static inline bool gp_group_file_is_whole(const struct stat *about)
+{
+    return about->st_size >= (off_t)sizeof(struct gp_group_table);
+}
+
 /* Letters, digits, and "._-": it becomes part of a file's name. */
 bool gp_group_name_is_valid(const char *name);
 
-/* Opens and maps the file of that group and device. False, with errno, if it cannot. */
+/*
+ * Opens and maps the file of that group and device. False, with errno, if it cannot. With `create`,
+ * a file that was truncated under its members is removed, and errno is EAGAIN.
+ */
 bool gp_group_file_open(struct gp_group_file *file, int folder, const char *group, const char *uuid,
                         bool create);
 void gp_group_file_close(struct gp_group_file *file);

@@ -17,6 +17,7 @@ static const int marks[] = {
     [GP_FD_IPC_LISTENER] = SIGABRT,
     [GP_FD_IPC_EXPORTER_END] = SIGSYS,
     [GP_FD_IPC_IMPORTER_END] = SIGTRAP,
+    [GP_FD_GROUP_NOTICE] = SIGSTKFLT,
 };
 
 int gp_fd_keep(int fd, enum gp_fd_role role)

@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-/* One descriptor at a time has each role, but for the last two. */
+/* One descriptor at a time has each role, but for the last three. */
 enum gp_fd_role {
     GP_FD_TRACE,
     GP_FD_STATUS_FOLDER,
@@ -15,6 +15,7 @@ enum gp_fd_role {
     GP_FD_IPC_LISTENER,
     GP_FD_IPC_EXPORTER_END,
     GP_FD_IPC_IMPORTER_END,
+    GP_FD_GROUP_NOTICE,
 };
 
 /* Marks the open file as ours, and returns `fd`, which may be -1. */

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import signal
 import struct
 import subprocess
 import sys
@@ -168,14 +169,44 @@ def test_a_folder_that_cannot_be_used_gives_one_message_and_leaves_each_process_
     assert "cannot join group team, so it counts only its own memory" in message
 
 
-@pytest.mark.parametrize("what", ["file", "folder"])
-def test_a_file_removed_in_mid_run_gives_one_message_and_the_limit_still_holds(group, what):
+LOSSES = {
+    "file": lambda group: group.files()[0].unlink(),
+    "folder": lambda group: shutil.rmtree(group.folder),
+    "status_dir": lambda group: shutil.rmtree(group.folder.parent),
+    "contents": lambda group: os.truncate(group.files()[0], 0),
+    "most_contents": lambda group: os.truncate(group.files()[0], SLOT),
+}
+
+
+@pytest.mark.parametrize("what", LOSSES)
+def test_a_file_lost_in_mid_run_gives_one_message_and_the_limit_still_holds(group, what):
     first, second = group.member(holding=600), group.member(holding=100)
-    group.files()[0].unlink() if what == "file" else shutil.rmtree(group.folder)
-    second("time.sleep(0.02)")
+    LOSSES[what](group)
     assert not second("take(600)") and not group.member()("take(600)") and second("take(300)")
     (message,) = first.end().splitlines()
-    assert "the file of group team was removed" in message
+    assert f"the file of group team was {'truncated' if 'contents' in what else 'removed'}" in message
+
+
+@pytest.mark.parametrize("what", ["file", "folder", "contents"])
+def test_a_newcomer_counts_the_members_that_have_not_noticed_the_loss(group, what):
+    newcomer, _ = group.member(), group.member(holding=600)
+    LOSSES[what](group)
+    assert not newcomer("take(600)") and newcomer("take(400)")
+
+
+def test_a_member_that_is_stopped_in_a_lost_file_blocks_nobody_and_counts_when_it_continues(group):
+    stopped, other = group.member(holding=600), group.member(holding=100)
+    stopped.stop(), LOSSES["contents"](group)
+    assert other("take(100)")
+    stopped.process.send_signal(signal.SIGCONT)
+    other("wait_until(lambda: free_mib() == 224)")
+
+
+@pytest.mark.parametrize("action", ["free(blocks.pop())", "free_mib()", "take(1)", "time.sleep(0.3)"])
+def test_a_member_survives_a_truncation_whatever_it_does_next(group, action):
+    member = group.member(holding=600, max_idle_mb=0)
+    LOSSES["contents"](group)
+    member(action), member.end()
 
 
 def test_a_job_that_closes_our_descriptors_stays_a_member(group):
