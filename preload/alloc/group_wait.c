@@ -73,6 +73,7 @@ bool gp_group_wait_plan(struct gp_gpu *gpu, uint64_t need, enum gp_status status
     }
     if (!has_waited || now < wait->deadline_ns)
         return true;
+    gp_member_stop_awaiting(gpu->member, wait->first_ask);
     if (wait->patience != WAIT_FOR_ANSWERS_ONCE)
         *respite_ends = now + RESPITE_NS;
     return false;
@@ -108,15 +109,24 @@ static bool may_fit_now(const struct wait *wait, struct gp_gpu *gpu)
 }
 
 /* Frees can end rounds far more often than the others should be made to trim their pools. */
-static void ask(struct wait *wait, struct gp_member *member, uint64_t now)
+static void ask(struct wait *wait, struct gp_gpu *gpu, uint64_t now)
 {
     bool is_first = wait->rounds++ == 0;
 
+    /* The caller may hold its framework's lock, so our own thread must not try to empty that cache.
+     */
+    gpu->ledger.is_active = true;
     if (!is_first && now - wait->asked_ns < ROUND_NS)
         return;
-    unsigned number = gp_member_ask(member);
+    unsigned number = gp_member_ask(gpu->member);
     wait->first_ask = is_first ? number : wait->first_ask;
     wait->asked_ns = now;
+}
+
+void gp_group_ask_again(struct gp_gpu *gpu)
+{
+    if (this_wait.others > 0)
+        ask(&this_wait, gpu, gp_now_ns());
 }
 
 void gp_group_wait(struct gp_gpu *gpu)
@@ -133,9 +143,8 @@ void gp_group_wait(struct gp_gpu *gpu)
         wait->deadline_ns = gp_min(wait->deadline_ns, start + ANSWER_NS);
 
     gp_gpu_lock(gpu);
-    ask(wait, member, start);
+    ask(wait, gpu, start);
     gp_member_add_waiting(member, waits_for_frees);
-    gpu->ledger.is_active = true;
     gp_gpu_unlock(gpu);
 
     /* Others stop waiting for each of their attempts, so a deadlock has to last a whole round. */

@@ -17,3 +17,8 @@ bool gp_group_wait_plan(struct gp_gpu *gpu, uint64_t need, enum gp_status status
                         bool is_spilling);
 /* With no lock held, on the same thread. Returns when another attempt is worth making. */
 void gp_group_wait(struct gp_gpu *gpu);
+/*
+ * With the GPU's lock held, for a request that has waited in vain and is still being retried. A
+ * member that was busy at the earlier asks may have idle memory by now.
+ */
+void gp_group_ask_again(struct gp_gpu *gpu);

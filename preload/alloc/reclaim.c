@@ -117,7 +117,11 @@ static enum gp_next_step choose_step(struct gp_request *request, enum gp_status 
     if (is_pending || status == GP_DEVICE_FULL || gpu->member)
         request->wake_ns =
             gp_min(request->wake_ns, now + (is_pending ? STREAM_POLL_NS : NEIGHBOUR_POLL_NS));
-    return now < request->deadline_ns ? GP_STEP_WAIT_FOR_FREE : GP_STEP_NONE;
+    if (now >= request->deadline_ns)
+        return GP_STEP_NONE;
+    if (request->has_waited_for_group)
+        gp_group_ask_again(gpu);
+    return GP_STEP_WAIT_FOR_FREE;
 }
 
 bool gp_reclaim_plan(struct gp_request *request, enum gp_status status)

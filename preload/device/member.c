@@ -110,13 +110,14 @@ static bool take_slot(struct gp_member *member, struct gp_group_file file, uint6
         member->file = file;
         member->slot = slot;
         member->ticket = ticket;
+        member->overdue_ask = 0;
         return true;
     }
     return false;
 }
 
 /* Returns 0 or an errno, which is EAGAIN if the file is being removed. */
-static int try_to_join(struct gp_member *member, int folder, bool is_overdue)
+static int try_to_join(struct gp_member *member, int folder, bool is_late)
 {
     const char *group = gp_shim_flags->group;
     struct gp_group_file file;
@@ -125,7 +126,7 @@ static int try_to_join(struct gp_member *member, int folder, bool is_overdue)
         return errno;
     uint64_t ticket = gp_group_file_lock_ticket(&file);
     int code = !ticket ? errno : is_usable(&file) ? 0 : EAGAIN;
-    if (code == EAGAIN && is_overdue)
+    if (code == EAGAIN && is_late)
         gp_group_file_remove(&file, folder, group, member->uuid);
     if (!code) {
         free_dead_slots(&file);
@@ -411,13 +412,31 @@ void gp_member_answer(struct gp_member *member, const struct gp_group_table *tab
         member->slot->answered = ask;
 }
 
+/* The count of asks wraps around. */
+static bool is_before(unsigned ask, unsigned other_ask)
+{
+    return (int)(ask - other_ask) < 0;
+}
+
+static bool is_overdue(const struct gp_member *member, const struct gp_slot *other)
+{
+    return member->overdue_ask != 0 && is_before(other->answered, member->overdue_ask);
+}
+
 bool gp_member_is_answered(struct gp_member *member, unsigned ask)
 {
     check_before_use(member);
     EACH_OTHER (other, member)
-        if (other->held > 0 && (int)(other->answered - ask) < 0)
+        if (other->held > 0 && is_before(other->answered, ask) && !is_overdue(member, other))
             return false;
     return true;
+}
+
+void gp_member_stop_awaiting(struct gp_member *member, unsigned ask)
+{
+    check_before_use(member);
+    if (!is_before(member->file.table->asks, ask)) /* or it was an ask in a former file */
+        member->overdue_ask = ask;
 }
 
 void gp_member_add_waiting(struct gp_member *member, int threads)

@@ -21,6 +21,7 @@ struct gp_member {
     struct gp_slot *slot;
     uint64_t ticket;
     uint64_t checked_ns;
+    unsigned overdue_ask; /* of gp_member_stop_awaiting(); 0 if there is none */
 };
 
 /* A group on one device, as one process sees it. */
@@ -64,6 +65,8 @@ unsigned gp_member_ask(struct gp_member *member);
 void gp_member_answer(struct gp_member *member, const struct gp_group_table *table, unsigned ask);
 /* Whether all the others that hold memory have answered that ask, or a later one. */
 bool gp_member_is_answered(struct gp_member *member, unsigned ask);
+/* A member that has not answered that ask may be stopped. It is not waited for until it has. */
+void gp_member_stop_awaiting(struct gp_member *member, unsigned ask);
 void gp_member_add_waiting(struct gp_member *member, int threads);
 /*
  * Whether every member that holds memory is waiting for more, and this one joined last. None of

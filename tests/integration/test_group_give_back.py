@@ -93,6 +93,14 @@ def test_a_stopped_member_delays_a_request_only_for_the_wait_and_a_retry_less(gr
     assert not served and 1 <= first < 3 and second < 1
 
 
+def test_a_request_that_is_retried_after_the_wait_still_asks_for_idle_memory(group):
+    holder = group.member(holding=600, idle_timeout_ms=600_000)
+    needy = group.member(group_wait_ms=10, gpu_allocator_retry_time=20_000)
+    needy.send("take(600)")
+    holder("time.sleep(0.5), free(blocks.pop())")
+    assert needy.hear()
+
+
 def test_a_request_that_could_never_fit_does_not_wait(group):
     group.member(holding=100)
     served, seconds = group.member(holding=500, **PATIENT)("timed(take, 600)")

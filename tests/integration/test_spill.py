@@ -135,6 +135,14 @@ def test_a_member_of_a_group_asks_and_waits_first_but_waits_only_once_in_a_spike
     assert (last["reason"], last["least_spill"]) == ("limit", 316 * MIB)
 
 
+def test_a_stopped_member_is_not_waited_for_at_each_block(group):
+    """Waiting for each of the blocks would take 25 seconds."""
+    stopped, member = group.member(960), group.member(64, spill_mb=1024, group_wait_ms=300)
+    stopped.stop()
+    served, seconds = member("timed(lambda: all(take(4) for _ in range(100)))")
+    assert served and seconds < 20
+
+
 def test_a_reset_gives_the_host_pages_back(sim):
     source = "alloc(120 * MIB); call('cuDevicePrimaryCtxReset_v2', 0); start(); levels(); alloc(120 * MIB)"
     assert told(sim.run_checked(spilling(source), LIMITED, {"SIMGPU_HOST_MB": 64})) == [[0, 0, 0]]
