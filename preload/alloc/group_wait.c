@@ -3,6 +3,7 @@
 #include "alloc/spill.h"
 #include "base/cancel.h"
 #include "process/framework.h"
+#include "process/pytorch_pools.h"
 #include "process/state.h"
 #include "sync/capture.h"
 
@@ -95,7 +96,8 @@ static bool will_empty_own_cache(struct gp_gpu *gpu)
     enum gp_caller caller = gp_caller();
     if (caller == GP_CALLER_PADDLE) /* which with that flag has emptied it already */
         return caches & 1u << GP_CACHE_PADDLE && !getenv("FLAGS_free_when_no_cache_hit");
-    return caches & 1u << GP_CACHE_PYTORCH && caller >= GP_CALLER_PYTORCH;
+    return caches & 1u << GP_CACHE_PYTORCH && caller >= GP_CALLER_PYTORCH &&
+           gp_pytorch_pools() != GP_PRIVATE_POOLS_IN_USE;
 }
 
 /* With the GPU's lock held. A member that dies is noticed only at the next attempt. */

@@ -1,7 +1,8 @@
 #include "alloc/spill.h"
 
 #include "process/callers.h"
-#include "process/pytorch_spill.h"
+#include "process/cupy.h"
+#include "process/pytorch_pools.h"
 #include "sync/capture.h"
 #include "tracing/stack.h"
 
@@ -21,10 +22,11 @@ static bool caller_would_flush(struct gp_gpu *gpu)
 {
     switch (gp_caller()) {
     case GP_CALLER_CUPY:
-        return true;
+        return gp_cupy_would_retry();
     case GP_CALLER_PYTORCH:
     case GP_CALLER_PYTORCH_ALLOCATE:
-        return gp_captures == 0 && gp_pytorch_spill_would_retry() && pytorch_has_idle_memory(gpu);
+        return gp_captures == 0 && gp_pytorch_pools() == GP_PRIVATE_POOLS_IDLE &&
+               pytorch_has_idle_memory(gpu);
     default:
         return false;
     }

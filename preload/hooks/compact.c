@@ -1,7 +1,11 @@
-/* Where --compact gives each framework its settings. Without it, these hooks only forward. */
+/*
+ * Where --compact gives each framework its settings, and where a member of a group begins to watch
+ * PyTorch's private pools. Otherwise these hooks only forward.
+ */
 #include "driver/lookup.h"
 #include "process/interposed.h"
 #include "process/pytorch.h"
+#include "process/pytorch_pools.h"
 #include "process/pytorch_settings.h"
 #include "startup.h"
 
@@ -27,8 +31,15 @@ int gp_pytorch_count_devices(void)
     count_function *forward = gp_interposed_find(&hook, __builtin_return_address(0));
     int count = forward();
 
-    if (gp_startup_is_compact())
-        gp_pytorch_settings_apply(gp_startup_spill());
+    const struct gp_flags *flags = gp_startup_get_flags();
+    bool is_compact = flags && flags->compact, has_group = flags && flags->group[0];
+    uint64_t spill = flags ? flags->spill : 0;
+    gp_startup_put_flags(flags);
+
+    if (spill || has_group)
+        gp_pytorch_pools_watch();
+    if (is_compact)
+        gp_pytorch_settings_apply(spill);
     return count;
 }
 

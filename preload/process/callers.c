@@ -163,3 +163,24 @@ __attribute__((noinline)) enum gp_caller gp_caller(void)
             return chain->caller;
     return unwind ? search_stack(origin) : GP_CALLER_OTHER;
 }
+
+static _Unwind_Reason_Code look_for_function(struct _Unwind_Context *frame, void *context)
+{
+    uintptr_t *wanted = context;
+
+    if (function_of(frame) != *wanted)
+        return _URC_NO_REASON;
+    *wanted = 0;
+    return _URC_NORMAL_STOP;
+}
+
+bool gp_callers_include(uintptr_t function)
+{
+    uintptr_t wanted = function;
+
+    gp_fork_gate_enter();
+    if (unwind)
+        unwind(look_for_function, &wanted);
+    gp_fork_gate_leave();
+    return wanted == 0;
+}

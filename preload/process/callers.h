@@ -36,3 +36,5 @@ void gp_callers_prepare_pytorch(struct gp_pytorch_methods methods);
 
 /* Call with no lock held. It takes a few loads, unless the thread has not come this way lately. */
 enum gp_caller gp_caller(void);
+/* With no lock held. Whether the function that begins at that address is among the callers. */
+bool gp_callers_include(uintptr_t function);

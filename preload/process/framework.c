@@ -1,6 +1,7 @@
 #include "process/framework.h"
 
 #include "pool/pool.h"
+#include "process/cupy.h"
 #include "process/fork_gate.h"
 #include "process/state.h"
 
@@ -29,7 +30,7 @@ static const struct framework {
     [GP_CACHE_JAX] = {"*/xla_cuda_plugin.so",
                       {"XLA_PYTHON_CLIENT_ALLOCATOR", "platform"},
                       {{"XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"}}},
-    [GP_CACHE_CUPY] = {.libraries = "*/cupy/cuda/memory.*so"},
+    [GP_CACHE_CUPY] = {.libraries = GP_CUPY_LIBRARY},
 };
 
 static _Atomic enum gp_cache known_cache;

@@ -38,7 +38,7 @@ struct gp_c10_stream {
     int64_t id;
 };
 
-/* What --compact needs of the native allocator. Each is NULL or 0 if the release lacks it. */
+/* What the shim needs of the native allocator. Each is NULL or 0 if the release lacks it. */
 struct gp_pytorch_cache {
     void *allocator; /* NULL if the job uses another */
     struct gp_pytorch_methods methods;
@@ -53,8 +53,8 @@ struct gp_pytorch_cache {
     void (*parse)(void *config, const void *string);
     bool knows_segment_size, knows_rounding;
 
-    /* For --spill: its calls of cudaGetDeviceProperties, and the methods around a private pool. */
-    struct gp_redirect get_properties, begin_pool, end_pool;
+    struct gp_redirect get_properties;       /* its calls of cudaGetDeviceProperties */
+    struct gp_redirect begin_pool, end_pool; /* the methods around a private pool */
 };
 
 /* Whether the release has large_segment_size_mb. Call with no lock held. */

@@ -9,8 +9,6 @@ static uint64_t spill_size;
 static _Thread_local bool is_setting_fraction;
 static _Atomic uint64_t true_totals[GP_MAX_DEVICES]; /* 0 unless the properties were enlarged */
 static double our_fractions[GP_MAX_DEVICES];         /* as PyTorch reports them */
-static atomic_bool sees_private_pools;
-static atomic_int private_pools;
 
 /* The start of a cudaDeviceProp, which is the same in every runtime. */
 struct properties {
@@ -32,29 +30,12 @@ static int get_properties(struct properties *properties, int device)
     return error;
 }
 
-/* The two methods' parameters differ between releases, but always fit four integer registers. */
-typedef void pool_method(void *allocator, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d);
-
-static void begin_pool(void *allocator, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d)
-{
-    private_pools++;
-    ((pool_method *)spilling_cache->begin_pool.original)(allocator, a, b, c, d);
-}
-
-static void end_pool(void *allocator, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d)
-{
-    ((pool_method *)spilling_cache->end_pool.original)(allocator, a, b, c, d);
-    private_pools--;
-}
-
 void gp_pytorch_spill_prepare(const struct gp_pytorch_cache *cache, uint64_t spill)
 {
     spilling_cache = cache;
     spill_size = spill;
     if (cache->parse && !gp_redirect_to(&cache->get_properties, get_properties))
         gp_say("--spill cannot lift this PyTorch's own cap, so its tensors may still be refused");
-    sees_private_pools = gp_redirect_to(&cache->begin_pool, begin_pool) &&
-                         gp_redirect_to(&cache->end_pool, end_pool);
 }
 
 void gp_pytorch_spill_set_fraction(const struct gp_pytorch_cache *cache, int device,
@@ -85,9 +66,4 @@ void gp_pytorch_spill_keep_jobs_fraction(int device)
     if (fraction != our_fractions[device])
         gp_pytorch_spill_set_fraction(cache, device,
                                       fraction * total / (total + (double)spill_size));
-}
-
-bool gp_pytorch_spill_would_retry(void)
-{
-    return sees_private_pools && private_pools == 0;
 }

@@ -21,9 +21,3 @@ void gp_pytorch_spill_set_fraction(const struct gp_pytorch_cache *cache, int dev
 uint64_t gp_pytorch_spill_extra_total(void);
 /* Under the same lock. Makes a fraction that the job has set one of the device alone again. */
 void gp_pytorch_spill_keep_jobs_fraction(int device);
-
-/*
- * Whether PyTorch would flush its cache and ask again, were cudaMalloc to fail now. It does not
- * while a private pool is in use, as in a graph's capture or warm-up, or under a MemPool.
- */
-bool gp_pytorch_spill_would_retry(void);

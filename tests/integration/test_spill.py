@@ -1,14 +1,13 @@
 """--spill: host pages for what would be refused, their return, and what the user is shown."""
 
 import json
-import shutil
 import subprocess
 import sys
 import textwrap
 
 import pytest
 from sharing import READER, hear, job
-from support import CLI, MIB, PROGRAMS, finish, python, records, told
+from support import CLI, MIB, finish, python, records, told
 
 LIMITED = {"gpu_memory_limit_mb": 64, "spill_mb": 64}
 TOLD_ONCE = "--spill has put that in host memory"
@@ -233,19 +232,36 @@ def test_it_does_not_take_more_than_the_host_has(sim):
     assert told(done) == [[None]] and "can spare only" in line and not sim.events("host_alloc")
 
 
-def test_cupy_is_refused_once_so_that_it_flushes(sim):
-    for folder in ("cupy/cuda", "cupy_backends"):
-        (sim.folder / folder).mkdir(parents=True)
-    shutil.copy(PROGRAMS / "libpaddle_symbols.so", sim.folder / "cupy/cuda/memory.so")
-    code = "int call(int (*alloc)(void *, long), long size) { long block; return alloc(&block, size); }"
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", sim.folder / "cupy_backends/runtime.so"]
-    subprocess.run(command, input=code, text=True, check=True)
-    source = """
-        ctypes.CDLL("./cupy/cuda/memory.so")
-        runtime = ctypes.CDLL("./cupy_backends/runtime.so")
-        tell(*[runtime.call(driver.cuMemAlloc_v2, c_size_t(40 * MIB)) for _ in range(5)])
+CUPY_RUNTIME = "int call(int (*alloc)(void *, long), long size) { long block; return alloc(&block, size); }"
+# The method has the name that it has in the wheels of CuPy 13.3 and 14.3.
+CUPY_POOL = """
+static int try_malloc(int (*call)(void *, long), void *alloc, long size) __asm__(
+    "_ZL64__pyx_f_4cupy_4cuda_6memory_22SingleDeviceMemoryPool__try_malloc"
+    "P52__pyx_obj_4cupy_4cuda_6memory_SingleDeviceMemoryPoolm");
+static int try_malloc(int (*call)(void *, long), void *alloc, long size) { return call(alloc, size); }
+int from_pool(void *call, void *alloc, long size) { return try_malloc(call, alloc, size); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "call", "results"),
+    [
+        ([], "pool.from_pool(runtime.call, ", [0, 2, 0, 2, 0]),
+        (["-s"], "pool.from_pool(runtime.call, ", [0, 2, 0, 2, 0]),
+        ([], "runtime.call(", [0, 0, 0]),
+    ],
+    ids=["pool", "stripped", "no_pool"],
+)
+def test_cupy_is_refused_once_only_if_its_pool_would_flush(sim, options, call, results):
+    for path, code in (("cupy/cuda/memory.so", CUPY_POOL), ("cupy_backends/runtime.so", CUPY_RUNTIME)):
+        (sim.folder / path).parent.mkdir(parents=True)
+        command = ["cc", *options, "-shared", "-fPIC", "-xc", "-", "-o", sim.folder / path]
+        subprocess.run(command, input=code, text=True, check=True)
+    source = f"""
+        pool, runtime = ctypes.CDLL("./cupy/cuda/memory.so"), ctypes.CDLL("./cupy_backends/runtime.so")
+        tell(*[{call}driver.cuMemAlloc_v2, c_size_t(40 * MIB)) for _ in range({len(results)})])
     """
-    assert told(sim.run_checked(spilling(source), LIMITED)) == [[0, 2, 0, 2, 0]]
+    assert told(sim.run_checked(spilling(source), LIMITED)) == [results]
 
 
 TWO_SITES = """\

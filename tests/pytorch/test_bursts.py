@@ -82,6 +82,14 @@ def test_a_job_empties_its_own_cache_before_it_waits(job):
     assert needy("stats()['reserved']") == 9 * 1024 * MIB
 
 
+def test_a_tensor_in_a_private_pool_waits_for_a_free_since_pytorch_would_not_ask_again(job):
+    holder, needy = job(), job()
+    tensor = holder("torch.allocate(8 * GIB)")
+    needy("burst(1), torch.use_private_pool(1)"), needy.send("torch.allocate(4 * GIB)")
+    holder(f"time.sleep(1), torch.free({tensor}), torch.empty_cache()")
+    assert needy.hear()
+
+
 def test_a_job_that_ends_while_its_cache_is_emptied_waits_for_that(job):
     ending, needy = job(), job()
     slow = "lambda: (flushes.append(1), time.sleep(0.3), torch.empty_cache(), os.write(2, b'emptied'))"
