@@ -30,7 +30,7 @@ static void note_group(struct gp_gpu *gpu, struct gp_event *request, struct gp_o
 }
 
 static void record(struct gp_gpu *gpu, CUcontext context, struct gp_event request,
-                   struct gp_oom_state known)
+                   struct gp_oom_state known, bool is_repeat)
 {
     struct gp_ledger *ledger = &gpu->ledger;
     uint64_t guess = request.reason == GP_DEVICE_FULL
@@ -44,7 +44,20 @@ static void record(struct gp_gpu *gpu, CUcontext context, struct gp_event reques
     if (gpu->member)
         note_group(gpu, &request, &known);
     gp_tensors_report_peak(ledger);
-    gp_ledger_refuse(ledger, request, &known);
+    gp_ledger_refuse(ledger, request, &known, is_repeat);
+}
+
+/* PyTorch asks the driver again each time that it has given back some of its cache. */
+static bool is_pytorchs_retry(const struct gp_ledger *ledger, const struct gp_event *request)
+{
+    const struct gp_event *last = &ledger->refusal;
+
+    if (ledger->oom_state.cache != GP_CACHE_PYTORCH || ledger->oom_state.for_tensor ||
+        !ledger->tensors.follows_refusal || request->api != last->api ||
+        gp_min(request->size, GP_SIZE_MAX) != last->size)
+        return false;
+    /* An expandable segment may get some of its pages at each try. */
+    return request->api == GP_API_MEM_CREATE || gp_ledger_unrecovered(ledger) > 0;
 }
 
 void gp_oom_record(struct gp_gpu *gpu, CUcontext context, uint64_t size, struct gp_call call,
@@ -52,7 +65,8 @@ void gp_oom_record(struct gp_gpu *gpu, CUcontext context, uint64_t size, struct 
 {
     struct gp_event request = {
         .size = size, .api = call.api, .stream = call.stream, .reason = reason};
-    record(gpu, context, request, (struct gp_oom_state){.limit = gp_gpu_limit(gpu)});
+    record(gpu, context, request, (struct gp_oom_state){.limit = gp_gpu_limit(gpu)},
+           is_pytorchs_retry(&gpu->ledger, &request));
 }
 
 void gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size)
@@ -63,11 +77,13 @@ void gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size)
     struct gp_oom_state known = {.limit = gp_gpu_limit(gpu),
                                  .for_tensor = gp_min(size, GP_SIZE_MAX)};
     bool follows_refusal = gp_ledger_unrecovered(ledger) > 0 && !ledger->oom_state.for_tensor;
+    bool is_repeat =
+        follows_refusal && (last->api == GP_API_MEM_CREATE || last->size >= known.for_tensor);
 
-    if (follows_refusal && last->api == GP_API_MEM_CREATE) {
+    if (is_repeat && last->api == GP_API_MEM_CREATE) {
         /* An expandable segment asks a page at a time, and has since given back those it got. */
         known.expandable = true;
-    } else if (follows_refusal && last->size >= known.for_tensor) {
+    } else if (is_repeat) {
         request.size = last->size;
         request.api = last->api;
     } else if (gp_shim_flags->compact &&
@@ -80,7 +96,7 @@ void gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size)
         request.reason = GP_OVER_LIMIT;
         known.limit = GP_UNLIMITED;
     }
-    record(gpu, NULL, request, known);
+    record(gpu, NULL, request, known, is_repeat);
 }
 
 bool gp_oom_was_retry(const struct gp_gpu *gpu, uint64_t size)

@@ -57,7 +57,7 @@ static uint64_t pinned_bytes(const struct gp_ledger *ledger)
 }
 
 void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request,
-                      const struct gp_oom_state *known)
+                      const struct gp_oom_state *known, bool is_repeat)
 {
     ledger->oom_state = (struct gp_oom_state){
         .capacity = ledger->capacity,
@@ -77,9 +77,9 @@ void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request,
         .segments = ledger->tensors.segments,
     };
     gp_ledger_by_route(ledger, ledger->oom_state.live);
-    ledger->usage.refusals++;
+    ledger->usage.refusals += !is_repeat;
     ledger->tensors.follows_refusal = true;
-    ledger->refusals_in_a_row = gp_ledger_unrecovered(ledger) + 1;
+    ledger->refusals_in_a_row = gp_max(gp_ledger_unrecovered(ledger) + !is_repeat, 1);
     ledger->allocations_at_refusal = ledger->usage.allocations;
 
     request.op = GP_OP_REFUSAL;

@@ -11,6 +11,7 @@ void gp_ledger_by_route(const struct gp_ledger *ledger, uint64_t live[static GP_
  * Records that the job is being refused. `request` has its size, call, route, reason and time.
  * `known` has what the ledger cannot tell: `available`, `cache`, `for_tensor`, `expandable`, and
  * `limit`, which is the ledger's, or GP_UNLIMITED if the framework's own cap was in the way.
+ * `is_repeat`: the latest refusal was for the same tensor, so this one is not counted again.
  */
 void gp_ledger_refuse(struct gp_ledger *ledger, struct gp_event request,
-                      const struct gp_oom_state *known);
+                      const struct gp_oom_state *known, bool is_repeat);

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import CLI, MIB
+from support import CLI, MIB, told
 
 pytestmark = pytest.mark.extra
 
@@ -152,3 +152,22 @@ def test_explain_names_the_line_that_asked_and_the_holders(sim, torch, env):
     assert re.search(
         r"asked for by .*\n  held by +768.00 MiB", sim.cli("explain", "trace.jsonl", status=1).stdout
     )
+
+
+@pytest.mark.parametrize("mode", ["default", "expandable", "compact"])
+def test_each_out_of_memory_error_counts_as_one_refusal(sim, torch, mode):
+    source = """
+        torch = import_torch()
+        for _ in range(3):
+            torch.allocate(50 * MIB), torch.free(torch.allocate(30 * MIB))
+            for _ in range(2):
+                try:
+                    torch.allocate(220 * MIB)
+                except TorchError:
+                    tell()
+    """
+    env = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"} if mode == "expandable" else None
+    flags = {"gpu_memory_limit_mb": 256, "compact": mode == "compact", "dump_file": "dump.json"}
+    assert len(told(sim.run(torch.job(source), flags, env))) == 6
+    found = sim.cli_json("explain", "dump.json", status=1)
+    assert found["refusals"] == 6 and found["recovered"] >= 4
