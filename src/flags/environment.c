@@ -5,6 +5,9 @@
 #include <strings.h>
 #include <unistd.h>
 
+/* The names that the command has warned of, each between commas, so that its job does not again. */
+#define WARNED "GROWPOOL_WARNED"
+
 struct reading {
     struct gp_flags *flags;
     enum gp_reading how;
@@ -12,6 +15,7 @@ struct reading {
     struct gp_error *error;
     char limit_typo[128]; /* a name that was probably meant to set a limit */
     const struct gp_flag *limit_meant;
+    struct gp_text *warned; /* if set, it gets the names that would draw a warning */
 };
 
 /* Only the first error is reported. Reading goes on, in case `disable` comes later. */
@@ -56,7 +60,24 @@ static bool has_own_prefix(const char *name)
 /* The variables by which our own processes talk to each other. */
 static bool is_internal(const char *name)
 {
-    return strcmp(name, "GROWPOOL_WITNESS") == 0 || strcmp(name, "GROWPOOL_PROBING") == 0;
+    return strcmp(name, "GROWPOOL_WITNESS") == 0 || strcmp(name, "GROWPOOL_PROBING") == 0 ||
+           strcmp(name, WARNED) == 0;
+}
+
+static void warn(struct reading *reading, const char *name, const char *meant)
+{
+    const char *warned = getenv(WARNED);
+    char entry[256];
+
+    snprintf(entry, sizeof entry, ",%s,", name);
+    if (reading->warned)
+        gp_text_put(reading->warned, entry);
+    else if (warned && strstr(warned, entry))
+        return;
+    else if (meant)
+        gp_say("ignoring %s; did you mean %s?", name, meant);
+    else
+        gp_say("ignoring %s, which is no flag; `growpool flags` lists them all", name);
 }
 
 static void note_unknown(struct reading *reading, const char *name, enum gp_origin origin)
@@ -73,10 +94,8 @@ static void note_unknown(struct reading *reading, const char *name, enum gp_orig
     }
     if (!meant && has_own_prefix(name))
         meant = gp_flag_guess(name);
-    if (meant)
-        gp_say("ignoring %s; did you mean %s?", name, gp_flag_variable(variable, meant, origin));
-    else if (has_own_prefix(name))
-        gp_say("ignoring %s, which is no flag; `growpool flags` lists them all", name);
+    if (meant || has_own_prefix(name))
+        warn(reading, name, meant ? gp_flag_variable(variable, meant, origin) : NULL);
 }
 
 static void read_name(struct reading *reading, const char *name, const char *value,
@@ -136,7 +155,7 @@ static void check_limit_typo(struct reading *reading)
 
     gp_flag_variable(variable, limit, own ? GP_FROM_OWN_VARIABLE : GP_FROM_FLAGS_VARIABLE);
     if (gp_limits_are_set((const void *)((const char *)reading->flags + limit->offset))) {
-        gp_say("ignoring %s; did you mean %s?", typo, variable);
+        warn(reading, typo, variable);
     } else {
         gp_fail(&error, "%s would set no limit; did you mean %s?", typo, variable);
         note_error(reading, &error);
@@ -164,17 +183,34 @@ static void check_compact(struct reading *reading)
     }
 }
 
+static void read_all_names(struct reading *reading)
+{
+    /* Highest precedence first, so that an overridden bad value causes no error. */
+    read_variables(reading, "GROWPOOL_", GP_FROM_OWN_VARIABLE);
+    read_flags_json(reading);
+    read_variables(reading, "FLAG", GP_FROM_FLAGS_VARIABLE);
+    if (reading->limit_typo[0])
+        check_limit_typo(reading);
+}
+
+void gp_flags_pass_on_warnings(const struct gp_flags *flags)
+{
+    struct gp_flags copy = *flags;
+    struct gp_text warned = {0};
+    struct gp_error error;
+
+    read_all_names(&(struct reading){&copy, GP_READ_ALL, .error = &error, .warned = &warned});
+    if (warned.length > 0)
+        setenv(WARNED, gp_text_string(&warned), true);
+    gp_text_destroy(&warned);
+}
+
 enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_reading how,
                                          struct gp_error *error)
 {
     struct reading reading = {.flags = flags, .how = how, .error = error};
 
-    /* Highest precedence first, so that an overridden bad value causes no error. */
-    read_variables(&reading, "GROWPOOL_", GP_FROM_OWN_VARIABLE);
-    read_flags_json(&reading);
-    read_variables(&reading, "FLAG", GP_FROM_FLAGS_VARIABLE);
-    if (reading.limit_typo[0])
-        check_limit_typo(&reading);
+    read_all_names(&reading);
     flags->strategy = gp_flags_strategy(flags);
     gp_flags_follow_compact(flags);
     check_compact(&reading);

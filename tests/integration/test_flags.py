@@ -76,6 +76,13 @@ def test_every_unknown_name_of_ours_draws_a_warning(sim, name, advice):
     assert sim.run([DEMO], env={name: 1}).stderr == sim.cli("env", env={name: 1}).stderr == warning
 
 
+@pytest.mark.parametrize("name", ["GROWPOOL_VERBOSE", "FLAGS_max_idle", "GROWPOOL_GPU_MEMORY_LIMIT"])
+def test_under_run_a_name_draws_one_warning_and_so_does_one_that_the_job_sets(sim, name):
+    job = python("os.environ['GROWPOOL_VERB'] = '1'; start(); alloc(1)")
+    done = sim.cli("run", "--limit", "1GB", "--", *job, env={name: 1})
+    assert [line.split()[2][:-1] for line in done.stderr.splitlines()] == [name, "GROWPOOL_VERB"]
+
+
 def test_preallocation_that_cannot_act_is_explained(sim):
     job = python("start(); alloc(1); print(stats()['reserved'])")
     ignored = sim.run(job, {"large_pool_pre_alloc_in_mb": 6})

@@ -219,5 +219,6 @@ static void set_here(void *unused, const char *name, const char *value)
 
 void cli_set_environment(const struct cli_request *request)
 {
+    gp_flags_pass_on_warnings(&request->flags);
     cli_each_variable(request, (struct cli_setter){set_here, NULL});
 }
