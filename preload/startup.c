@@ -105,7 +105,7 @@ static void warn_of_absent_devices(const struct gp_limit *limits, const char *na
                    device, count);
 }
 
-static void describe_process(struct gp_frameworks frameworks)
+static void describe_process(struct gp_frameworks frameworks, bool sizes_segments)
 {
     static struct gp_text members;
 
@@ -113,14 +113,15 @@ static void describe_process(struct gp_frameworks frameworks)
     gp_format_process(&members, &flags, gp_shim_origin_ns);
     if (frameworks.cache)
         gp_emit_word(&members, "cache", gp_cache_names[frameworks.cache]);
-    gp_emit_if_true(&members, "sizes_segments", frameworks.pytorch.knows_segment_size);
+    gp_emit_if_true(&members, "sizes_segments", sizes_segments);
     gp_emit_if_true(&members, "paddle", frameworks.paddle);
     gp_shim_description = gp_text_string(&members);
     if (members.failed)
         give_up("out of host memory");
 }
 
-static enum gp_shim_state start(struct gp_frameworks frameworks, uint64_t paddle_lacks)
+static enum gp_shim_state start(struct gp_frameworks frameworks, uint64_t paddle_lacks,
+                                bool sizes_segments)
 {
     gp_run_counters_add(frameworks.caching_framework, frameworks.paddle, frameworks.paddle_pool,
                         paddle_lacks);
@@ -136,7 +137,7 @@ static enum gp_shim_state start(struct gp_frameworks frameworks, uint64_t paddle
     gp_frameworks_note(frameworks, chooses_max_idle());
     gp_sites_say_coverage(frameworks);
     started_in = getpid();
-    describe_process(frameworks);
+    describe_process(frameworks, sizes_segments);
     gp_tracer_open();
     gp_dump_prepare();
     gp_status_open();
@@ -151,8 +152,7 @@ void gp_startup_run(void)
 
     /* These call the loader, and a constructor that holds its lock may be waiting for ours. */
     struct gp_frameworks frameworks = gp_frameworks_find();
-    frameworks.pytorch.knows_segment_size =
-        frameworks.cache == GP_CACHE_PYTORCH && gp_pytorch_knows_segment_size();
+    bool sizes_segments = frameworks.cache == GP_CACHE_PYTORCH && gp_pytorch_knows_segment_size();
     uint64_t paddle_lacks = gp_paddle_find_missing_flags(frameworks);
     gp_driver();
     if ((frameworks.paddle_pool && gp_startup_is_compact()) ||
@@ -163,7 +163,7 @@ void gp_startup_run(void)
 
     gp_lock(&lock);
     if (gp_shim_state == GP_SHIM_DORMANT)
-        gp_shim_state = start(frameworks, paddle_lacks);
+        gp_shim_state = start(frameworks, paddle_lacks, sizes_segments);
     gp_unlock(&lock);
 }
 

@@ -155,19 +155,45 @@ void gp_frameworks_note(struct gp_frameworks found, bool sets_max_idle)
                "import");
 }
 
+static int read_loads(struct dl_phdr_info *library, size_t size, void *loads)
+{
+    (void)size;
+    *(unsigned long long *)loads = library->dlpi_adds;
+    return 1;
+}
+
+/* A scan matches every library's name and reads PyTorch's file, so all threads share each one. */
+static void scan_if_libraries_changed(bool is_learning)
+{
+    static _Atomic unsigned long long loads_scanned;
+    unsigned long long loads = 0;
+
+    gp_fork_gate_enter();
+    dl_iterate_phdr(read_loads, &loads);
+    gp_fork_gate_leave();
+    if (loads == loads_scanned)
+        return;
+
+    struct gp_frameworks found = gp_frameworks_find();
+    if (gp_shim_flags->stream_ordered)
+        warn_of_caches(found.caches);
+    if (is_learning)
+        known_cache = found.cache;
+    if (is_learning && found.caching_framework) {
+        if (is_max_idle_undecided)
+            warn_of_slack(found.caching_framework);
+        has_caching_framework = true;
+    }
+    loads_scanned = loads;
+}
+
 bool gp_frameworks_rescan(void)
 {
-    if (gp_shim_flags->stream_ordered)
-        warn_of_caches(gp_frameworks_find().caches);
-    /* A scan takes the loader's lock, so scans stop when there is no more to learn. */
-    if (!has_caching_framework && (!known_cache || is_max_idle_undecided)) {
-        struct gp_frameworks found = gp_frameworks_find();
-        known_cache = found.cache;
-        if (is_max_idle_undecided && found.caching_framework)
-            warn_of_slack(found.caching_framework);
-        if (found.caching_framework)
-            has_caching_framework = true;
-    }
+    bool is_learning = !has_caching_framework && (!known_cache || is_max_idle_undecided);
+
+    /* Even the check takes the loader's lock, so it stops when there is nothing to learn or say. */
+    if (is_learning || gp_shim_flags->stream_ordered)
+        scan_if_libraries_changed(is_learning);
     return is_max_idle_undecided && has_caching_framework;
 }
 

@@ -20,8 +20,9 @@ struct gp_frameworks gp_frameworks_find(void);
 /* At start-up. `sets_max_idle`: the user left max_idle_mb for the shim to choose. */
 void gp_frameworks_note(struct gp_frameworks found, bool sets_max_idle);
 /*
- * A job may load its framework after its first allocation, so we look again whenever it takes more
- * memory. True if one has come since start-up that calls for max_idle_mb=0. Call with no lock held.
+ * A job may load its framework after its first allocation, so we look again when it takes more
+ * memory, if a library has been loaded. True if one has come since start-up that calls for
+ * max_idle_mb=0. Call with no lock held.
  */
 bool gp_frameworks_rescan(void);
 /* The cache that was last found. */

@@ -53,15 +53,13 @@ struct gp_pytorch gp_pytorch_inspect(const struct dl_phdr_info *library)
     return found;
 }
 
-/* The keys are known by their parsers, which libc10_cuda had until libc10 took them over. */
-static void find_keys(struct gp_pytorch_cache *cache, const struct dl_phdr_info *library)
+/* A key is known by its parser. */
+static bool knows_rounding(const struct dl_phdr_info *library)
 {
-    struct gp_symbol parsers[] = {{.glob = "*21parseLargeSegmentSize*"},
-                                  {.glob = "*28parseMaxNonSplitRoundingSize*"}};
+    struct gp_symbol parser = {.glob = "*28parseMaxNonSplitRoundingSize*"};
 
-    gp_symtab_find(library, parsers, GP_COUNT(parsers));
-    cache->knows_segment_size = parsers[0].addr;
-    cache->knows_rounding = parsers[1].addr;
+    gp_symtab_find(library, &parser, 1);
+    return parser.addr;
 }
 
 static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void *context)
@@ -125,7 +123,6 @@ static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void 
         library, symbols[VIRTUAL_TABLE], symbols[BEGIN_POOL].addr | symbols[OLD_BEGIN_POOL].addr);
     cache->end_pool = gp_redirect_find_virtual(library, symbols[VIRTUAL_TABLE],
                                                symbols[END_POOL].addr | symbols[OLD_END_POOL].addr);
-    find_keys(cache, library);
     return 1;
 }
 
@@ -141,7 +138,7 @@ static int inspect_core_library(struct dl_phdr_info *library, size_t size, void 
     if (!cache->set_settings && symbols[0].addr && symbols[1].addr) {
         cache->config = (void *)symbols[0].addr;
         cache->parse = (void *)symbols[1].addr;
-        find_keys(cache, library);
+        cache->knows_rounding = knows_rounding(library);
     }
     return 1;
 }
@@ -154,6 +151,7 @@ struct gp_pytorch_cache gp_pytorch_find_cache(void)
     dl_iterate_phdr(inspect_cuda_library, &cache);
     dl_iterate_phdr(inspect_core_library, &cache);
     gp_fork_gate_leave();
+    cache.knows_segment_size = cache.parse && gp_pytorch_knows_segment_size();
     return cache;
 }
 

@@ -25,7 +25,6 @@ struct gp_pytorch {
     } backend;
     /* The code of the cudaMallocAsync backend's cacheInfo(). Empty if the library is stripped. */
     uintptr_t cache_info_start, cache_info_end;
-    bool knows_segment_size; /* filled in only at start-up */
 };
 
 /* c10::Device, and c10::Stream, which is all that a CUDAStream holds. */
@@ -51,7 +50,7 @@ struct gp_pytorch_cache {
     void (*set_settings)(const void *string);
     void *(*config)(void);
     void (*parse)(void *config, const void *string);
-    bool knows_segment_size, knows_rounding;
+    bool knows_segment_size, knows_rounding; /* keys of `parse` */
 
     struct gp_redirect get_properties;       /* its calls of cudaGetDeviceProperties */
     struct gp_redirect begin_pool, end_pool; /* the methods around a private pool */

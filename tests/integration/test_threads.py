@@ -120,3 +120,17 @@ def test_ordered_frees_stop_short_of_other_processes_and_contexts(sim):
 
 def test_the_c_api(sim):
     sim.run_checked([PROGRAMS / "api"], {"auto_growth_chunk_size_in_mb": 64}, SMALL)
+
+
+def test_a_thread_that_grows_the_pool_does_not_read_pytorchs_library_again(sim):
+    source = f"""
+        import select, shutil, threading
+        ctypes.CDLL(shutil.copy({str(PROGRAMS / "libpaddle_symbols.so")!r}, "./libc10_cuda.so"))
+        start(), alloc(64 * MIB)
+        opens, IN_OPEN = api.inotify_init(), 0x20
+        assert api.inotify_add_watch(opens, b"libc10_cuda.so", IN_OPEN) >= 0
+        thread = threading.Thread(target=lambda: (start(), alloc(64 * MIB)))
+        thread.start(), thread.join()
+        assert not select.select([opens], [], [], 0)[0]
+    """
+    sim.run(python(source), {"compact": 1})

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import MIB, ROOT, told
+from support import MIB, ROOT, records, told
 
 pytestmark = pytest.mark.extra
 
@@ -160,3 +160,10 @@ def test_snapshots_and_statistics_work(sim, torch):
         tell(torch.snapshot(), torch.statistics()["requested"])
     """)
     assert told(compact(sim, job)) == [[2, 40 * MIB + 1000]]
+
+
+def test_a_trace_says_whether_the_segments_size_could_be_set(sim, torch):
+    job = torch.job("torch = import_torch(); torch.allocate(2 * MIB); tell(torch.statistics()['reserved'])")
+    ((reserved,),) = told(sim.run_checked(job, {"compact": 1}))
+    assert reserved == (16 if torch.version >= (2, 16) else 20) * MIB
+    assert records(*sim.traces())[0].get("sizes_segments", False) == (reserved == 16 * MIB)
