@@ -5,6 +5,7 @@
 #define MIN_ALLOCATIONS 20
 #define MIN_RISES       3
 #define WARMUP_SHARE    5 /* the warm-up is the first fifth */
+#define PHASE_SHARE     3 /* a phase is judged alone only if it ends after a third of the run */
 
 static struct gp_amount lesser(struct gp_amount a, struct gp_amount b)
 {
@@ -32,14 +33,24 @@ void gp_floors_update(struct gp_floors *floors, struct gp_leak_clock clock, stru
 {
     catch_up(floors, clock, before);
     floors->least[floors->window] = lesser(floors->least[floors->window], after);
-    if (after.blocks > before.blocks)
+    if (after.blocks > before.blocks) {
         floors->smallest =
             gp_min(floors->smallest ? floors->smallest : UINT64_MAX, after.bytes - before.bytes);
+        floors->allocations++;
+        floors->last_allocation = clock.allocations;
+    }
     if (after.blocks < before.blocks && floors->last_frees[0] != clock.allocations) {
         floors->last_frees[1] = floors->last_frees[0];
         floors->last_frees[0] = clock.allocations;
     }
 }
+
+/* What is judged: the run from its start until `end`, which is the clock's time or an earlier one.
+ */
+struct period {
+    struct gp_leak_clock clock;
+    uint64_t end;
+};
 
 /* Floors after the warm-up. */
 struct series {
@@ -48,18 +59,19 @@ struct series {
 };
 
 /*
- * Joins the windows, `stride` at a time. The current window is left out: it may hold the job's
- * clean-up, or only the middle of a step.
+ * Joins the windows, `stride` at a time. The period's last window is left out: it may hold the
+ * job's clean-up, or only the middle of a step.
  */
-static struct series series_of(const struct gp_leak_candidate *stack, struct gp_leak_clock clock,
+static struct series series_of(const struct gp_leak_candidate *stack, struct period period,
                                unsigned stride)
 {
     struct gp_floors floors = *stack->floors;
     struct series series = {.count = 0};
 
-    catch_up(&floors, clock, stack->now);
-    unsigned first = (floors.window + WARMUP_SHARE - 1) / WARMUP_SHARE;
-    for (first += (floors.window - first) % stride; first < floors.window; first += stride)
+    catch_up(&floors, period.clock, stack->now);
+    unsigned last = period.end >> period.clock.shift;
+    unsigned first = (last + WARMUP_SHARE - 1) / WARMUP_SHARE;
+    for (first += (last - first) % stride; first < last; first += stride)
         series.at[series.count++] = lesser(floors.least[first], floors.least[first + stride - 1]);
     return series;
 }
@@ -94,10 +106,10 @@ static unsigned lasting_rises(const struct series *series, bool in_blocks)
 }
 
 /* Frees after the last allocation are the job's clean-up. */
-static bool frees_after_warmup(const struct gp_floors *floors, struct gp_leak_clock clock)
+static bool frees_after_warmup(const struct gp_floors *floors, struct period period)
 {
-    return floors->last_frees[floors->last_frees[0] == clock.allocations] >
-           clock.allocations / WARMUP_SHARE;
+    return floors->last_frees[floors->last_frees[0] == period.clock.allocations] >
+           period.end / WARMUP_SHARE;
 }
 
 /*
@@ -105,10 +117,10 @@ static bool frees_after_warmup(const struct gp_floors *floors, struct gp_leak_cl
  * One that only allocates has no short-lived blocks, so less evidence will do. Where blocks differ
  * in size, a small leak may show only in their number, and its bytes are then a lower bound.
  */
-static void measure_growth(struct gp_leak_candidate *stack, struct gp_leak_clock clock)
+static void measure_growth(struct gp_leak_candidate *stack, struct period period)
 {
-    bool frees = frees_after_warmup(stack->floors, clock);
-    struct series series = series_of(stack, clock, frees ? 2 : 1);
+    bool frees = frees_after_warmup(stack->floors, period);
+    struct series series = series_of(stack, period, frees ? 2 : 1);
 
     if (!frees)
         series.at[series.count++] = stack->at_last_allocation;
@@ -123,9 +135,9 @@ static void measure_growth(struct gp_leak_candidate *stack, struct gp_leak_clock
 
 /* Adds what the stack gave up in each window, if it has done nothing but shrink for some time. */
 static void add_shrinkage(struct series *total, const struct gp_leak_candidate *stack,
-                          struct gp_leak_clock clock)
+                          struct period period)
 {
-    struct series series = series_of(stack, clock, 1);
+    struct series series = series_of(stack, period, 1);
     unsigned start = series.count - 1, falls = 0;
 
     for (; start > 0 && series.at[start - 1].bytes >= series.at[start].bytes; start--)
@@ -173,15 +185,72 @@ static void excuse_replacements(struct gp_leak_candidate *stacks, size_t count,
     }
 }
 
-void gp_leaks_find(struct gp_leak_candidate *stacks, size_t count, struct gp_leak_clock clock)
+/*
+ * A phase has too few windows to show that a queue or a cache became full late in it. So a stack
+ * is judged on one only if it kept all its blocks, and went on allocating until the phase ended.
+ */
+static bool grows_with_phase(const struct gp_floors *floors, struct period phase)
 {
+    uint64_t slack = gp_max(phase.end / 10, phase.end / gp_max(floors->allocations, 1));
+
+    return !frees_after_warmup(floors, phase) && floors->last_allocation <= phase.end &&
+           floors->last_allocation + slack >= phase.end;
+}
+
+static void judge(struct gp_leak_candidate *stacks, size_t count, struct period period)
+{
+    bool is_whole_run = period.end == period.clock.allocations;
     struct series shrinkage = {.count = 0};
 
-    if (clock.allocations < MIN_ALLOCATIONS || count == 0)
-        return;
     for (size_t i = 0; i < count; i++) {
-        measure_growth(&stacks[i], clock);
-        add_shrinkage(&shrinkage, &stacks[i], clock);
+        if (is_whole_run || grows_with_phase(stacks[i].floors, period))
+            measure_growth(&stacks[i], period);
+        add_shrinkage(&shrinkage, &stacks[i], period);
     }
     excuse_replacements(stacks, count, &shrinkage);
+}
+
+/*
+ * The end of the job's first long phase, or 0 if that lasts to the last window. By then, three
+ * quarters of all the blocks were short-lived ones, from stacks that never allocate again. So the
+ * loading of a model, which keeps much of what it makes, is not such a phase.
+ */
+static uint64_t find_phase_end(const struct gp_leak_candidate *stacks, size_t count,
+                               struct gp_leak_clock clock)
+{
+    struct {
+        uint64_t freed, end;
+    } stopping[GP_WINDOWS] = {0}; /* the stacks whose last allocation is in each window */
+    uint64_t freed = 0;
+
+    for (const struct gp_leak_candidate *stack = stacks; stack < stacks + count; stack++) {
+        const struct gp_floors *floors = stack->floors;
+        unsigned window = floors->last_allocation >> clock.shift;
+        stopping[window].freed += gp_excess(floors->allocations, stack->at_last_allocation.blocks);
+        stopping[window].end = gp_max(stopping[window].end, floors->last_allocation);
+    }
+    for (unsigned window = 0; window < (clock.allocations - 1) >> clock.shift; window++) {
+        uint64_t end = stopping[window].end;
+        freed += stopping[window].freed;
+        if (end >= gp_max(clock.allocations / PHASE_SHARE, MIN_ALLOCATIONS) &&
+            freed >= end - end / 4)
+            return end;
+    }
+    return 0;
+}
+
+void gp_leaks_find(struct gp_leak_candidate *stacks, size_t count, struct gp_leak_clock clock)
+{
+    if (clock.allocations < MIN_ALLOCATIONS || count == 0)
+        return;
+    judge(stacks, count, (struct period){clock, clock.allocations});
+
+    uint64_t phase_end = find_phase_end(stacks, count, clock);
+    if (phase_end == 0)
+        return;
+    size_t leaks = 0;
+    qsort(stacks, count, sizeof *stacks, fastest_first);
+    while (leaks < count && stacks[leaks].growth.bytes > 0)
+        leaks++;
+    judge(stacks + leaks, count - leaks, (struct period){clock, phase_end});
 }

@@ -2,7 +2,8 @@
  * Tells a leak from what only looks like one. Time is counted in a device's allocations, and split
  * into 16 to 32 equal windows, which double in length as the job goes on. A stack's floor in a
  * window is the least that it held there, which leaves out short-lived blocks. A leak is a floor
- * that keeps rising after the warm-up, while no other stack's falls to match.
+ * that keeps rising after the warm-up, while no other stack's falls to match. If the job's last
+ * phase is of another kind, such as an evaluation, the phase before it is also judged alone.
  */
 #pragma once
 
@@ -26,6 +27,7 @@ struct gp_floors {
     unsigned window, shift; /* the last window that is set, and the clock's shift at that time */
     uint64_t smallest;      /* of its blocks */
     uint64_t last_frees[2]; /* the two latest times at which it freed, the later first */
+    uint64_t allocations, last_allocation; /* how many it has made, and the time of the latest */
 };
 
 static inline void gp_leak_clock_tick(struct gp_leak_clock *clock)

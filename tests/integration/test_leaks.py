@@ -29,13 +29,16 @@ class Job:
             size = self.live.pop(address)
             self.events.append({"action": "free_completed", "addr": address, "size": size, "stream": 0})
 
-    def steps(self, count):
+    def steps(self, count, evaluation=0):
+        """The evaluation comes last, and is that many times as long as the steps."""
         for _ in range(10):
             self.make("weights", 10 * MIB)
         for step in range(count):
             activations = [self.make("forward", self.random.randint(1, 99) * MIB) for _ in range(12)]
             yield step
             self.free(*reversed(activations))
+        for _ in range(int(evaluation * 12 * count)):
+            self.free(self.make("evaluation", MIB))
         self.free(*list(self.live))
 
     def growing(self, sim):
@@ -72,38 +75,42 @@ def test_a_leak_of_one_ever_larger_tensor_is_found(sim):
     assert list(job.growing(sim)) == ["concatenate"]
 
 
+@pytest.mark.parametrize("evaluation", [0, 1])
 @pytest.mark.parametrize("bound", [5, 100, 230])
-def test_a_bounded_queue_is_no_leak(sim, bound):
+def test_a_bounded_queue_is_no_leak(sim, bound, evaluation):
     job, queue = Job(), collections.deque()
-    for _ in job.steps(300):
+    for _ in job.steps(300, evaluation):
         queue.append(job.make("queue", job.random.randint(1, 9) * MIB))
         if len(queue) > bound:
             job.free(queue.popleft())
     assert job.growing(sim) == {}
 
 
-def test_a_cache_that_finds_ever_fewer_new_keys_is_no_leak(sim):
+@pytest.mark.parametrize("evaluation", [0, 1])
+def test_a_cache_that_finds_ever_fewer_new_keys_is_no_leak(sim, evaluation):
     job, cache = Job(), {}
-    for _ in job.steps(400):
+    for _ in job.steps(400, evaluation):
         key = job.random.randrange(70)
         cache[key] = cache.get(key) or job.make("cache", MIB)
     assert job.growing(sim) == {}
 
 
+@pytest.mark.parametrize("evaluation", [0, 1])
 @pytest.mark.parametrize("when", range(10, 100, 7))
-def test_what_is_loaded_once_is_no_leak(sim, when):
+def test_what_is_loaded_once_is_no_leak(sim, when, evaluation):
     job = Job()
-    for step in job.steps(100):
+    for step in job.steps(100, evaluation):
         for _ in range(30 * (step == when)):
             job.make("second_model", MIB)
     assert job.growing(sim) == {}
 
 
+@pytest.mark.parametrize("evaluation", [0, 1])
 @pytest.mark.parametrize("leaks", [False, True])
-def test_replaced_state_is_no_leak_and_hides_none(sim, leaks):
+def test_replaced_state_is_no_leak_and_hides_none(sim, leaks, evaluation):
     job = Job()
     old = [job.make("old", MIB) for _ in range(200)]
-    for _ in job.steps(200):
+    for _ in job.steps(200, evaluation):
         job.make("new", MIB), job.free(old.pop())
         if leaks:
             job.make("leak", 4)
@@ -119,6 +126,32 @@ def test_a_leak_is_found_though_each_epoch_ends_in_a_validation(sim, epochs, val
         for _ in range(validation * (step % 100 == 99)):
             job.free(job.make("validation", MIB))
     assert list(job.growing(sim)) == ["leak"]
+
+
+@pytest.mark.parametrize("steps", [20, 77, 500])
+@pytest.mark.parametrize("evaluation", [0.2, 0.5, 1, 2])
+def test_a_leak_is_found_though_the_job_ends_in_one_long_evaluation(sim, steps, evaluation):
+    job = Job()
+    for _ in job.steps(steps, evaluation):
+        job.make("leak", MIB)
+    assert job.growing(sim) == {"leak": pytest.approx(0.75 * steps * MIB, rel=0.25)}
+
+
+def test_what_is_freed_before_the_evaluation_is_no_leak(sim):
+    job, outputs = Job(), []
+    for step in job.steps(100, evaluation=1):
+        outputs.append(job.make("output", MIB))
+        job.free(*outputs * (step == 99))
+    assert job.growing(sim) == {}
+
+
+def test_a_model_that_takes_half_of_the_run_to_load_is_no_leak(sim):
+    job = Job()
+    for _ in range(400):
+        staged = [job.make("staging", MIB) for _ in range(2)]
+        job.make("load", MIB), job.free(*staged)
+    list(job.steps(100))
+    assert job.growing(sim) == {}
 
 
 def test_a_trainers_leaks_are_told_apart_above_the_allocators_native_frames(sim):
