@@ -13,7 +13,7 @@
 /* For all the stacks, so that a job with ever new ones cannot exhaust host memory. */
 #define MAX_BYTES (256 * GP_MIB)
 /* What a stack takes beside its frames: its records here, and its account in a summary. */
-#define STACK_OVERHEAD 1024
+#define STACK_OVERHEAD 1280
 
 bool gp_stacks_are_traced;
 
@@ -22,7 +22,7 @@ bool gp_stacks_are_traced;
 static struct gp_lock lock = GP_LOCK_INITIALIZER(GP_RANK_LEAF);
 static struct gp_map by_raw_hash, by_text;
 static struct gp_owner_table owners;
-static size_t bytes_known;
+static size_t bytes_known; /* not counting the names, which `owners` counts */
 
 /* A new stack, while it is being described. */
 struct draft {
@@ -148,6 +148,16 @@ static void name(struct draft *draft)
     draft->failed |= !draft->stack.owner;
 }
 
+/* An array that grows may be twice as long as its contents. */
+static size_t size_of(const struct gp_known_stack *stack)
+{
+    size_t labels = stack->owner ? stack->owner->depth : 0;
+
+    return STACK_OVERHEAD + labels * (sizeof(char *) + sizeof(bool)) +
+           2 * (stack->python_count * sizeof(struct gp_place) +
+                stack->definition->need_count * sizeof(void *));
+}
+
 /* With the lock held. Returns the known stack with the draft's text, which may be the draft itself.
  */
 static struct gp_known_stack *complete(struct draft *draft, const struct gp_raw_stack *raw)
@@ -171,8 +181,7 @@ static struct gp_known_stack *complete(struct draft *draft, const struct gp_raw_
 
     *stack = draft->stack;
     gp_map_add(&by_text, draft->text_hash, stack);
-    bytes_known += STACK_OVERHEAD + 2 * (stack->python_count * sizeof(struct gp_place) +
-                                         stack->definition->need_count * sizeof(void *));
+    bytes_known += size_of(stack);
     return stack;
 }
 
@@ -217,7 +226,7 @@ const struct gp_known_stack *gp_stack_table_find(const struct gp_raw_stack *raw)
 
     gp_lock(&lock);
     const struct gp_known_stack *stack = gp_map_get(&by_raw_hash, hash);
-    bool is_full = bytes_known >= MAX_BYTES;
+    bool is_full = bytes_known + owners.names.bytes >= MAX_BYTES;
     gp_unlock(&lock);
     if (stack || !is_full)
         return stack ? stack : add(hash, raw);

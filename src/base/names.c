@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* malloc()'s header and padding, and a name's share of a map that is a quarter full. */
+#define NAME_OVERHEAD (24 + 4 * sizeof(struct gp_map_slot))
+
 const char *gp_intern(struct gp_names *names, const char *text)
 {
     uint64_t key = gp_hash_string(0, text);
@@ -10,8 +13,10 @@ const char *gp_intern(struct gp_names *names, const char *text)
 
     while ((name = gp_map_get(&names->by_hash, key)) && strcmp(name, text) != 0)
         key++;
-    if (!name && gp_map_reserve(&names->by_hash) && (name = strdup(text)))
+    if (!name && gp_map_reserve(&names->by_hash) && (name = strdup(text))) {
         gp_map_add(&names->by_hash, key, name);
+        names->bytes += strlen(name) + NAME_OVERHEAD;
+    }
     return name;
 }
 

@@ -5,6 +5,7 @@
 
 struct gp_names {
     struct gp_map by_hash;
+    size_t bytes; /* about how much memory the table takes */
 };
 
 /* NULL if the host has no memory. */

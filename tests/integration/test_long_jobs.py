@@ -154,3 +154,19 @@ def test_200_kills_at_random_moments_leave_200_readable_traces(sim):
         job.kill()
         finish(job, -signal.SIGKILL)
     assert len(sim.cli_json("check", ".")["traces"]) == 200
+
+
+def test_the_cap_on_distinct_stacks_counts_their_names(sim):
+    """Each stack has 100 new Python frames, whose names are 2 KB: 300 MB in all."""
+    source = """
+        import types
+        start()
+        code = (lambda rest: rest[0](rest[1:])).__code__
+        for stack in range(1500):
+            names = [f"{stack}.{frame}".rjust(1000, "x") for frame in range(100)]
+            codes = [code.replace(co_filename=f"{name}.py", co_name=name) for name in names]
+            first, *rest = [types.FunctionType(each, {}) for each in codes]
+            first([*rest, lambda _: free(alloc(1))])
+    """
+    done = sim.run(python(source), {"track_tensors": 1, "trace_stacks": "python"})
+    assert "distinct stacks take 256.00 MiB; new ones are left out" in done.stderr
