@@ -25,7 +25,6 @@ struct gp_pytorch {
     } backend;
     /* The code of the cudaMallocAsync backend's cacheInfo(). Empty if the library is stripped. */
     uintptr_t cache_info_start, cache_info_end;
-    bool knows_segment_size; /* filled in only at start-up */
 };
 
 /* c10::Device, and c10::Stream, which is all that a CUDAStream holds. */
@@ -38,7 +37,7 @@ struct gp_c10_stream {
     int64_t id;
 };
 
-/* What --compact needs of the native allocator. Each is NULL or 0 if the release lacks it. */
+/* What the shim needs of the native allocator. Each is NULL or 0 if the release lacks it. */
 struct gp_pytorch_cache {
     void *allocator; /* NULL if the job uses another */
     struct gp_pytorch_methods methods;
@@ -51,10 +50,10 @@ struct gp_pytorch_cache {
     void (*set_settings)(const void *string);
     void *(*config)(void);
     void (*parse)(void *config, const void *string);
-    bool knows_segment_size, knows_rounding;
+    bool knows_segment_size, knows_rounding; /* keys of `parse` */
 
-    /* For --spill: its calls of cudaGetDeviceProperties, and the methods around a private pool. */
-    struct gp_redirect get_properties, begin_pool, end_pool;
+    struct gp_redirect get_properties;       /* its calls of cudaGetDeviceProperties */
+    struct gp_redirect begin_pool, end_pool; /* the methods around a private pool */
 };
 
 /* Whether the release has large_segment_size_mb. Call with no lock held. */
