@@ -3,6 +3,7 @@
 #include "base/message.h"
 #include "base/text.h"
 #include "process/pytorch_spill.h"
+#include "process/state.h"
 
 #include <fnmatch.h>
 #include <stdatomic.h>
@@ -114,7 +115,9 @@ static bool expands_segments(const char *settings)
 {
     bool expands = has(settings, "expandable_segments", "True");
     if (expands)
-        GP_SAY_ONCE(DEFEATED "the job has set expandable_segments:True; drop one of the two");
+        GP_SAY_ONCE(DEFEATED "the job has set expandable_segments:True; %s",
+                    gp_shim_flags->spill ? "its tensors cannot spill until you unset that"
+                                         : "drop one of the two");
     return expands;
 }
 

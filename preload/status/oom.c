@@ -7,6 +7,7 @@
 #include "status/sites.h"
 #include "trace/oom_cause.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 /* Segments that are more than all the plain memory must be virtual. */
@@ -124,6 +125,9 @@ void gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump)
     if (*why.members)
         gp_say("  in group %s, %s", ledger->oom_state.group.name, why.members);
     gp_say("  %s", why.advice);
+    if (why.least_spill && (why.cause == GP_CAUSE_LIMIT || why.cause == GP_CAUSE_FULL))
+        gp_say("  --spill %" PRIu64 "MB would have served this request from host memory, slowly",
+               why.least_spill / GP_MIB);
     gp_sites_say_refusal(gpu);
     if (dump)
         gp_say("  the state at that moment is in %s", dump);

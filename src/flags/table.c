@@ -132,7 +132,7 @@ const struct gp_flag gp_flag_table[] = {
      "print a line for each chunk on each miss, growth and free", .paddle = true},
 
     {"fail_nth", GP_FLAG_INTEGER, FIELD(fail_nth), "0",
-     "refuse the process's N-th request, counting from 1; 0 is off", .most = GP_SIZE_MAX},
+     "the number of the one request to refuse, counting from 1; 0 is off", .most = GP_SIZE_MAX},
     {"fail_probability", GP_FLAG_FRACTION, FIELD(fail_probability), "0",
      .help = "refuse each request with this probability"},
     {"fail_seed", GP_FLAG_INTEGER, FIELD(fail_seed), "0", "which requests those are",

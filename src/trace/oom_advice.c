@@ -50,14 +50,14 @@ static void advise_more_memory(struct gp_oom_explanation *out, const struct gp_o
                "is not enough",
                GP_HUMAN(sum->state->available));
     else if (sum->by_group)
-        ADVISE(out, "raise job_limit_mb, or make the job smaller");
+        ADVISE(out, "raise job_limit_mb (--job-limit), or make the job smaller");
     else if (out->least_limit)
         ADVISE(out,
                "make the job smaller, or raise gpu_memory_limit_mb to at least %" PRIu64
-               "; that is " LOWER_BOUND,
-               out->least_limit / GP_MIB);
+               " (--limit %" PRIu64 "MB); that is " LOWER_BOUND,
+               out->least_limit / GP_MIB, out->least_limit / GP_MIB);
     else
-        ADVISE(out, "raise gpu_memory_limit_mb, or make the job smaller");
+        ADVISE(out, "raise gpu_memory_limit_mb (--limit), or make the job smaller");
 }
 
 static void advise_on_pools(struct gp_oom_explanation *out, const struct gp_oom_sum *sum,
@@ -110,7 +110,9 @@ static void advise_on_cache_fragmentation(struct gp_oom_explanation *out,
         ADVISE(out, "PyTorch empties its cache only for its own requests; before another "
                     "library's, call torch.cuda.empty_cache()");
     else if (compact_options(sum, flags))
-        ADVISE(out, "`growpool run %s` holds little more than the tensors need%s",
+        ADVISE(out,
+               "`growpool run %s` holds little more than the tensors need%s; later requests may "
+               "need more",
                compact_options(sum, flags),
                state->expandable ? ", in place of expandable_segments" : "");
     else if (is_pytorch && !state->expandable && !flags->compact &&

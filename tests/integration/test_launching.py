@@ -149,3 +149,15 @@ def test_run_warns_of_what_would_surprise(sim):
         sim.cli("doctor", "--dump", "no/d", "--trace", "no/t", status=1).stdout.count("cannot be written")
         == 2
     )
+
+
+def test_a_later_dump_is_pointed_out_only_if_another_process_wrote_it(sim):
+    job = python("start(); try_alloc(200 * MIB); alloc(MIB)")
+    sim.cli("run", "--limit", "100", "--dump", "d.json", "--", *job)
+    assert (sim.folder / "d.1.json").exists() and sim.cli("explain", "d.json", status=1).stderr == ""
+    sim.cli("run", "--dump", "d.json", "--", *job)
+    assert "beside it: d.2.json" in sim.cli("explain", "d.json", status=1).stderr
+
+
+def test_an_option_that_lacks_its_value_is_named(sim):
+    assert "--spill needs a value before the --" in sim.cli("run", "--spill", "--", DEMO, status=125).stderr

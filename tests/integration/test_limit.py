@@ -1,6 +1,7 @@
 """The limit holds on every route, and every query reports it."""
 
 import ast
+import re
 import shutil
 import sys
 
@@ -71,6 +72,13 @@ def test_a_driver_pools_rounding_is_not_blamed_on_our_flags(sim, strategy):
     for text in said, sim.cli("explain", *sim.traces(), status=1).stdout:
         assert "31.00 MiB is held in pieces that cannot serve it, by the driver's own pools" in text
         assert "raise gpu_memory_limit_mb" in text and "joins free pieces" not in text
+
+
+def test_the_options_that_the_message_at_exit_offers_serve_the_request(sim):
+    job = python("start(); alloc(60 * MIB); tell(bool(try_alloc(70 * MIB)))")
+    said = sim.cli("run", "--limit", "100", "--", *job).stderr
+    spill = re.search(r"--spill \w+", said)[0].split()
+    assert "(--limit)" in said and told(sim.cli("run", "--limit", "100", *spill, "--", *job)) == [[True]]
 
 
 @pytest.mark.parametrize("page, advice", [(2, "raise gpu_memory_limit_mb"), (8, "stitch_page_mb=2")])

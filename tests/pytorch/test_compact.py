@@ -85,6 +85,13 @@ def test_one_line_says_that_the_script_has_defeated_the_mode(sim, torch, value):
     assert DEFEATED in line
 
 
+def test_that_line_says_so_too_if_nothing_can_spill(sim, torch):
+    job = torch.job(
+        "os.environ['PYTORCH_CUDA_ALLOC_CONF'] = 'expandable_segments:True'; import_torch().alloc(40 * MIB)"
+    )
+    assert "its tensors cannot spill" in sim.cli("run", "--spill", "1GB", "--", *job).stderr
+
+
 def test_one_line_says_that_the_flag_came_too_late(sim, torch):
     done = sim.run(growing(torch, "torch = import_torch(); os.environ['FLAGS_compact'] = '1'"))
     assert done.stderr.count(DEFEATED) == 1 and told(done) == [[1450]]

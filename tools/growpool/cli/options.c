@@ -107,6 +107,8 @@ static void apply_option(struct cli_request *request, enum cli_option option, co
 static void check_value(enum cli_option option, const char *word)
 {
     const char *name = cli_options[option].name;
+    if (strcmp(word, "--") == 0)
+        cli_die("--%s needs a value before the --", name);
     if (word[0] == '-' && word[1] && !strchr(".0123456789", word[1]))
         cli_die("--%s needs a value, but %s follows it; if that is the value, write --%s=%s", name,
                 word, name, word);

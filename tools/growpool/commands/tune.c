@@ -96,7 +96,8 @@ static void print_table(const struct tuning *tuning, const struct cli_candidate 
 
     cli_line("# %s: %zu settings tried", reader->path, tuning->candidates.count);
     printf("#   %-22s %13s %11s %13s\n#   %-22s %13s\n", "", "peak reserved", "over floor",
-           "driver calls", "floor (peak live)", GP_HUMAN(tuning->floor));
+           "driver calls", tuning->has_tensors ? "floor (by segment)" : "floor (peak live)",
+           GP_HUMAN(tuning->floor));
     print_row(tuning->floor,
               tuning->is_snapshot               ? "PyTorch held"
               : compares_with_recording(reader) ? "recorded"
@@ -104,8 +105,11 @@ static void print_table(const struct tuning *tuning, const struct cli_candidate 
                                                 : "growpool's defaults",
               baseline(tuning), "");
     if (best)
-        print_row(tuning->floor, tuning->is_snapshot ? "--own-tensors would" : "best", best->cost,
-                  "");
+        print_row(tuning->floor,
+                  tuning->is_snapshot   ? "--own-tensors would"
+                  : tuning->has_tensors ? "best, cache unchanged"
+                                        : "best",
+                  best->cost, "");
     for (size_t i = 0; i < GP_COUNT(others) && !tuning->is_snapshot; i++)
         if (others[i] && others[i] != best && (i < 2 || others[i] != others[0]))
             print_row(tuning->floor, labels[i], others[i]->cost,

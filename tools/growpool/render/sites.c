@@ -11,7 +11,7 @@ void cli_print_tensors(const char *label, const json_t *device)
     const json_t *tensors = json_object_get(device, "tensors");
 
     if (json_is_object(tensors))
-        cli_line("%s %s in tensors (peak %s), %s cached, %s other libraries'", label,
+        cli_line("%s %s in tensors (peak %s), %s cached, %s in other libraries", label,
                  CLI_SIZE_CELL(tensors, "bytes"), CLI_SIZE_CELL(tensors, "peak"),
                  CLI_SIZE_CELL(tensors, "cached"), CLI_SIZE_CELL(tensors, "other"));
 }
