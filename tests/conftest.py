@@ -40,6 +40,12 @@ def machine(request):
 
 
 @pytest.fixture
+def undisturbed(sim):
+    """For tests that count descriptors: a job that starts connects to each other one in its status_dir."""
+    sim.flags["status_dir"] = sim.folder / "status"
+
+
+@pytest.fixture
 def group(sim):
     with Group(sim) as members:
         yield members

@@ -53,9 +53,9 @@ static void advise_more_memory(struct gp_oom_explanation *out, const struct gp_o
         ADVISE(out, "raise job_limit_mb (--job-limit), or make the job smaller");
     else if (out->least_limit)
         ADVISE(out,
-               "make the job smaller, or raise gpu_memory_limit_mb to at least %" PRIu64
-               " (--limit %" PRIu64 "MB); that is " LOWER_BOUND,
-               out->least_limit / GP_MIB, out->least_limit / GP_MIB);
+               "make the job smaller, or raise gpu_memory_limit_mb (--limit) to at least %" PRIu64
+               "; that is " LOWER_BOUND,
+               out->least_limit / GP_MIB);
     else
         ADVISE(out, "raise gpu_memory_limit_mb (--limit), or make the job smaller");
 }

@@ -160,4 +160,4 @@ def test_a_later_dump_is_pointed_out_only_if_another_process_wrote_it(sim):
 
 
 def test_an_option_that_lacks_its_value_is_named(sim):
-    assert "--spill needs a value before the --" in sim.cli("run", "--spill", "--", DEMO, status=125).stderr
+    assert "--spill needs a value before the --" in sim.cli("run", "--spill", "--", DEMO, status=2).stderr

@@ -4,6 +4,8 @@ import pytest
 from sharing import EXPORTER, READER, STITCHED, hear, job, resume
 from support import finish, told
 
+pytestmark = pytest.mark.usefixtures("undisturbed")
+
 
 @pytest.mark.parametrize("page", [2, 8])
 def test_blocks_and_views_are_shared_both_ways_by_pointer_or_by_range(machine, page):

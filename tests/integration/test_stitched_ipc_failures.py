@@ -9,6 +9,8 @@ import pytest
 from sharing import EXPORTER, READER, STITCHED, hear, job, kill, listener_of, listeners, resume, used_mib
 from support import finish, told
 
+pytestmark = pytest.mark.usefixtures("undisturbed")
+
 
 @pytest.mark.parametrize("ending", ["close(block)", 'call("cuDevicePrimaryCtxReset_v2", 0)', "kill"])
 @pytest.mark.parametrize("exporter_lives", [True, False])

@@ -174,7 +174,7 @@ def test_top_dump_and_the_exit_show_a_leak_in_a_library_with_its_stack(sim):
     assert "sites" not in sim.cli_json("top", "--once")["processes"][0]["devices"][0]
 
     shown = sim.cli("top", "--once", pid).stdout
-    assert "50.00 KiB in tensors (peak 53.50 KiB), 974.00 KiB cached, 0 B other" in shown
+    assert "50.00 KiB in tensors (peak 53.50 KiB), 974.00 KiB cached, 0 B in other" in shown
     assert "50.00 KiB      100  <string>:9 (<module>) > ... > trainer.py:5 (hook)" in shown
     assert "trainer.py:3 (step)" in shown.partition("still growing")[2]
     said = finish(process, stdin="\n").stderr
@@ -205,7 +205,7 @@ def test_a_stack_that_is_cut_says_so(sim):
 def test_explain_splits_the_live_bytes_of_a_dump_with_no_refusal(sim):
     dumped(sim, with_tensors("start(); alloc(3 * MIB); tensor(alloc(20 * MIB), 8 * MIB)"))
     said = sim.cli("explain", "dump.json").stdout
-    assert "device 0 has 8.00 MiB in tensors (peak 8.00 MiB), 12.00 MiB cached, 3.00 MiB other" in said
+    assert "device 0 has 8.00 MiB in tensors (peak 8.00 MiB), 12.00 MiB cached, 3.00 MiB in other" in said
 
 
 @pytest.mark.parametrize("junk", [None, 7, [7, {"name": 7, "stack": [7, None]}], {"now": 7}])
