@@ -8,7 +8,7 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct gp_flags flags, again;
-    char *text = strndup((const char *)data, size), *rest = text;
+    char *text = text_of(data, size), *rest = text;
     struct gp_error error;
 
     gp_flags_init(&flags);

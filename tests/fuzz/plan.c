@@ -2,11 +2,9 @@
 
 #include "launch/plan.h"
 
-#include <string.h>
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    char *text = strndup((const char *)data, size);
+    char *text = text_of(data, size);
     struct gp_error error;
     struct cli_plan plan;
 

@@ -4,6 +4,7 @@
 #include "analysis/address_map.h"
 #include "analysis/audit.h"
 #include "analysis/holders.h"
+#include "analysis/own_tensors.h"
 #include "analysis/refusals.h"
 #include "analysis/replay.h"
 #include "trace/oom_cause.h"
@@ -19,13 +20,24 @@ static void ignore(void *context, uint64_t line, const char *reason)
 static void replay_and_audit(struct gp_reader *reader, struct gp_profile *profile,
                              struct gp_refusals *refusals)
 {
-    struct gp_flags own = gp_replay_flags(&reader->flags, &reader->flags), stitched = own;
-    stitched.stitched = true;
-    struct gp_replay *replays[] = {
-        gp_replay_new(&(struct gp_replay_setup){&own, &reader->flags,
-                                                .exact = gp_reader_replays_exactly(reader)}),
-        gp_replay_new(&(struct gp_replay_setup){&stitched, &reader->flags, .capacity = GP_GIB}),
+    const struct gp_flags *recorded = &reader->flags;
+    struct gp_flags own = gp_replay_flags(recorded, recorded), stitched = own;
+    enum gp_cache framework = gp_own_tensors_framework(reader);
+
+    stitched.stitched = stitched.stream_ordered = true;
+    const struct gp_replay_setup setups[] = {
+        {&own, recorded, .exact = gp_reader_replays_exactly(reader)},
+        {&own, recorded, .capacity = GP_GIB},
+        {&stitched, recorded, .capacity = GP_GIB},
+        {&stitched, recorded, GP_GIB, .own_tensors = framework},
+        /* --compact: of a snapshot, whose blocks are tensors, and of a trace's tensor events. */
+        {&stitched, recorded, GP_GIB, .compact = framework, .shared_segment = 20 * GP_MIB},
+        {&stitched, recorded, GP_GIB, .own_tensors = framework, .compact = framework,
+         .shared_segment = 16 * GP_MIB},
     };
+    struct gp_replay *replays[GP_COUNT(setups)];
+    for (size_t i = 0; i < GP_COUNT(replays); i++)
+        replays[i] = gp_replay_new(&setups[i]);
     struct gp_audit *audit = gp_audit_new(reader, ignore, NULL);
     struct gp_event event;
 
@@ -40,6 +52,30 @@ static void replay_and_audit(struct gp_reader *reader, struct gp_profile *profil
         gp_replay_delete(replays[i]);
     }
     gp_audit_delete(audit);
+}
+
+static void must_be_sorted(struct gp_sites sites)
+{
+    must(!sites.failed);
+    for (size_t i = 1; i < sites.count; i++)
+        must(sites.rows[i - 1].amount.bytes >= sites.rows[i].amount.bytes);
+    free(sites.rows);
+}
+
+static void list_sites(const struct gp_profile *profile, const struct gp_device_profile *device)
+{
+    struct gp_text spills = {0};
+
+    for (enum gp_moment moment = GP_AT_PEAK; moment <= GP_NOW; moment++)
+        must_be_sorted(gp_summary_holders(&device->summary, moment));
+    must_be_sorted(gp_summary_growing(&device->summary, false));
+    must_be_sorted(gp_summary_growing(&device->summary, true));
+
+    gp_spills_describe(&spills, NULL, &device->spills, &profile->reader->flags, profile->last_ns);
+    json_t *parsed = json_loads(gp_text_string(&spills), JSON_DECODE_INT_AS_REAL, NULL);
+    must(json_is_object(parsed));
+    json_decref(parsed);
+    gp_text_destroy(&spills);
 }
 
 static void second_pass(struct gp_reader *reader, struct gp_profile *profile)
@@ -62,6 +98,7 @@ static void second_pass(struct gp_reader *reader, struct gp_profile *profile)
         must(holders.sorted && gp_address_map_draw(&map, profile->devices[i], 2));
         gp_address_map_destroy(&map);
         gp_holders_destroy(&holders);
+        list_sites(profile, profile->devices[i]);
     }
 }
 

@@ -11,10 +11,10 @@ HEADER = b'{"format":"growpool-trace","version":1}\n'
 MIB = 1 << 20
 
 
-@pytest.mark.parametrize("parser", ["flags", "trace", "dump", "csv", "pickle", "plan"])
-def test_the_fuzzers_inputs(sim, parser):
-    target = parser if parser in ("flags", "plan") else "reader"
-    sim.run([BUILD / f"tests/fuzz/fuzz_{target}", *(INPUTS / parser).iterdir()], shim=False)
+@pytest.mark.parametrize("name", sorted(folder.name for folder in INPUTS.iterdir()))
+def test_the_fuzzers_inputs(sim, name):
+    target = name if (TESTS / f"fuzz/{name}.c").exists() else "reader"
+    sim.run([BUILD / f"tests/fuzz/fuzz_{target}", *(INPUTS / name).iterdir()], shim=False)
 
 
 def capped():

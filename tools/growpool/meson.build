@@ -7,8 +7,6 @@ libdir_from_bindir = run_command(
   check: true,
 ).stdout().strip()
 
-plan_reader = declare_dependency(sources: 'launch/plan.c', include_directories: '.')
-
 page = custom_target(
   input: [
     'render/page/page.html',
