@@ -9,7 +9,7 @@ def pytest_addoption(parser):
     for name in OPT_IN:
         parser.addoption(f"--{name}", action="store_true", help=f"add the tests marked {name}")
     parser.addoption(
-        "--operations", type=int, default=600_000, help="of the stress test, over all its settings"
+        "--operations", type=int, default=500_000, help="of the stress test, over all its settings"
     )
     parser.addoption("--kills", type=int, default=40, help="among the racing members of a group")
     parser.addoption("--seed", type=int, default=1, help="of the stress test")

@@ -70,14 +70,18 @@ executable(
 )
 executable(
   'stress_test',
+  'stress/cache.c',
   'stress/footprint.c',
   'stress/marks.c',
   'stress/model.c',
+  'stress/partner.c',
   'stress/stress.c',
+  'stress/worker.c',
   link_with: shim,
   dependencies: [api_headers, cuda_headers, threads, dl],
   kwargs: driver_link,
 )
+shared_module('c10_cuda_for_stress', 'stress/c10_cuda.c', dependencies: cuda_headers, kwargs: driver_link)
 
 executable('hazards', 'owners/hazards.c', export_dynamic: true, dependencies: [cuda_headers, threads, dl], kwargs: driver_link)
 shared_module('large', 'owners/frame.c', c_args: '-DFRAME_BYTES=(1 << 20)')

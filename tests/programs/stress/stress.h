@@ -1,5 +1,5 @@
 /*
- * usage: stress SEED OPERATIONS SOLO_EPOCHS [faults|leaks]
+ * usage: stress SEED OPERATIONS SOLO_EPOCHS [faults|leaks] [partner] [LIBC10_CUDA]
  * Sixteen threads pass blocks between their streams, amid forks, captures, graphs and resets. For
  * the first SOLO_EPOCHS of ten they share one context. Then they spread over two contexts on each
  * of two devices, and some also create and destroy contexts while the others work.
@@ -7,6 +7,9 @@
  * Each address, each block's contents and the shim's figures are checked against a model. With
  * "faults", simgpu also fails the first, second, third... driver call behind each of the job's.
  * With "leaks" that includes calls that give memory back, which the driver then keeps.
+ *
+ * With "partner", a second process opens some of the blocks by IPC, and allocates too. With the
+ * path of c10_cuda.c's library, some blocks are segments of PyTorch's cache, with a tensor in each.
  */
 #pragma once
 
@@ -28,6 +31,24 @@ struct block {
 };
 
 _Noreturn void fail(const char *what, long value);
+/* Fails the test unless the call returns 0. */
+#define MUST(call) must(call, #call)
+void must(int result, const char *call);
+
+/* partner.c. Without partner_start(), there is no partner to end. */
+void partner_start(void);
+bool partner_is_running(void);
+/* Returns once the partner has checked the block's mark, and has filled it with the next. */
+void partner_send(const struct block *block, CUipcMemHandle handle);
+void partner_end(void);
+int partner_main(void);
+
+/* cache.c. The shim takes these calls for those of PyTorch's caching allocator. */
+void cache_load(const char *library);
+bool cache_is_loaded(void);
+CUresult cache_allocate(struct block *segment, CUstream stream);
+CUresult cache_free(const struct block *segment);
+void cache_report_tensor(const struct block *segment, bool is_new);
 
 /* model.c. Each fails the test if the block overlaps one that has an owner. */
 void model_add(struct block *block);
