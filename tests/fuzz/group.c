@@ -17,7 +17,7 @@
 #define LIVE_TICKETS 4
 #define LIMIT        (8 * GP_GIB)
 
-/* Whether one more GiB fits beside the live members, by the rule of docs/sharing.md. */
+/* Whether a GiB fits beside what the live members hold, or have claimed if that is more. */
 static bool has_room(const struct gp_member *member)
 {
     uint64_t limit = LIMIT, total = GP_GIB;
@@ -25,7 +25,7 @@ static bool has_room(const struct gp_member *member)
     GP_EACH_SLOT (slot, member->file.table) {
         if (slot != member->slot && gp_group_file_has_member(&member->file, slot)) {
             limit = gp_min(limit, slot->limit);
-            total += gp_min(slot->held, LIMIT);
+            total += gp_min(gp_max(slot->held, slot->claim), LIMIT);
         }
     }
     return total <= limit;
@@ -41,7 +41,7 @@ static void join_and_claim(void)
 
     bool is_granted = gp_member_claim(member, GP_GIB, 0);
     must(member->slot->held == (is_granted ? GP_GIB : 0) && member->slot->claim == 0);
-    must(!is_granted || has_room(member));
+    must(is_granted == has_room(member));
     gp_member_describe(member, &state);
     for (size_t i = 0; i < GP_COUNT(state.largest); i++)
         must(memchr(state.largest[i].command, '\0', sizeof state.largest[i].command) != NULL);
