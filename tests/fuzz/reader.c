@@ -102,6 +102,39 @@ static void second_pass(struct gp_reader *reader, struct gp_profile *profile)
     }
 }
 
+static bool open_input(struct gp_reader *reader, const void *data, size_t size,
+                       struct gp_error *error)
+{
+    int fd = memfd_create("input", 0);
+    must(pwrite(fd, data, size, 0) == (ssize_t)size);
+    return gp_reader_open(reader, "-", fd, GP_REWINDS, error) == GP_OK;
+}
+
+/* A space after each record's brace keeps it off the fast path, and must change no event. */
+static void compare_with_general_reader(const char *data, size_t size)
+{
+    static struct gp_reader fast, general;
+    struct gp_text spaced = {0};
+    struct gp_event event, expected;
+    struct gp_error error;
+    enum gp_status status;
+
+    for (size_t i = 0; i < size; i++) {
+        gp_text_bytes(&spaced, &data[i], 1);
+        gp_text_put(&spaced, i > 0 && data[i - 1] == '\n' && data[i] == '{' ? " " : "");
+    }
+    must(open_input(&general, spaced.data, spaced.length, &error));
+    must(open_input(&fast, data, size, &error));
+    do {
+        status = gp_reader_next(&fast, &event);
+        must(gp_reader_next(&general, &expected) == status && general.line == fast.line);
+        must(status != GP_OK || memcmp(&event, &expected, offsetof(struct gp_event, scope)) == 0);
+    } while (status == GP_OK);
+    gp_reader_close(&fast);
+    gp_reader_close(&general);
+    gp_text_destroy(&spaced);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct gp_reader reader;
@@ -110,9 +143,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct gp_profile profile;
     struct gp_error error;
 
-    int fd = memfd_create("input", 0);
-    must(pwrite(fd, data, size, 0) == (ssize_t)size);
-    if (gp_reader_open(&reader, "-", fd, GP_REWINDS, &error) != GP_OK)
+    if (!open_input(&reader, data, size, &error))
         return 0;
 
     refusals = (struct gp_refusals){.reader = &reader, .capacity = GP_GIB};
@@ -125,6 +156,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     const struct gp_refusal *last = gp_refusals_last(&refusals);
     must(!last || *gp_oom_explain(&last->event, &reader.flags).arithmetic);
+    if (!reader.is_dump && *data == '{')
+        compare_with_general_reader((const char *)data, size);
 
     gp_refusals_destroy(&refusals);
     gp_profile_destroy(&profile);
