@@ -3,7 +3,6 @@
 #include "base/message.h"
 #include "base/text.h"
 #include "process/pytorch_spill.h"
-#include "process/state.h"
 
 #include <fnmatch.h>
 #include <stdatomic.h>
@@ -16,6 +15,7 @@
 #define FRACTION 0.999999
 
 static struct gp_pytorch_cache cache; /* constant once `state` has passed APPLYING */
+static bool may_spill; /* likewise; gp_shim_flags is NULL until the first allocation */
 static _Atomic enum {
     NOT_ASKED,
     APPLYING,
@@ -116,8 +116,8 @@ static bool expands_segments(const char *settings)
     bool expands = has(settings, "expandable_segments", "True");
     if (expands)
         GP_SAY_ONCE(DEFEATED "the job has set expandable_segments:True; %s",
-                    gp_shim_flags->spill ? "its tensors cannot spill until you unset that"
-                                         : "drop one of the two");
+                    may_spill ? "its tensors cannot spill until you unset that"
+                              : "drop one of the two");
     return expands;
 }
 
@@ -141,6 +141,7 @@ void gp_pytorch_settings_apply(uint64_t spill)
     if (!atomic_compare_exchange_strong(&state, &expected, APPLYING))
         return;
     cache = gp_pytorch_find_cache();
+    may_spill = spill > 0;
     char *settings = take_jobs_settings();
     bool applies = can_apply(settings ? settings : "");
     if (applies && spill)

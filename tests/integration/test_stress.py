@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from support import PROGRAMS, ROOT, SANITIZER, SHIM, STRATEGIES, TESTS
 
+CACHE = PROGRAMS / "libc10_cuda_for_stress.so"
 ORDERED = {"free_mode": "ordered"}
 SETTINGS = STRATEGIES | {
     f"{name}_ordered": STRATEGIES[name] | ORDERED
@@ -67,7 +68,7 @@ def test_the_model_holds(sim, pytestconfig, setting, faults):
     solo_epochs = 0 if faults == ["leaks"] else 5
     job = [PROGRAMS / "stress_test", pytestconfig.getoption("seed"), operations, solo_epochs, *faults]
     job += ["partner"] * (setting in WITH_PARTNER)
-    job += [PROGRAMS / "libc10_cuda_for_stress.so"] * (setting in WITH_CACHE)
+    job += [CACHE] * (setting in WITH_CACHE)
     card = {"SIMGPU_DEVICES": 2, "SIMGPU_MEMORY_MB": 2048, "SIMGPU_CARD": None}
     # A part begins by listing the live chunks. This buffer is too large to grow for that.
     flags = SETTINGS[setting] | NO_STACKS | {"trace_max_mb": 32, "trace_buffer_kb": 512}
@@ -79,6 +80,12 @@ def test_the_model_holds(sim, pytestconfig, setting, faults):
     expect_reached(setting, "".join(trace.read_text() for trace in sim.traces()))
     if not SANITIZER:
         expect_flat(setting, counts, flags["trace_buffer_kb"])
+
+
+def test_expandable_segments_draw_a_warning_before_the_first_allocation(sim):
+    job = [PROGRAMS / "stress_test", 1, 0, 10, CACHE]
+    done = sim.run(job, {"spill_mb": 48}, {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
+    assert "its tensors cannot spill until you unset that" in done.stderr
 
 
 @pytest.fixture(scope="module")
