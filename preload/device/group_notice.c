@@ -5,7 +5,6 @@
 #include "base/map.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 /* How many offsets each group has on each device. */
 #define SPAN ((off_t)1 << 24)
@@ -16,7 +15,7 @@ static off_t offset_of(const struct gp_group_notice *notice, const struct gp_gro
     return notice->start + 1 + (off_t)(file->about.st_ino % (SPAN - 2));
 }
 
-/* A POSIX lock would be lost whenever the job closed a descriptor of /tmp. */
+/* A POSIX lock would be lost whenever the process closed a descriptor of the folder. */
 static void set_lock(int fd, short type, off_t start, off_t length)
 {
     fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = type, .l_start = start, .l_len = length});
@@ -31,8 +30,8 @@ static bool is_locked(int fd, off_t start, off_t end)
 struct gp_group_notice gp_group_notice_post(int folder, const char *group, const char *uuid,
                                             const struct gp_group_file *file)
 {
-    uint64_t hash = gp_hash_string(gp_hash_string(geteuid(), group), uuid);
-    int fd = gp_file_move_fd_high(openat(folder, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    uint64_t hash = gp_hash_string(gp_hash_string(0, group), uuid);
+    int fd = gp_file_move_fd_high(openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     struct gp_group_notice notice = {gp_fd_keep(fd, GP_FD_GROUP_NOTICE),
                                      (off_t)(hash >> 2) / SPAN * SPAN};
 

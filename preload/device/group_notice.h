@@ -2,16 +2,19 @@
  * Tells a group's processes which file each member is in. A process that makes a new file cannot
  * otherwise know that the old one was removed while it had members, whose memory it must count.
  *
- * A notice is a read lock on one byte of status_dir itself, which outlasts the user's folder in it.
- * The offset is made of the user, the group, the device and the file's inode. Any user could take
- * such a lock, and a forked child keeps its parent's, so a notice justifies only a bounded wait.
+ * A notice is a read lock on one byte of the user's private folder. The offset is made of the
+ * group, the device and the file's inode. Its holder may be stopped, and a forked child keeps its
+ * parent's, so a notice justifies only a bounded wait.
+ *
+ * A lock on status_dir would outlast the folder, but any user could take one and delay every join.
+ * So if the folder itself is removed, its members wait for each other, but a newcomer does not.
  */
 #pragma once
 
 #include "base/group_file.h"
 
 struct gp_group_notice {
-    int fd;      /* -1 if status_dir cannot be read */
+    int fd;      /* -1 if there is none */
     off_t start; /* of the offsets for this group and device */
 };
 

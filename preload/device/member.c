@@ -183,7 +183,7 @@ static void await_others_moving(const struct gp_member *member,
     const struct gp_group_file *file = &member->file;
     uint64_t deadline = gp_now_ns() + MOVE_TIMEOUT_NS;
 
-    /* The former notice is in another folder if status_dir itself was removed. */
+    /* The former notice is on another folder if the folder itself was removed. */
     while ((gp_group_has_members_elsewhere(&member->notice, file) ||
             gp_group_has_members_elsewhere(former, file)) &&
            is_usable(file) && gp_now_ns() < deadline)

@@ -187,7 +187,7 @@ def test_a_file_lost_in_mid_run_gives_one_message_and_the_limit_still_holds(grou
     assert f"the file of group team was {'truncated' if 'contents' in what else 'removed'}" in message
 
 
-@pytest.mark.parametrize("what", ["file", "folder", "contents"])
+@pytest.mark.parametrize("what", ["file", "contents"])
 def test_a_newcomer_counts_the_members_that_have_not_noticed_the_loss(group, what):
     newcomer, _ = group.member(), group.member(holding=600)
     LOSSES[what](group)
@@ -218,6 +218,15 @@ def test_a_job_that_closes_our_descriptors_stays_a_member(group):
 def test_only_this_user_can_open_the_groups_file(group):
     group.member(holding=1, prefix=["sh", "-c", 'umask 0; exec "$@"', "sh"])
     assert [path.stat().st_mode & 0o777 for path in (group.folder, *group.files())] == [0o700, 0o600]
+
+
+def test_a_lock_that_any_reader_of_status_dir_could_take_delays_nobody(group):
+    """A join that took it for a member in a lost file would wait a second."""
+    group.folder.parent.mkdir()
+    reader = os.open(group.folder.parent, os.O_RDONLY)
+    group.callback(os.close, reader)
+    fcntl.lockf(reader, fcntl.LOCK_SH)
+    assert any(group.member()("timed(take, 1)")[1] < 1 for _ in range(3))
 
 
 def test_a_folder_that_is_not_this_users_alone_neither_holds_nor_blocks_the_group(group):
