@@ -139,12 +139,22 @@ static int try_to_join(struct gp_member *member, int folder, bool is_late)
     return code;
 }
 
+/* Opening it again would drop our lock, and it could then pass for a new file and be extended. */
+static void remove_if_truncated(const struct gp_member *member, int folder)
+{
+    struct stat about;
+
+    if (member->slot && has_descriptor(&member->file, &about) && !gp_group_file_is_whole(&about))
+        gp_group_file_remove(&member->file, folder, gp_shim_flags->group, member->uuid);
+}
+
 static bool join_file(struct gp_member *member, struct gp_error *error)
 {
     int folder = open_folder(gp_shim_flags->status_dir, true, error), code = EAGAIN;
     if (folder < 0)
         return false;
 
+    remove_if_truncated(member, folder);
     for (uint64_t start = gp_now_ns(), waited = 0; code == EAGAIN && waited < 2 * JOIN_TIMEOUT_NS;
          waited = gp_now_ns() - start)
         if ((code = try_to_join(member, folder, waited > JOIN_TIMEOUT_NS)) == EAGAIN)

@@ -194,6 +194,13 @@ def test_a_newcomer_counts_the_members_that_have_not_noticed_the_loss(group, wha
     assert not newcomer("take(600)") and newcomer("take(400)")
 
 
+def test_the_only_member_of_a_truncated_file_replaces_it_too(group):
+    """Were it extended, a newcomer could find it whole and empty, with nobody to wait for."""
+    member = group.member(holding=600)
+    with group.files()[0].open("wb") as truncated:
+        assert member("free_mib()") == 424 and os.fstat(truncated.fileno()).st_nlink == 0
+
+
 def test_a_member_that_is_stopped_in_a_lost_file_blocks_nobody_and_counts_when_it_continues(group):
     stopped, other = group.member(holding=600), group.member(holding=100)
     stopped.stop(), LOSSES["contents"](group)
