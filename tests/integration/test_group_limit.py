@@ -187,11 +187,18 @@ def test_a_file_lost_in_mid_run_gives_one_message_and_the_limit_still_holds(grou
     assert f"the file of group team was {'truncated' if 'contents' in what else 'removed'}" in message
 
 
-@pytest.mark.parametrize("what", ["file", "folder", "contents"])
+@pytest.mark.parametrize("what", ["file", "contents"])
 def test_a_newcomer_counts_the_members_that_have_not_noticed_the_loss(group, what):
     newcomer, _ = group.member(), group.member(holding=600)
     LOSSES[what](group)
     assert not newcomer("take(600)") and newcomer("take(400)")
+
+
+def test_the_only_member_of_a_truncated_file_replaces_it_too(group):
+    """Were it extended, a newcomer could find it whole and empty, with nobody to wait for."""
+    member = group.member(holding=600)
+    with group.files()[0].open("wb") as truncated:
+        assert member("free_mib()") == 424 and os.fstat(truncated.fileno()).st_nlink == 0
 
 
 def test_a_member_that_is_stopped_in_a_lost_file_blocks_nobody_and_counts_when_it_continues(group):
@@ -218,6 +225,15 @@ def test_a_job_that_closes_our_descriptors_stays_a_member(group):
 def test_only_this_user_can_open_the_groups_file(group):
     group.member(holding=1, prefix=["sh", "-c", 'umask 0; exec "$@"', "sh"])
     assert [path.stat().st_mode & 0o777 for path in (group.folder, *group.files())] == [0o700, 0o600]
+
+
+def test_a_lock_that_any_reader_of_status_dir_could_take_delays_nobody(group):
+    """A join that took it for a member in a lost file would wait a second."""
+    group.folder.parent.mkdir()
+    reader = os.open(group.folder.parent, os.O_RDONLY)
+    group.callback(os.close, reader)
+    fcntl.lockf(reader, fcntl.LOCK_SH)
+    assert any(group.member()("timed(take, 1)")[1] < 1 for _ in range(3))
 
 
 def test_a_folder_that_is_not_this_users_alone_neither_holds_nor_blocks_the_group(group):
