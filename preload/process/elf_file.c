@@ -113,6 +113,17 @@ const Elf64_Phdr *gp_elf_segment_around(const struct dl_phdr_info *library, uint
     return NULL;
 }
 
+/* Not memcmp(): in a job built with ASan, that would abort at the red zones between its globals. */
+__attribute__((no_sanitize_address)) static bool are_equal(const char *a, const char *b,
+                                                           size_t size)
+{
+    size_t i = 0;
+
+    while (i < size && a[i] == b[i])
+        i++;
+    return i == size;
+}
+
 bool gp_elf_has_bytes(const struct gp_elf_file *file, const struct dl_phdr_info *library,
                       const void *loaded, size_t size)
 {
@@ -122,7 +133,7 @@ bool gp_elf_has_bytes(const struct gp_elf_file *file, const struct dl_phdr_info 
 
     uint64_t into = (uintptr_t)loaded - library->dlpi_addr - segment->p_vaddr;
     const void *stored = slice(file, segment->p_offset + into, size);
-    return stored && memcmp(stored, loaded, size) == 0;
+    return stored && are_equal(stored, loaded, size);
 }
 
 bool gp_elf_is_loaded(const struct gp_elf_file *file, const struct dl_phdr_info *library)
