@@ -26,7 +26,8 @@ static const void *const virtual_table[] = {type_info, NULL, NULL, (void *)alloc
 static const void *const object = &virtual_table[1];
 const void *allocator __asm__("_Z" NAMESPACE "9allocatorE") = &object;
 
-static _Thread_local CUstream current_stream;
+/* glibc frees dynamic TLS under a lock that TSan cannot see, and TSan would report a race. */
+static _Thread_local CUstream current_stream __attribute__((tls_model("initial-exec")));
 
 CUresult allocate(CUdeviceptr *addr, size_t size, CUstream stream)
 {
