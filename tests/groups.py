@@ -2,10 +2,9 @@
 
 import json
 import os
-import signal
 from contextlib import ExitStack
 
-from support import python
+from support import python, stop
 
 SERVE = """
 import threading
@@ -41,8 +40,7 @@ class Member:
         return self.hear()
 
     def stop(self):
-        self.process.send_signal(signal.SIGSTOP)
-        os.waitpid(self.pid, os.WUNTRACED)
+        stop(self.process)
 
     def kill(self):
         self.process.kill()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -148,6 +149,12 @@ def finish(process, status=0, stdin=None, timeout=300):
         process.kill()
     assert process.returncode == status, f"status {process.returncode}\n{out[-3000:]}\n{err[-3000:]}"
     return subprocess.CompletedProcess(process.args, status, out, err)
+
+
+def stop(process):
+    """Sending the signal is not enough: another thread of the process may run on for a moment."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
 
 
 def told(done):

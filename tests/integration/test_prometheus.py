@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from support import HOSTILE, MIB, ROOT, finish, with_tensors
+from support import HOSTILE, MIB, ROOT, finish, stop, with_tensors
 
 JOB = with_tensors("""
     start()
@@ -57,7 +57,7 @@ def test_what_does_not_apply_has_no_sample(sim, jobs):
     values, labels = samples(sim, jobs[1].pid)
     assert set(values) == {"tensor_bytes", "live_bytes", "held_bytes", "refusals_total"}
     assert labels["group"] == labels["rank"] == ""
-    jobs[1].send_signal(signal.SIGSTOP)
+    stop(jobs[1])
     assert samples(sim, jobs[1].pid) == ({}, {})
 
 

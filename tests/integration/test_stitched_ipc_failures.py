@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from sharing import EXPORTER, READER, STITCHED, hear, job, kill, listener_of, listeners, resume, used_mib
-from support import finish, told
+from support import finish, stop, told
 
 pytestmark = pytest.mark.usefixtures("undisturbed")
 
@@ -126,7 +126,7 @@ def test_either_side_may_be_killed_at_any_moment(machine, victim):
 def test_a_stopped_exporter_gives_an_error_in_time_and_serves_once_it_goes_on(sim):
     exporter = sim.start(EXPORTER, STITCHED)
     handles = hear(exporter)
-    exporter.send_signal(signal.SIGSTOP)
+    stop(exporter)
     try:
         done = finish(sim.start(job("tell(try_open(handles[0])[0])") + handles), timeout=60)
     finally:

@@ -6,7 +6,7 @@ import signal
 import stat
 
 import pytest
-from support import CLI, MIB, PROGRAMS, finish, python
+from support import CLI, MIB, PROGRAMS, finish, python, stop
 
 JOB = python("start(); free(alloc(8 * MIB)); alloc(MIB); try_alloc(99 * MIB); alloc(MIB); pause()")
 
@@ -79,8 +79,7 @@ def test_a_job_killed_in_mid_allocation_delays_nobody(sim):
 
 def test_a_stopped_job_is_shown_as_such(sim):
     job, other = running(sim), running(sim)
-    job.send_signal(signal.SIGSTOP)
-    os.waitpid(job.pid, os.WUNTRACED)
+    stop(job)
     assert {pid: row["answering"] for pid, row in rows(sim).items()} == {job.pid: False, other.pid: True}
     job.send_signal(signal.SIGCONT)
     finish(job), finish(other)
