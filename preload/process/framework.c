@@ -14,7 +14,7 @@ struct setting {
     const char *variable, *values;
 };
 
-#define ASYNC_BACKEND "*backend*( ):*( )cudaMallocAsync*"
+#define ASYNC_BACKEND "*backend*([[:space:]]):*([[:space:]])cudaMallocAsync*"
 
 static const struct framework {
     const char *libraries;

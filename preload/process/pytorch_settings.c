@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #define DEFEATED "--compact does nothing for PyTorch: "
+#define BLANKS   "*([[:space:]])" /* which PyTorch skips */
 
 /* PyTorch collects garbage only under a memory fraction, and from 2.10 only under one below 1. */
 #define FRACTION 0.999999
@@ -27,8 +28,9 @@ static _Atomic uint64_t devices_with_fraction;
 
 static bool has(const char *settings, const char *key, const char *value)
 {
-    char glob[128];
-    snprintf(glob, sizeof glob, "?(*,)*( )%s*( ):*( )%s*( )?(,*)", key, value);
+    char glob[160];
+    snprintf(glob, sizeof glob, "?(*,)" BLANKS "%s" BLANKS ":" BLANKS "%s" BLANKS "?(,*)", key,
+             value);
     return fnmatch(glob, settings, FNM_EXTMATCH) == 0;
 }
 
@@ -58,7 +60,7 @@ static void merge(struct gp_text *merged, const char *theirs)
 {
     size_t length = strlen(theirs);
 
-    while (length > 0 && strchr(", ", theirs[length - 1]))
+    while (length > 0 && strchr(", \t\r\n", theirs[length - 1]))
         length--;
     add_ours(merged, "");
     if (length == 0)

@@ -92,7 +92,7 @@ static void check_compact(const char *theirs)
 
     gp_pytorch_settings_apply(0);
     must(gp_pytorch_settings_replace(set_settings, theirs));
-    while (length > 0 && (theirs[length - 1] == ',' || theirs[length - 1] == ' '))
+    while (length > 0 && strchr(", \t\r\n", theirs[length - 1]))
         length--;
     must(memmem(given, strlen(given), theirs, length) != NULL);
     must(is_in_force("large_segment_size_mb", "16") && is_in_force("max_split_size_mb", "17") &&

@@ -85,6 +85,14 @@ def test_one_line_says_that_the_script_has_defeated_the_mode(sim, torch, value):
     assert DEFEATED in line
 
 
+def test_a_setting_from_a_file_with_windows_line_ends_is_understood(sim, torch):
+    if torch.version < (2, 11):
+        pytest.skip("this release refuses it")
+    job = torch.job("import_torch().alloc(40 * MIB)")
+    settings = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:\tTrue\r"}
+    assert DEFEATED in sim.cli("run", "--compact", "--", *job, env=settings).stderr
+
+
 def test_that_line_says_so_too_if_nothing_can_spill(sim, torch):
     job = torch.job(
         "os.environ['PYTORCH_CUDA_ALLOC_CONF'] = 'expandable_segments:True'; import_torch().alloc(40 * MIB)"

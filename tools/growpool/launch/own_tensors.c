@@ -6,6 +6,7 @@
 
 #define PYTORCH_VARIABLE "PYTORCH_CUDA_ALLOC_CONF"
 #define PYTORCH_BACKEND  "backend:cudaMallocAsync"
+#define COLON            "*([[:space:]]):*([[:space:]])"
 
 /* Paddle takes these even with its pool switched off, and never uses them. */
 static const char *const preallocations[] = {"small_pool_pre_alloc_in_mb",
@@ -51,7 +52,7 @@ static void set_pytorch(struct cli_setter setter)
     if (!theirs && getenv("PYTORCH_ALLOC_CONF"))
         theirs = getenv(name = "PYTORCH_ALLOC_CONF");
 
-    refuse(name, "*@(backend*( ):*( )native|expandable_segments*( ):*( )True)*", true);
+    refuse(name, "*@(backend" COLON "native|expandable_segments" COLON "True)*", true);
     refuse("PYTORCH_NO_CUDA_MEMORY_CACHING", "0", false);
     theirs = theirs ? theirs : "";
     char *merged = strstr(theirs, "backend")

@@ -21,8 +21,7 @@ static bool may_choose(const struct cli_candidate *candidate, bool may_stitch)
            (may_stitch || !candidate->flags.stitched);
 }
 
-/* The highest peak that counts as equal to the lowest. No change is advised that would hold more.
- */
+/* The highest peak that counts as equal to the lowest. It is never above the unchanged job's. */
 static uint64_t tolerated_peak(const struct cli_candidates *candidates, bool may_stitch)
 {
     uint64_t most = GP_UNLIMITED;
