@@ -115,8 +115,7 @@ static void ask(struct wait *wait, struct gp_gpu *gpu, uint64_t now)
 {
     bool is_first = wait->rounds++ == 0;
 
-    /* The caller may hold its framework's lock, so our own thread must not try to empty that cache.
-     */
+    /* The caller may hold its framework's lock, so our thread must not try to empty that cache. */
     gpu->ledger.is_active = true;
     if (!is_first && now - wait->asked_ns < ROUND_NS)
         return;

@@ -21,11 +21,14 @@ void gp_symtab_find(const struct dl_phdr_info *library, struct gp_symbol *wanted
     if (!gp_elf_open(&file, library->dlpi_name))
         return;
 
+    bool has_found = false;
     for (struct gp_symbol *symbol = wanted; symbol < wanted + count; symbol++) {
         search(gp_elf_symbols(&file, SHT_DYNSYM), library->dlpi_addr, symbol);
         search(gp_elf_symbols(&file, SHT_SYMTAB), library->dlpi_addr, symbol);
-        if (symbol->addr && !gp_elf_is_loaded(&file, library))
-            symbol->addr = symbol->size = 0;
+        has_found |= symbol->addr != 0;
     }
+    if (has_found && !gp_elf_is_loaded(&file, library))
+        for (struct gp_symbol *symbol = wanted; symbol < wanted + count; symbol++)
+            symbol->addr = symbol->size = 0;
     gp_elf_close(&file);
 }

@@ -78,21 +78,20 @@ static void audit_order(struct gp_audit *audit, const struct gp_event *event)
     audit->ended = event->op == GP_OP_END;
 }
 
-static bool lies_in_chunk(const struct gp_range *chunk, const struct gp_event *block)
-{
-    return chunk && chunk->pool == block->pool &&
-           block->size <= gp_span_end(&chunk->span) - block->addr;
-}
-
-/* Only a stitched pool's blocks may run on from one chunk, which is a page there, to the next. */
-static bool lies_in_chunks(const struct device *device, uint64_t addr, uint64_t size, uint32_t pool)
+/*
+ * `first` is the device's chunk at `addr`, if any. Only a stitched pool's blocks may run on from
+ * one chunk, which is a page there, to the next.
+ */
+static bool lies_in_chunks(const struct device *device, const struct gp_range *first, uint64_t addr,
+                           uint64_t size, uint32_t pool)
 {
     bool paged = gp_ranges_overlapping(&device->va_ranges, addr, 1);
-    const struct gp_ranges *chunks =
-        gp_ranges_overlapping(&device->host_pages, addr, 1) ? &device->host_pages : &device->chunks;
+    const struct gp_range *host_page = gp_ranges_overlapping(&device->host_pages, addr, 1);
+    const struct gp_ranges *chunks = host_page ? &device->host_pages : &device->chunks;
 
-    for (const struct gp_range *chunk; (chunk = gp_ranges_overlapping(chunks, addr, 1));) {
-        uint64_t within = chunk->span.addr + chunk->span.size - addr;
+    for (const struct gp_range *chunk = host_page ? host_page : first; chunk;
+         chunk = gp_ranges_overlapping(chunks, addr, 1)) {
+        uint64_t within = gp_span_end(&chunk->span) - addr;
         if (chunk->pool != pool || size <= within || !paged)
             return chunk->pool == pool && size <= within;
         addr += within;
@@ -138,8 +137,9 @@ static bool add_view_pieces(struct gp_audit *audit, struct device *device,
         if (!alias)
             return false;
         uint64_t base_addr = alias->of + (addr - alias->span.addr);
-        size = gp_min(end, alias->span.addr + alias->span.size) - addr;
-        if (!lies_in_chunks(device, base_addr, size, event->pool))
+        size = gp_min(end, gp_span_end(&alias->span)) - addr;
+        const struct gp_range *chunk = gp_ranges_overlapping(&device->chunks, base_addr, 1);
+        if (!lies_in_chunks(device, chunk, base_addr, size, event->pool))
             return false;
 
         struct gp_range *piece = add_block(audit, device, event, base_addr, size);
@@ -164,8 +164,7 @@ static void audit_alloc(struct gp_audit *audit, struct device *device, const str
         return;
     bool in_view = gp_ranges_overlapping(&device->aliases, event->addr, 1);
     if (in_view ? !add_view_pieces(audit, device, event, block)
-                : !lies_in_chunk(chunk, event) &&
-                      !lies_in_chunks(device, event->addr, event->size, event->pool))
+                : !lies_in_chunks(device, chunk, event->addr, event->size, event->pool))
         report(audit,
                "block %#" PRIx64 " of %" PRIu64 " bytes lies outside every chunk of its pool",
                event->addr, event->size);

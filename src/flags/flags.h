@@ -176,8 +176,7 @@ enum gp_reading {
  */
 enum gp_status gp_flags_read_environment(struct gp_flags *flags, enum gp_reading how,
                                          struct gp_error *error);
-/* After that: sets a variable, so that the processes that this one starts repeat no such warning.
- */
+/* After that: sets a variable, so that child processes repeat no such warning. */
 void gp_flags_pass_on_warnings(const struct gp_flags *flags);
 
 /* suggest.c: the flag that `name`, in any case and with any of our prefixes, was meant to be. */

@@ -45,8 +45,7 @@ void gp_floors_update(struct gp_floors *floors, struct gp_leak_clock clock, stru
     }
 }
 
-/* What is judged: the run from its start until `end`, which is the clock's time or an earlier one.
- */
+/* What is judged: the run from its start until `end`, which is the clock's time or earlier. */
 struct period {
     struct gp_leak_clock clock;
     uint64_t end;

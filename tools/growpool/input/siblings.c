@@ -60,12 +60,12 @@ static bool are_alike(const char *a, const char *b)
     }
 }
 
-static json_t *read_header(const char *path)
+static json_t *read_header(const char *path, enum cli_content content)
 {
     static struct gp_reader reader;
     struct gp_error error;
 
-    if (cli_content_of(path, &error) != CLI_JOB_TRACE ||
+    if (cli_content_of(path, &error) != content ||
         gp_reader_open(&reader, path, -1, 0, &error) != GP_OK)
         return json_null();
     json_t *header = json_incref(reader.header);
@@ -103,6 +103,20 @@ static bool agree(const json_t *a, const json_t *b, const char *key)
     return json_equal(json_object_get(a, key), json_object_get(b, key));
 }
 
+static bool are_of_one_process(const json_t *a, const json_t *b)
+{
+    return agree(a, b, "pid") && agree(a, b, "clock_origin");
+}
+
+bool cli_is_dump_of_same_process(const struct gp_reader *reader, const char *path)
+{
+    json_t *header = read_header(path, CLI_JOB_DUMP);
+    bool is_same = are_of_one_process(reader->header, header);
+
+    json_decref(header);
+    return is_same;
+}
+
 /* Whether both processes were given one file name, so that one of them had to number it. */
 static bool share_name(const json_t *a, const json_t *b)
 {
@@ -118,7 +132,7 @@ static bool is_of_same_job(const struct gp_reader *trace, const struct cli_sibli
     const json_t *own = trace->header, *other = sibling->header;
     bool have_runs = json_object_get(own, "run") && json_object_get(other, "run");
 
-    if (agree(own, other, "pid") && agree(own, other, "clock_origin"))
+    if (are_of_one_process(own, other))
         return false; /* it is a copy */
     if (have_runs && agree(own, other, "run"))
         return true;
@@ -135,7 +149,7 @@ static bool is_left_out(const struct cli_request *request, const struct gp_reade
     if (!are_alike(basename(trace->path), basename(sibling->path)))
         return false;
     if (!sibling->header)
-        sibling->header = read_header(sibling->path);
+        sibling->header = read_header(sibling->path, CLI_JOB_TRACE);
     return json_is_object(sibling->header) &&
            cli_chooses(request, gp_json_size(sibling->header, "rank", GP_UNLIMITED),
                        gp_json_size(sibling->header, "attempt", 0)) &&

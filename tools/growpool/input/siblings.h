@@ -22,3 +22,6 @@ struct cli_left_out {
 struct cli_left_out cli_siblings_left_out(struct cli_siblings *siblings,
                                           const struct gp_reader *trace);
 void cli_siblings_destroy(struct cli_siblings *siblings);
+
+/* One process keeps its latest refusal's dump, and numbers its later ones. */
+bool cli_is_dump_of_same_process(const struct gp_reader *reader, const char *path);

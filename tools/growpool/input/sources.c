@@ -122,23 +122,6 @@ static void remove_path(struct walk *walk, const char *earlier_part)
     }
 }
 
-/* One process keeps its latest refusal's dump, and numbers its later ones. */
-static bool is_of_same_process(const struct gp_reader *dump, const char *path)
-{
-    static struct gp_reader other;
-    struct gp_error error;
-
-    if (cli_content_of(path, &error) != CLI_JOB_DUMP ||
-        gp_reader_open(&other, path, -1, 0, &error) != GP_OK)
-        return false;
-    bool is_same =
-        gp_json_size(other.header, "pid", 0) == gp_json_size(dump->header, "pid", 0) &&
-        gp_json_size(json_object_get(other.header, "clock_origin"), "monotonic_us", 0) ==
-            gp_json_size(json_object_get(dump->header, "clock_origin"), "monotonic_us", 0);
-    gp_reader_close(&other);
-    return is_same;
-}
-
 /* A job that is run again does not replace its file, and the old one is easily read by mistake. */
 static void warn_if_newer_exists(const struct gp_reader *reader)
 {
@@ -154,7 +137,8 @@ static void warn_if_newer_exists(const struct gp_reader *reader)
     }
     gp_file_number(&numbered, name, last);
     if (stat(name, &named) == 0 && stat(gp_text_string(&numbered), &other) == 0 && last > 0 &&
-        other.st_mtime >= named.st_mtime && !is_of_same_process(reader, gp_text_string(&numbered)))
+        other.st_mtime >= named.st_mtime &&
+        !cli_is_dump_of_same_process(reader, gp_text_string(&numbered)))
         gp_say("reading %s, though a later one lies beside it: %s", name,
                gp_text_string(&numbered));
     gp_text_destroy(&numbered);
