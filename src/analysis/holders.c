@@ -22,7 +22,7 @@ static uint64_t key_of(const struct gp_holding *holding, enum gp_grouping groupi
     uint64_t key = grouping == GP_BY_STACK ? (uintptr_t)owner : 0;
 
     if (grouping == GP_BY_CALL)
-        return gp_hash_combine(gp_hash((uintptr_t)owner->site), (uintptr_t)gp_owner_call(owner));
+        return gp_owner_call_key(owner);
     for (enum gp_grouping part = 0; part < GP_BY_ALL_FOUR; part++)
         if (part == grouping || grouping == GP_BY_ALL_FOUR)
             key = gp_hash_combine(key, (uintptr_t)gp_holding_name(holding, part));

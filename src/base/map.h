@@ -44,7 +44,10 @@ static inline uint64_t gp_hash(uint64_t key)
     return (key ^ key >> 32) * UINT64_C(0xd6e8feb86659fd93);
 }
 
-/* Adds to the hash of a sequence. */
+/*
+ * Adds to the hash of a sequence. Start from 0 or from a hash, never from a plain value: pairs with
+ * the same sum would collide.
+ */
 static inline uint64_t gp_hash_combine(uint64_t hash, uint64_t value)
 {
     return gp_hash((hash ^ hash >> 29) + value + 1);

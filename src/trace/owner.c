@@ -184,7 +184,7 @@ const struct gp_owner *gp_naming_finish(struct gp_naming *naming, const char *li
     if (naming->failed)
         return NULL;
 
-    uint64_t hash = gp_hash_combine((uintptr_t)library, (uintptr_t)naming->site);
+    uint64_t hash = gp_hash_combine(gp_hash((uintptr_t)library), (uintptr_t)naming->site);
     for (size_t i = 0; i < naming->count; i++)
         hash = gp_hash_combine(hash, (uintptr_t)naming->labels[i] + naming->is_own[i]);
     struct gp_owner *owner =

@@ -32,6 +32,12 @@ static inline const char *gp_owner_call(const struct gp_owner *owner)
     return owner->frames[owner->depth - 1 - owner->below_python];
 }
 
+/* A key for the stacks that share their site and their gp_owner_call(). */
+static inline uint64_t gp_owner_call_key(const struct gp_owner *owner)
+{
+    return gp_hash_combine(gp_hash((uintptr_t)owner->site), (uintptr_t)gp_owner_call(owner));
+}
+
 /* A zeroed table is empty. */
 struct gp_owner_table {
     struct gp_names names;

@@ -57,7 +57,7 @@ static void remove_block(struct gp_spills *spills, uint64_t addr, uint64_t now_n
 
 static struct site *site_of(struct gp_spills *spills, const struct gp_owner *owner)
 {
-    uint64_t key = gp_hash((uintptr_t)owner->site) ^ (uintptr_t)gp_owner_call(owner);
+    uint64_t key = gp_owner_call_key(owner);
     struct site *site = gp_map_get_or_create(&spills->sites, key, sizeof *site);
 
     if (site && !site->owner)

@@ -1,6 +1,7 @@
 #include "rig.h"
 
 #include "pool/ids.h"
+#include "trace/owner.h"
 
 #include <criterion/criterion.h>
 
@@ -118,4 +119,18 @@ Test(ids, the_free_count_is_exact_through_8192_random_operations)
         cr_assert(distinct == holding && ids.free_count == COUNT - holding);
     }
     gp_ids_destroy(&ids);
+}
+
+Test(owners, sites_and_calls_whose_names_lie_side_by_side_have_keys_of_their_own)
+{
+    static const char names[32][32];
+    struct gp_map keys = {0};
+
+    for (size_t i = 0; i < GP_COUNT(names) * GP_COUNT(names); i++) {
+        const char *call = names[i % GP_COUNT(names)];
+        struct gp_owner owner = {.site = names[i / GP_COUNT(names)], .depth = 1, .frames = &call};
+        gp_map_get_or_create(&keys, gp_owner_call_key(&owner), 1);
+    }
+    cr_assert(keys.count == GP_COUNT(names) * GP_COUNT(names));
+    gp_map_destroy_all(&keys);
 }

@@ -57,7 +57,7 @@ static void add_sites(struct comparison *comparison, const struct gp_device_prof
     for (const struct gp_site *row = found.rows; row < found.rows + found.count; row++) {
         const struct gp_owner *owner = row->owner;
         uint64_t site = (uintptr_t)owner->site;
-        uint64_t call = gp_hash_combine(site, (uintptr_t)gp_owner_call(owner));
+        uint64_t call = gp_owner_call_key(owner);
         add_row(&comparison->sites, site, row, moment, comparison->side);
         add_row(&comparison->calls, call, row, moment, comparison->side)->owner = owner;
     }

@@ -17,7 +17,7 @@ struct cli_sibling {
 static uint64_t identity_of(const char *path)
 {
     struct stat about;
-    return stat(path, &about) == 0 ? gp_hash_combine(about.st_dev, about.st_ino) : 0;
+    return stat(path, &about) == 0 ? gp_hash_combine(gp_hash(about.st_dev), about.st_ino) : 0;
 }
 
 static void add_operands(struct gp_map *named, char *const *operands)
