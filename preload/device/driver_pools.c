@@ -97,11 +97,12 @@ uint64_t gp_driver_pool_tolerance(const struct gp_driver_pool *pool, uint64_t si
     bool may_fit = is_small ? gp_excess(ledger->admitted, allowance) < GP_DRIVER_POOL_STEP
                             : gp_round_up(size - usable, GP_DRIVER_POOL_STEP) <= room;
     /*
-     * Other streams cannot use a free that is still queued, so those are waited for first; but only
-     * once, since threads keep queueing more.
+     * Other streams cannot use a free that is still queued, so those are waited for first. Threads
+     * keep queueing more, so a small request waits only once. A large one would risk all its size.
      */
-    bool is_trusted = size > room && may_fit &&
-                      (has_waited || !gp_driver_frees_poll(&pool->gpu->driver_frees, UINT64_MAX));
+    bool is_trusted =
+        size > room && may_fit &&
+        ((is_small && has_waited) || !gp_driver_frees_poll(&pool->gpu->driver_frees, UINT64_MAX));
     return is_trusted ? usable : 0;
 }
 

@@ -112,6 +112,29 @@ CASE(a_request_with_a_retry_time_goes_on_watching_streams)
     OK(finish(&asker));
 }
 
+CASE(a_large_request_does_not_count_on_a_free_that_was_queued_during_its_wait)
+{
+    struct gate early_gate, late_gate;
+    CUdeviceptr first, second;
+
+    begin("FLAGS_gpu_memory_limit_mb=64");
+    CUstream early = create_stream(), late = create_stream();
+    struct racer asker = {call_alloc_async, .size = 64 * MIB, .stream = create_stream()};
+    OK(cuMemAllocAsync(&first, 32 * MIB, early));
+    OK(cuMemAllocAsync(&second, 32 * MIB, late));
+    stall_until_opened(early, &early_gate);
+    stall_until_opened(late, &late_gate);
+
+    OK(cuMemFreeAsync(first, early));
+    expect_blocked(&asker);
+    OK(cuMemFreeAsync(second, late));
+    open_gate(early, &early_gate);
+    CUresult result = finish(&asker);
+    CHECK(result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY);
+    EQUAL(simgpu_peak(0), 64 * MIB);
+    open_gate(late, &late_gate);
+}
+
 CASE(one_of_two_requests_gets_the_last_room)
 {
     struct racer first = {call_alloc_pitched, .size = 8 * MIB}, second = first;
