@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from compare import ROOT, print_table
+from bench import ROOT, print_table
 
 FRAMES = 40
 ROUNDS = 7

@@ -9,63 +9,79 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
 from operator import truediv
 from pathlib import Path
 from statistics import median
 
 Pass = dict[str, float]  # as jobs.py prints it
-CORES = sorted(os.sched_getaffinity(0))[-2:]  # for the main thread and autograd's
+ALL_CORES = sorted(os.sched_getaffinity(0))
+TIMED_CORES = ALL_CORES[-2:]  # for the main thread and autograd's
+FIRST_SEED = 2
+FRESH_SEEDS = count(FIRST_SEED + 1)  # never the same twice, since a runner remembers the kernels it chose
+
+
+@dataclass(frozen=True)
+class Plan:
+    rounds: int
+    steps: int = 10
+    fresh_shapes: bool = False
 
 
 class Runner:
-    """A `jobs.py --turns`, which builds nothing until its first pass."""
+    """A `jobs.py --turns`. It runs one job after another, since starting PyTorch takes many seconds."""
 
     def __init__(self, command: list[str], env: dict[str, str], folder: Path) -> None:
         self.process = subprocess.Popen(
             command, cwd=folder, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
-        self.passes: list[Pass] = []
+        self.pid = 0  # of the job, which `growpool run` starts as its child
 
-    def begin_pass(self) -> None:
+    def ask(self, *words: str | int) -> None:
         assert self.process.stdin
-        print(file=self.process.stdin, flush=True)
+        print(*words, file=self.process.stdin, flush=True)
 
-    def end_pass(self) -> None:
+    def answer(self) -> Pass:
         assert self.process.stdout
-        line = self.process.stdout.readline()
-        if not line or "error" in (result := json.loads(line)):
-            sys.exit(f"{self.process.args!r} failed: {line}")
-        self.passes.append(result)
+        if not (line := self.process.stdout.readline()):
+            sys.exit(f"{self.process.args!r} failed")
+        result: Pass = json.loads(line)
+        self.pid = int(result.get("pid", self.pid))
+        return result
 
-    def pin(self) -> None:
-        for thread in Path(f"/proc/{self.passes[-1]['pid']}/task").iterdir():
+    def pin(self, cores: list[int]) -> None:
+        for thread in Path(f"/proc/{self.pid}/task").iterdir():
             with suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread.name), CORES)
-
-    def step_times(self) -> list[float]:
-        return [each["step_ms"] for each in self.passes[1:]]
+                os.sched_setaffinity(int(thread.name), cores)
 
     def stop(self) -> None:
         self.process.communicate()
 
 
-def race(runners: list[Runner], rounds: int) -> list[Pass]:
-    """Runs them to their end. Gives each one's peaks after two passes, its median step time, and the
-    median `ratio` of that to the first runner's in the same round."""
+def ask_all(runners: list[Runner], *words: str | int) -> list[Pass]:
     for runner in runners:
-        runner.begin_pass()
-    for runner in runners:
-        runner.end_pass()
-        runner.pin()
-    for turn in range(rounds):
-        first = turn % len(runners)
-        for runner in runners[first:] + runners[:first]:
-            runner.begin_pass()
-            runner.end_pass()
+        runner.ask(*words)
+    return [runner.answer() for runner in runners]
 
-    results = []
+
+def race(runners: list[Runner], job: str, plan: Plan) -> list[Pass]:
+    """Gives each runner's peaks after two passes, its median step time, and the median `ratio` of that
+    to the first runner's in the same round."""
+    ask_all(runners, job, FIRST_SEED, plan.steps)
+    passes: dict[Runner, list[Pass]] = {runner: [] for runner in runners}
     for runner in runners:
-        runner.stop()
-        ratios = map(truediv, runner.step_times(), runners[0].step_times())
-        results.append(runner.passes[1] | {"step_ms": median(runner.step_times()), "ratio": median(ratios)})
-    return results
+        runner.pin(TIMED_CORES)
+    for turn in range(plan.rounds):
+        first, seed = turn % len(runners), next(FRESH_SEEDS) if plan.fresh_shapes else FIRST_SEED
+        for runner in runners[first:] + runners[:first]:
+            passes[runner] += ask_all([runner], job, seed, plan.steps)
+    for runner in runners:
+        runner.pin(ALL_CORES)
+    ask_all(runners)
+
+    times = [[each["step_ms"] for each in passes[runner]] for runner in runners]
+    return [
+        passes[runner][0] | {"step_ms": median(own), "ratio": median(map(truediv, own, times[0]))}
+        for runner, own in zip(runners, times, strict=True)
+    ]
