@@ -1,7 +1,5 @@
 #include "analysis/ranges.h"
 
-#include <stdlib.h>
-
 struct gp_range *gp_ranges_overlapping(const struct gp_ranges *ranges, uint64_t addr, uint64_t size)
 {
     return (struct gp_range *)gp_spans_overlapping(ranges->tree, addr, size);
@@ -14,9 +12,11 @@ struct gp_range *gp_ranges_starting_at(const struct gp_ranges *ranges, uint64_t 
 
 struct gp_range *gp_ranges_add(struct gp_ranges *ranges, const struct gp_range *range)
 {
-    struct gp_range *copy = gp_map_reserve(&ranges->by_start) ? malloc(sizeof *copy) : NULL;
-    if (!copy)
+    ranges->records.record_size = sizeof *range;
+    if (!gp_map_reserve(&ranges->by_start) || !gp_slab_reserve(&ranges->records, 1))
         return NULL;
+
+    struct gp_range *copy = gp_slab_take(&ranges->records);
     *copy = *range;
     gp_spans_insert_by_address(&ranges->tree, &copy->span);
     gp_map_add(&ranges->by_start, copy->span.addr, copy);
@@ -29,7 +29,7 @@ void gp_ranges_drop(struct gp_ranges *ranges, struct gp_range *range)
     gp_spans_remove(&ranges->tree, &range->span);
     gp_map_remove(&ranges->by_start, range->span.addr);
     LIST_REMOVE(range, link);
-    free(range);
+    gp_slab_give(&ranges->records, range);
 }
 
 uint64_t gp_ranges_drop_pool(struct gp_ranges *ranges, uint32_t pool)
@@ -48,5 +48,6 @@ uint64_t gp_ranges_drop_pool(struct gp_ranges *ranges, uint32_t pool)
 
 void gp_ranges_destroy(struct gp_ranges *ranges)
 {
-    gp_map_destroy_all(&ranges->by_start);
+    gp_map_destroy(&ranges->by_start);
+    gp_slab_destroy(&ranges->records);
 }

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "base/map.h"
+#include "base/slab.h"
 #include "base/span.h"
 
 #include <sys/queue.h>
 
 struct gp_range {
-    struct gp_span span; /* first */
+    _Alignas(64) struct gp_span span; /* first, and in one cache line */
     uint64_t line;       /* of the event that added it */
     uint32_t pool;
     bool held;                   /* a block */
@@ -22,6 +23,7 @@ struct gp_range {
 struct gp_ranges {
     struct gp_span *tree;
     struct gp_map by_start;
+    struct gp_slab records;
     LIST_HEAD(, gp_range) all; /* newest first */
 };
 

@@ -298,7 +298,12 @@ static bool take_request(void *context, const struct gp_event *event, uint64_t l
     struct gp_replay *replay = context;
     struct gp_replayed_device *device = replay->devices[event->device];
     uint64_t last_line = device->pending_line;
+    const struct gp_pool *pool;
 
+    /* With many live blocks, a replay mostly waits for memory. This wait overlaps the next step. */
+    LIST_FOREACH (pool, &device->ledger.pools, link)
+        if (pool->id == event->pool)
+            gp_map_prefetch(&((const struct replayed_pool *)pool)->blocks, event->addr);
     run_pending(replay, device);
     expect_answers_used(replay, device, last_line);
     device->pending = *event;

@@ -50,6 +50,12 @@ void *gp_map_get(const struct gp_map *map, uint64_t key)
     return map->count ? map->slots[probe(map, key)].value : NULL;
 }
 
+void gp_map_prefetch(const struct gp_map *map, uint64_t key)
+{
+    if (map->count)
+        __builtin_prefetch(&map->slots[ideal_slot(map, key)]);
+}
+
 void *gp_map_remove(struct gp_map *map, uint64_t key)
 {
     if (!map->count)

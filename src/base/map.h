@@ -27,6 +27,8 @@ static inline bool gp_map_reserve(struct gp_map *map)
 /* `key` is not in the map. */
 void gp_map_add(struct gp_map *map, uint64_t key, void *value);
 void *gp_map_get(const struct gp_map *map, uint64_t key);
+/* Starts to load the key's slot into the CPU's cache. */
+void gp_map_prefetch(const struct gp_map *map, uint64_t key);
 /* Returns the value that was removed, or NULL. */
 void *gp_map_remove(struct gp_map *map, uint64_t key);
 void gp_map_destroy(struct gp_map *map);
