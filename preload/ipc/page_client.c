@@ -140,13 +140,21 @@ static CUresult ask(struct exchange *exchange)
     }
 }
 
+static bool lies_in_its_pages(const struct gp_page_layout *block)
+{
+    uint64_t bytes;
+    return !__builtin_mul_overflow(block->count, block->page, &bytes) && block->size > 0 &&
+           block->size <= gp_excess(bytes, block->offset);
+}
+
 CUresult gp_page_client_describe(const struct gp_page_ticket *ticket, struct gp_page_layout *layout)
 {
     struct exchange exchange = {.request.ticket = *ticket};
     CUresult result = ask(&exchange);
-    if (result == CUDA_SUCCESS)
-        *layout = exchange.layout;
-    return result;
+    if (result != CUDA_SUCCESS)
+        return result;
+    *layout = exchange.layout;
+    return lies_in_its_pages(layout) ? CUDA_SUCCESS : explain(EPROTO);
 }
 
 CUresult gp_page_client_map(const struct gp_page_ticket *ticket,

@@ -50,18 +50,24 @@ static const void *slice(const struct gp_elf_file *file, uint64_t offset, uint64
     return offset <= file->size && size <= file->size - offset ? file->bytes + offset : NULL;
 }
 
+/* The same for a table, whose entries have 64-bit fields. */
+static const void *aligned_slice(const struct gp_elf_file *file, uint64_t offset, uint64_t size)
+{
+    return offset % sizeof(uint64_t) == 0 ? slice(file, offset, size) : NULL;
+}
+
 struct gp_elf_symbols gp_elf_symbols(const struct gp_elf_file *file, uint32_t type)
 {
     const Elf64_Ehdr *header = slice(file, 0, sizeof *header);
     const Elf64_Shdr *sections =
-        header ? slice(file, header->e_shoff, header->e_shnum * sizeof *sections) : NULL;
+        header ? aligned_slice(file, header->e_shoff, header->e_shnum * sizeof *sections) : NULL;
 
     for (int i = 0; sections && i < header->e_shnum; i++) {
         const Elf64_Shdr *table = &sections[i];
         if (table->sh_type != type || table->sh_link >= header->e_shnum)
             continue;
         const Elf64_Shdr *strings = &sections[table->sh_link];
-        const Elf64_Sym *symbols = slice(file, table->sh_offset, table->sh_size);
+        const Elf64_Sym *symbols = aligned_slice(file, table->sh_offset, table->sh_size);
         const char *names = slice(file, strings->sh_offset, strings->sh_size);
         if (symbols && names && strings->sh_size > 0 && !names[strings->sh_size - 1])
             return (struct gp_elf_symbols){symbols, table->sh_size / sizeof *symbols, names,

@@ -9,7 +9,7 @@
 
 struct gp_range {
     _Alignas(64) struct gp_span span; /* first, and in one cache line */
-    uint64_t line;       /* of the event that added it */
+    uint64_t line;                    /* of the event that added it */
     uint32_t pool;
     bool held;                   /* a block */
     struct gp_range *whole;      /* a piece: the block in a view that it is part of */

@@ -4,7 +4,7 @@
 
 int main(int argc, char **argv)
 {
-    static uint8_t data[1 << 20];
+    static _Alignas(max_align_t) uint8_t data[1 << 20];
 
     for (int i = 1; i < argc; i++) {
         FILE *file = fopen(argv[i], "rb");

@@ -19,9 +19,16 @@ top = [
 # Each target, and what it needs beyond src/.
 foreach name, objects : {
   'alloc_conf': [unreached, cli.extract_objects('launch/own_tensors.c'), shim.extract_objects('process/pytorch_settings.c')],
+  'elf': shim.extract_objects('process/elf_file.c'),
   'flags': [],
   'group': [top, shim.extract_objects('device/group_notice.c', 'device/member.c', 'process/state.c')],
   'host': [],
+  'importer': shim.extract_objects(
+    'ipc/page_client.c',
+    'ipc/page_imports.c',
+    'process/fork_gate.c',
+    'process/state.c',
+  ),
   'ipc': [unreached, shim.extract_objects('ipc/imports.c', 'ipc/page_exports.c', 'process/state.c')],
   'paddle': [],
   'plan': cli.extract_objects('launch/plan.c'),
