@@ -34,7 +34,7 @@ struct growpool_stats {
 
 /* `size` is sizeof *stats. A device that has seen no allocation reads as zeros. */
 enum growpool_status growpool_get_stats(int device, struct growpool_stats *stats, size_t size);
-/* Lowers the peaks to the present values. */
+/* Lowers the peaks of growpool_stats to the present values. The peak of tensors stays. */
 enum growpool_status growpool_reset_peaks(int device);
 /* Gives idle chunks, except the reserve, back to the driver. `released` may be NULL. */
 enum growpool_status growpool_release_idle(int device, uint64_t *released);

@@ -80,6 +80,7 @@ enum growpool_status growpool_reset_peaks(int device)
     if (gpu) {
         gp_gpu_lock(gpu);
         struct gp_usage *usage = &gpu->ledger.usage;
+        gpu->ledger.reserved_peak_before_reset = gp_ledger_reserved_peak_ever(&gpu->ledger);
         usage->requested.peak = usage->requested.now;
         usage->allocated.peak = usage->allocated.now;
         usage->reserved.peak = usage->reserved.now;

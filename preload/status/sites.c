@@ -123,7 +123,7 @@ void gp_sites_say_at_exit(const struct gp_gpu *gpu, bool was_refused)
             "process %d, device %d: tensors peaked at %s, the job at %s reserved; other libraries "
             "hold %s. The largest holders at the peak:",
             getpid(), ledger->device, GP_HUMAN(ledger->tensors.peak),
-            GP_HUMAN(ledger->usage.reserved.peak),
+            GP_HUMAN(gp_ledger_reserved_peak_ever(ledger)),
             GP_HUMAN(ledger->usage.requested.now - ledger->tensors.segments));
     else if (!was_refused)
         gp_say("process %d, device %d: live blocks peaked at %s. The largest holders at the peak:",

@@ -44,6 +44,7 @@ struct gp_ledger {
     uint64_t limit;    /* the budget; GP_UNLIMITED if none */
     uint64_t admitted; /* by budget.h; equals usage.reserved, except while the driver is asked */
     struct gp_usage usage;
+    uint64_t reserved_peak_before_reset; /* the job may reset the peaks of `usage` */
     LIST_HEAD(, gp_pool) pools;
     gp_event_watcher *watch;        /* may be NULL */
     gp_event_watcher *watch_spills; /* the same, for only those that trace/spills.h needs */
@@ -83,6 +84,11 @@ void gp_ledger_open(struct gp_ledger *ledger, int device, uint64_t capacity, uin
 void gp_ledger_close(struct gp_ledger *ledger);
 
 void gp_ledger_report_spill(const struct gp_ledger *ledger, struct gp_event event);
+
+static inline uint64_t gp_ledger_reserved_peak_ever(const struct gp_ledger *ledger)
+{
+    return gp_max(ledger->usage.reserved.peak, ledger->reserved_peak_before_reset);
+}
 
 /* The requests that have been refused since the last one that was served. */
 static inline uint64_t gp_ledger_unrecovered(const struct gp_ledger *ledger)

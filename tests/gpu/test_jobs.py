@@ -69,10 +69,10 @@ def test_cudnns_search_does_not_use_up_the_spill(gpu):
         torch.backends.cudnn.benchmark = True
         layer = torch.nn.Conv2d(64, 64, 5).cuda()
         layer(torch.ones(32, 64, 128, 128, device="cuda")).sum().backward()
-        tell(block_map()["devices"][0]["spill"]["peak"])
     """)
-    ((peak,),) = told(gpu.cli("run", "--limit", "1GB", "--spill", "8GB", "--", *job))
-    assert peak <= 20 * MIB  # what rounding to segments and pages can add to the free memory
+    gpu.cli("run", "--limit", "1GB", "--spill", "8GB", "--dump", "dump.json", "--", *job)
+    (device,) = json.loads((gpu.folder / "dump.json").read_text())["devices"]
+    assert device["spill"]["peak"] <= 20 * MIB  # what rounding to segments and pages adds to the free memory
 
 
 def test_a_limited_job_is_checked_and_replayed(gpu):

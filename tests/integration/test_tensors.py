@@ -281,6 +281,17 @@ def test_the_summary_takes_no_more_memory_after_ten_times_the_steps(sim):
     assert later - first < 64  # pages
 
 
+def test_the_lines_at_exit_are_of_the_whole_run_though_the_job_has_reset_its_peaks(sim):
+    job = with_tensors("""
+        start(); at = alloc(64 * MIB)
+        tensor(at, 60 * MIB), tensor(at, -60 * MIB), free(at)
+        api.growpool_release_idle(0, None)
+        api.growpool_reset_peaks(0), api.growpool_reset_peaks(0)
+        assert stats()["peak_reserved"] == 0
+    """)
+    assert "tensors peaked at 60.00 MiB, the job at 64.00 MiB reserved" in sim.run(job, TRACKED).stderr
+
+
 def test_the_message_at_a_refusal_names_the_line_that_asked_and_the_holders(sim):
     job = python("""
         start()
