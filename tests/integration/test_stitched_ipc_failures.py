@@ -238,6 +238,8 @@ def test_tickets_open_after_the_job_has_closed_the_socket(sim, replace):
 
 @pytest.mark.parametrize("ending", ["sys.exit()", "api.pthread_exit(None)"])
 def test_an_exporter_ends_cleanly_while_it_is_being_asked(machine, ending):
+    if "pthread_exit" in ending and not machine.simulated:
+        pytest.skip("the driver's own threads keep such a process alive")
     exporter = machine.start(job(f"pause(export(alloc(80 * MIB))); {ending}"), STITCHED)
     importer = job("""
         print(close(try_import(handles[0])))
