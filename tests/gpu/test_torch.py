@@ -7,6 +7,7 @@ from support import CLI, TESTS, finish
 
 pytestmark = pytest.mark.gpu
 
+EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 CASES = {
     "llama_state": {},
     "generator_state": {},
@@ -19,7 +20,7 @@ CASES = {
     "nccl": {},
     "fsdp2": {},
     "data_loader": {},
-    "varying_shapes": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
+    "varying_shapes": EXPANDABLE,
     "caught_oom": {},
     "with_cupy": {},
     "statistics": {},
@@ -45,12 +46,14 @@ def digest_of(process):
     return line
 
 
+def command_for(case):
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=4"]
+    return [sys.executable, *(torchrun if case == "shards" else []), TESTS / "gpu/torch_cases.py", case]
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_results_are_identical(gpu, case):
-    launcher = (
-        ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=4"] if case == "shards" else []
-    )
-    command = [sys.executable, *launcher, TESTS / "gpu/torch_cases.py", case]
+    command = command_for(case)
     bare = gpu.start(command, env=CASES[case], shim=False)
     pooled = [gpu.start(command, flags | {"trace_file": "trace.%p.jsonl"}, CASES[case]) for flags in SETTINGS]
 
@@ -61,12 +64,25 @@ def test_results_are_identical(gpu, case):
 
     expected = digest_of(bare)
     assert [digest_of(process) for process in pooled] == [expected] * len(pooled)
-    assert len(gpu.traces()) >= len(pooled) * (4 if launcher else 1)
+    assert len(gpu.traces()) >= len(pooled) * (4 if case == "shards" else 1)
+    gpu.cli("check", *gpu.traces())
+
+
+@pytest.mark.parametrize("case", [case for case, env in CASES.items() if env != EXPANDABLE])
+def test_results_are_identical_with_expandable_segments_and_tracked_tensors(gpu, case):
+    bare = gpu.start(command_for(case), env=EXPANDABLE, shim=False)
+    tracked = gpu.start(command_for(case), {"track_tensors": 1, "trace_file": "trace.%p.jsonl"}, EXPANDABLE)
+    try:
+        expected = digest_of(bare)
+    except AssertionError as error:
+        tracked.kill()
+        pytest.skip(f"PyTorch itself cannot do this with expandable segments: {str(error)[-300:]}")
+    assert digest_of(tracked) == expected
     gpu.cli("check", *gpu.traces())
 
 
 def test_cudnn_benchmarks_trial_of_all_free_memory_is_not_the_peak(gpu):
-    command = [sys.executable, TESTS / "gpu/torch_cases.py", "cudnn_benchmark"]
+    command = command_for("cudnn_benchmark")
     gpu.cli("run", "--own-tensors", "--limit", "16GB", "--trace", "trace.jsonl", *command)
     gpu.cli("check", "--max-peak", "6GB", "trace.jsonl")
 

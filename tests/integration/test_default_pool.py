@@ -4,12 +4,13 @@ import pytest
 from support import MIB, NAMES, finish, python, records, told
 
 # Blocks of every magnitude, some of which stay for good, as close to 80% of the card as they fit.
+# Its arguments are a seed and the number of calls.
 MAKE_PLAN = python("""
     import math, random
     start()
     rng, live, plan = random.Random(int(sys.argv[1])), {}, []
     largest = math.log2(0.75 * memory_info()[1] * MIB)
-    while len(plan) < 2000:
+    while len(plan) < int(sys.argv[2]):
         size = int(2 ** rng.uniform(rng.choice([8, largest - 3.6]), largest))
         is_virtual = rng.random() < 0.1
         size = -(-size // (2 * MIB)) * 2 * MIB if is_virtual else size
@@ -47,7 +48,7 @@ QUICK = {"idle_timeout_ms": 40}
 @pytest.mark.parametrize("seed", range(4))
 def test_within_80_percent_nothing_is_refused_and_the_peak_is_bounded(sim, pytestconfig, seed):
     seed += 100 * pytestconfig.getoption("seed")
-    plan = sim.run([*MAKE_PLAN, seed], env=CARD, shim=False).stdout
+    plan = sim.run([*MAKE_PLAN, seed, 2000], env=CARD, shim=False).stdout
 
     for flags, card in (({}, 1024), ({"gpu_memory_limit_mb": 1024}, 8192), ({}, 8192)):
         env = CARD | {"SIMGPU_MEMORY_MB": card, "FLAGS_trace_file": "trace.%p.jsonl"}
@@ -58,11 +59,11 @@ def test_within_80_percent_nothing_is_refused_and_the_peak_is_bounded(sim, pytes
     assert refused > 0
 
 
-@pytest.mark.gpu
 @pytest.mark.alone
-def test_within_80_percent_of_a_real_card_nothing_is_refused(gpu, pytestconfig):
-    plan = gpu.run([*MAKE_PLAN, pytestconfig.getoption("seed")], shim=False).stdout
-    ((refused, live, held),) = told(gpu.run(FOLLOW_PLAN, stdin=plan))
+def test_within_80_percent_of_a_whole_card_nothing_is_refused(machine, pytestconfig):
+    """The plan is short, since even so a real driver has to hand out terabytes."""
+    plan = machine.run([*MAKE_PLAN, pytestconfig.getoption("seed"), 300], shim=False).stdout
+    ((refused, live, held),) = told(machine.run(FOLLOW_PLAN, stdin=plan))
     assert refused == 0 and live <= held <= 1.3 * live + 64 * MIB
 
 
