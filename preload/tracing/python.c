@@ -34,15 +34,16 @@ static const struct layout {
     int minor;
     /* In the thread's state; the last, in a cframe if any. */
     uint8_t thread_id, cframe, first_frame;
-    uint8_t previous, code, position, owner;   /* in a frame */
-    uint8_t code_size, first_line, file, name; /* of a code object; its instructions follow it */
-    uint8_t ascii_text, other_text;            /* in a string */
+    uint8_t previous, code, position, owner; /* in a frame */
+    /* Of a code object; its instructions follow it. */
+    uint8_t code_size, first_line, version, file, name;
+    uint8_t ascii_text, other_text; /* in a string */
 } layouts[] = {
-    {10, 176, 0, 24, 24, 32, 96, 0, 176, 40, 104, 112, 48, 72},
-    {11, 152, 56, 8, 48, 32, 56, 0, 184, 72, 112, 120, 48, 72},
-    {12, 136, 56, 0, 8, 0, 56, 70, 192, 68, 112, 120, 40, 56},
-    {13, 152, 0, 72, 8, 0, 56, 70, 200, 68, 112, 120, 40, 56},
-    {14, 152, 0, 72, 8, 0, 56, 74, 208, 68, 112, 120, 40, 56},
+    {10, 176, 0, 24, 24, 32, 96, 0, 176, 40, 0, 104, 112, 48, 72},
+    {11, 152, 56, 8, 48, 32, 56, 0, 184, 72, 0, 112, 120, 48, 72},
+    {12, 136, 56, 0, 8, 0, 56, 70, 192, 68, 92, 112, 120, 40, 56},
+    {13, 152, 0, 72, 8, 0, 56, 70, 200, 68, 92, 112, 120, 40, 56},
+    {14, 152, 0, 72, 8, 0, 56, 74, 208, 68, 92, 112, 120, 40, 56},
 };
 
 struct interpreter {
@@ -202,9 +203,15 @@ static bool read_frame(const struct walk *walk, const char *raw, struct frame *f
                               layout->code_size);
     else if (peek(walk, raw, layout->position, &frame->offset, sizeof frame->offset))
         frame->offset *= 2;
-    return peek(walk, code, layout->first_line, &frame->first_line, sizeof frame->first_line) &&
-           pointer_in(walk, frame->file, OBJECT_TYPE) == python.string_type &&
-           pointer_in(walk, frame->name, OBJECT_TYPE) == python.string_type;
+    return peek(walk, code, layout->first_line, &frame->first_line, sizeof frame->first_line);
+}
+
+/* Ask before reading either name. If they are not plain strings, the walk ends. */
+static bool has_names(struct walk *walk, const struct frame *frame)
+{
+    walk->is_foreign = pointer_in(walk, frame->file, OBJECT_TYPE) != python.string_type ||
+                       pointer_in(walk, frame->name, OBJECT_TYPE) != python.string_type;
+    return !walk->is_foreign;
 }
 
 /* From 3.13, a constructor may return through code whose file and name are both "__init__". */
@@ -243,7 +250,7 @@ __attribute__((cold, noinline)) static bool verify_layout(void)
     if (python.is_finalizing() || !python.this_thread() || pipe2(probe, O_CLOEXEC | O_NONBLOCK))
         return false;
     struct walk walk = begin_walk(probe);
-    for (struct frame frame; next_frame(&walk, &frame);)
+    for (struct frame frame; next_frame(&walk, &frame) && has_names(&walk, &frame);)
         continue;
     close(probe[0]);
     close(probe[1]);
@@ -293,6 +300,30 @@ static uint64_t fingerprint(const char *object)
     return gp_fold(words[0] + string.length, words[1]);
 }
 
+/*
+ * Reading the names is most of a frame's cost. From 3.12 each code object has a version that no
+ * other of its interpreter has, or else 0, so the hash is cached under that.
+ */
+static uint32_t hash_of_names(struct walk *walk, const struct frame *frame)
+{
+    static _Atomic uint64_t cache[1024]; /* the version in the high half, the hash in the low */
+    uint32_t version = 0;
+
+    if (walk->layout.version)
+        peek(walk, frame->code, walk->layout.version, &version, sizeof version);
+    _Atomic uint64_t *slot = &cache[version % GP_COUNT(cache)];
+    uint64_t cached = atomic_load_explicit(slot, memory_order_relaxed);
+    if (version && cached >> 32 == version)
+        return (uint32_t)cached;
+    if (!has_names(walk, frame))
+        return 0;
+
+    uint32_t hash = fingerprint(frame->file) + frame->first_line + 3 * fingerprint(frame->name);
+    if (version)
+        atomic_store_explicit(slot, (uint64_t)version << 32 | hash, memory_order_relaxed);
+    return hash;
+}
+
 GP_HOT uint64_t gp_python_hash(void)
 {
     uint64_t hash = 0;
@@ -303,8 +334,7 @@ GP_HOT uint64_t gp_python_hash(void)
     /* Code objects are freed and their addresses reused, so hash the names too. */
     for (struct frame frame; next_frame(&walk, &frame);) {
         uint64_t place = (uintptr_t)frame.code ^ (uint64_t)frame.offset << 47;
-        uint64_t names = fingerprint(frame.file) + frame.first_line + 3 * fingerprint(frame.name);
-        hash = gp_fold(hash + place, names);
+        hash = gp_fold(hash + place, hash_of_names(&walk, &frame));
     }
     return hash;
 }
@@ -352,7 +382,7 @@ void gp_python_each_frame(gp_python_visitor *visit, void *context)
     if (!can_walk())
         return;
     struct walk walk = begin_walk(NULL);
-    for (struct frame frame; next_frame(&walk, &frame);) {
+    for (struct frame frame; next_frame(&walk, &frame) && has_names(&walk, &frame);) {
         int line = line_of(&frame);
         visit(context, (struct gp_place){text_of(frame.name, name), text_of(frame.file, file),
                                          line > 0 ? line : 0});
