@@ -76,6 +76,7 @@ shim_sources = files(
   'process/interposed.c',
   'process/interpreter.c',
   'process/job_name.c',
+  'process/keyboard_interrupt.c',
   'process/paddle_flags.c',
   'process/pytorch.c',
   'process/pytorch_pools.c',

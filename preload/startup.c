@@ -8,6 +8,7 @@
 #include "process/callers.h"
 #include "process/framework.h"
 #include "process/job_name.h"
+#include "process/keyboard_interrupt.h"
 #include "process/paddle_flags.h"
 #include "status/dump.h"
 #include "status/oom.h"
@@ -45,15 +46,22 @@ static void sum_up(struct gp_gpu *gpu, const char *dump)
 }
 
 /* No CUDA call may be made here: the driver may be gone already. */
+static void finish(void)
+{
+    static atomic_flag has_finished = ATOMIC_FLAG_INIT;
+
+    if (!gp_shim_active() || started_in != getpid() || atomic_flag_test_and_set(&has_finished))
+        return;
+    gp_status_close();
+    const char *dump = gp_dump_at_exit();
+    GP_EACH_GPU (gpu)
+        sum_up(gpu, dump);
+    gp_tracer_end();
+}
+
 __attribute__((destructor)) static void at_exit(void)
 {
-    if (gp_shim_active() && started_in == getpid()) {
-        gp_status_close();
-        const char *dump = gp_dump_at_exit();
-        GP_EACH_GPU (gpu)
-            sum_up(gpu, dump);
-        gp_tracer_end();
-    }
+    finish();
     gp_run_summarise_at_exit();
 }
 
@@ -162,9 +170,13 @@ void gp_startup_run(void)
         gp_json_prepare();
 
     gp_lock(&lock);
-    if (gp_shim_state == GP_SHIM_DORMANT)
+    bool is_first = gp_shim_state == GP_SHIM_DORMANT;
+    if (is_first)
         gp_shim_state = start(frameworks, paddle_lacks, sizes_segments);
     gp_unlock(&lock);
+    if (is_first && gp_shim_active() &&
+        (flags.track_tensors || flags.trace_file[0] || flags.dump_file[0]))
+        gp_keyboard_interrupt_watch(finish);
 }
 
 /* The flags as the environment has them now; NULL if they are bad or disable the shim. */

@@ -1,12 +1,14 @@
 """A job under `run` gets its signals, and ends, exactly as it does without `run`."""
 
+import json
 import os
 import pty
 import signal
 import sys
 
 import pytest
-from support import CLI, DEMO, finish, python
+from pythons import VERSIONS, find_python
+from support import CLI, DEMO, MIB, finish, python
 
 RUN = [CLI, "run", "--"]
 
@@ -94,6 +96,55 @@ def test_the_job_inherits_what_it_would_and_has_no_child_to_wait_for(sim, is_sub
 def test_the_summary_is_printed_however_the_job_ends(sim, ending, status):
     done = sim.run([*RUN, *python(ending)], shim=False, status=status, start_new_session=True)
     assert done.stderr.count("saw no allocation") == 1 and done.stdout == ""
+
+
+def start_interruptible(sim, source, version="this"):
+    """A shell's background jobs ignore SIGINT, and the tests may be one."""
+    run = [CLI, "run", "--tensors", "--trace", "trace.jsonl", "--dump", "dump.json", "--"]
+    return sim.start(
+        [*run, find_python(version), *python(source)[1:]],
+        env={"ASAN_OPTIONS": "detect_leaks=0"},
+        shim=False,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+
+
+def expect_one_whole_report(sim, done, peak_mib):
+    assert done.stderr.count("peaked at") == 1 and f"peaked at {peak_mib}.00 MiB" in done.stderr
+    assert json.loads((sim.folder / "dump.json").read_text())["devices"][0]["requested"] == peak_mib * MIB
+    assert [event["op"] for event in sim.events("alloc", "end")][-2:] == ["alloc", "end"]
+    sim.cli("check", "trace.jsonl")
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_after_ctrl_c_python_dies_of_sigint_and_nothing_is_lost(sim, version):
+    job = start_interruptible(sim, "start(), alloc(8 * MIB), pause()", version)
+    job.stdout.readline()
+    job.send_signal(signal.SIGINT)
+    expect_one_whole_report(sim, finish(job, status=-signal.SIGINT), 8)
+
+
+def test_an_interrupt_that_the_job_sends_itself_and_catches_ends_nothing(sim):
+    source = """
+        import signal, time
+        start(), alloc(8 * MIB)
+        try:
+            os.kill(os.getpid(), signal.SIGINT), time.sleep(60)
+        except KeyboardInterrupt:
+            alloc(8 * MIB)
+    """
+    expect_one_whole_report(sim, finish(start_interruptible(sim, source)), 16)
+
+
+def test_a_python_that_survives_its_own_sigint_reports_once(sim):
+    """As a container's first process does."""
+    source = """
+        import signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        start(), alloc(8 * MIB)
+        raise KeyboardInterrupt
+    """
+    expect_one_whole_report(sim, finish(start_interruptible(sim, source), status=128 + signal.SIGINT), 8)
 
 
 def test_the_summary_waits_for_the_job_and_is_there_when_it_exits(sim):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from pythons import VERSIONS, find_python
 from support import MIB, PROGRAMS, ROOT, SANITIZER, SIMGPU, TESTS, python, records
 
 SOURCES = TESTS / "programs/owners"
@@ -146,16 +147,10 @@ def until_the_end():
         free(alloc(512))
 threading.Thread(target=until_the_end, daemon=True).start()
 """
-KNOWN = ["3.10", "3.11", "3.12", "3.13", "3.14"]
-VERSIONS = ["this", *(pytest.param(each, marks=pytest.mark.extra) for each in KNOWN)]
 
 
 def run_python(sim, version, job=JOB):
-    if version == "this" and "{}.{}".format(*sys.version_info) not in KNOWN:
-        pytest.skip("this Python's frames are not known")
-    interpreter = sys.executable if version == "this" else ROOT / f".deps/python{version}/bin/python"
-    if not shutil.which(interpreter):
-        pytest.skip(f"Python {version} comes from conda-forge, which needs micromamba")
+    interpreter = find_python(version)
     (sim.folder / "train.py").write_text(job)
     done = sim.run([interpreter, "train.py"], PYTHON, {"ASAN_OPTIONS": "detect_leaks=0"})
     trace = records(sim.folder / "t.jsonl")
