@@ -170,6 +170,12 @@ static inline uint64_t gp_oom_state_live(const struct gp_oom_state *oom_state)
     return live;
 }
 
+/* Whether the job is known to have got the error. A cache may instead flush, and ask again. */
+static inline bool gp_oom_state_reached_job(const struct gp_oom_state *oom_state)
+{
+    return !oom_state->cache || oom_state->for_tensor || oom_state->from_snapshot;
+}
+
 /* Whether the group's limit left the process no more than its own did. */
 static inline bool gp_oom_state_is_bound_by_group(const struct gp_oom_state *oom_state)
 {

@@ -4,8 +4,9 @@
 
 #define MIN_ALLOCATIONS 20
 #define MIN_RISES       3
-#define WARMUP_SHARE    5 /* the warm-up is the first fifth */
-#define PHASE_SHARE     3 /* a phase is judged alone only if it ends after a third of the run */
+#define MIN_LATE_BLOCKS 20 /* of a leak that no windows show */
+#define WARMUP_SHARE    5  /* the warm-up is the first fifth */
+#define PHASE_SHARE     3  /* a phase is judged alone only if it ends after a third of the run */
 
 static struct gp_amount lesser(struct gp_amount a, struct gp_amount b)
 {
@@ -15,6 +16,18 @@ static struct gp_amount lesser(struct gp_amount a, struct gp_amount b)
 static struct gp_amount excess(struct gp_amount a, struct gp_amount b)
 {
     return (struct gp_amount){gp_excess(a.bytes, b.bytes), gp_excess(a.blocks, b.blocks)};
+}
+
+static bool has_recent_error(const struct gp_leak_clock *clock)
+{
+    return clock->last_error && (clock->allocations - clock->last_error) >> clock->shift == 0;
+}
+
+void gp_leak_clock_note_error(struct gp_leak_clock *clock)
+{
+    if (!has_recent_error(clock))
+        clock->first_error = clock->allocations;
+    clock->last_error = clock->allocations;
 }
 
 /* Brings the floors up to the clock. The stack has held `held` since they were last updated. */
@@ -36,7 +49,8 @@ void gp_floors_update(struct gp_floors *floors, struct gp_leak_clock clock, stru
     if (after.blocks > before.blocks) {
         floors->smallest =
             gp_min(floors->smallest ? floors->smallest : UINT64_MAX, after.bytes - before.bytes);
-        floors->allocations++;
+        if (floors->allocations++ == 0)
+            floors->first_allocation = clock.allocations;
         floors->last_allocation = clock.allocations;
     }
     if (after.blocks < before.blocks && floors->last_frees[0] != clock.allocations) {
@@ -49,6 +63,7 @@ void gp_floors_update(struct gp_floors *floors, struct gp_leak_clock clock, stru
 struct period {
     struct gp_leak_clock clock;
     uint64_t end;
+    bool ends_in_errors; /* which may have slowed a leak, or stopped it */
 };
 
 /* Floors after the warm-up. */
@@ -111,6 +126,21 @@ static bool frees_after_warmup(const struct gp_floors *floors, struct period per
            period.end / WARMUP_SHARE;
 }
 
+/* Whether the bytes grow by far more than they ever fall, and all through the series. */
+static bool rises_above_noise(const struct series *series)
+{
+    unsigned end = series->count - 1;
+    uint64_t growth = excess(series->at[end], series->at[0]).bytes, noise = 0;
+
+    for (unsigned third = 0; third < 3; third++)
+        if (excess(series->at[end * (third + 1) / 3], series->at[end * third / 3]).bytes <
+            growth / 8)
+            return false;
+    for (unsigned i = 1; i <= end; i++)
+        noise = gp_max(noise, excess(series->at[i - 1], series->at[i]).bytes);
+    return noise > 0 && growth / 3 > noise;
+}
+
 /*
  * A stack that frees is judged on longer windows, so that each is likelier to hold a whole step.
  * One that only allocates has no short-lived blocks, so less evidence will do. Where blocks differ
@@ -126,9 +156,10 @@ static void measure_growth(struct gp_leak_candidate *stack, struct period period
     unsigned needed = frees ? MIN_RISES : 2, in_bytes = lasting_rises(&series, false);
     stack->rises = gp_max(in_bytes, lasting_rises(&series, true));
     stack->after_warmup = series.at[0].bytes;
-    if (stack->rises >= needed)
-        stack->growth = excess(series.at[series.count - 1], series.at[0]);
-    if (in_bytes < needed)
+    if (stack->rises < needed)
+        return;
+    stack->growth = excess(series.at[series.count - 1], series.at[0]);
+    if (in_bytes < needed && !rises_above_noise(&series))
         stack->growth.bytes = stack->growth.blocks * stack->floors->smallest;
 }
 
@@ -192,7 +223,8 @@ static bool grows_with_phase(const struct gp_floors *floors, struct period phase
 {
     uint64_t slack = gp_max(phase.end / 10, phase.end / gp_max(floors->allocations, 1));
 
-    return !frees_after_warmup(floors, phase) && floors->last_allocation <= phase.end &&
+    return !frees_after_warmup(floors, phase) &&
+           (floors->last_allocation <= phase.end || phase.ends_in_errors) &&
            floors->last_allocation + slack >= phase.end;
 }
 
@@ -238,18 +270,51 @@ static uint64_t find_phase_end(const struct gp_leak_candidate *stacks, size_t co
     return 0;
 }
 
+/*
+ * Whether the stack has kept a block at every few of the job's usual steps, from its first until
+ * `end`. An evaluation or a second model keeps blocks too, but brings other new stacks with it.
+ */
+static bool leaks_late(const struct gp_leak_candidate *stack,
+                       const struct gp_leak_candidate *stacks, size_t count, uint64_t end)
+{
+    const struct gp_floors *own = stack->floors;
+    uint64_t span = own->last_allocation - own->first_allocation, by_new_stacks = 0;
+
+    if (own->allocations < MIN_LATE_BLOCKS || stack->at_last_allocation.blocks < own->allocations ||
+        span < 2 * own->allocations || span >= own->first_allocation ||
+        own->last_allocation + gp_max(span / 10, 3 * span / own->allocations) < end)
+        return false;
+    for (const struct gp_leak_candidate *other = stacks; other < stacks + count; other++)
+        if (other != stack && other->floors->first_allocation + span >= own->first_allocation)
+            by_new_stacks += other->floors->allocations;
+    return by_new_stacks <= (span - own->allocations) / 4;
+}
+
+/* Judges the stacks that are not yet known to leak, if the phase has enough windows. */
+static void judge_phase(struct gp_leak_candidate *stacks, size_t count, struct period phase)
+{
+    size_t leaks = 0;
+
+    if (phase.end < gp_max(phase.clock.allocations / PHASE_SHARE, MIN_ALLOCATIONS) ||
+        phase.end == phase.clock.allocations)
+        return;
+    qsort(stacks, count, sizeof *stacks, fastest_first);
+    while (leaks < count && stacks[leaks].growth.bytes > 0)
+        leaks++;
+    judge(stacks + leaks, count - leaks, phase);
+}
+
 void gp_leaks_find(struct gp_leak_candidate *stacks, size_t count, struct gp_leak_clock clock)
 {
     if (clock.allocations < MIN_ALLOCATIONS || count == 0)
         return;
-    judge(stacks, count, (struct period){clock, clock.allocations});
+    uint64_t errors_begin = has_recent_error(&clock) ? clock.first_error : clock.allocations;
 
-    uint64_t phase_end = find_phase_end(stacks, count, clock);
-    if (phase_end == 0)
-        return;
-    size_t leaks = 0;
-    qsort(stacks, count, sizeof *stacks, fastest_first);
-    while (leaks < count && stacks[leaks].growth.bytes > 0)
-        leaks++;
-    judge(stacks + leaks, count - leaks, (struct period){clock, phase_end});
+    /* First, so that a late one may still be excused as a replacement. */
+    for (struct gp_leak_candidate *stack = stacks; stack < stacks + count; stack++)
+        if (leaks_late(stack, stacks, count, errors_begin))
+            stack->growth = stack->at_last_allocation;
+    judge(stacks, count, (struct period){clock, clock.allocations});
+    judge_phase(stacks, count, (struct period){clock, find_phase_end(stacks, count, clock)});
+    judge_phase(stacks, count, (struct period){clock, errors_begin, .ends_in_errors = true});
 }

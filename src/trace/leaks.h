@@ -3,7 +3,9 @@
  * into 16 to 32 equal windows, which double in length as the job goes on. A stack's floor in a
  * window is the least that it held there, which leaves out short-lived blocks. A leak is a floor
  * that keeps rising after the warm-up, while no other stack's falls to match. If the job's last
- * phase is of another kind, such as an evaluation, the phase before it is also judged alone.
+ * phase is of another kind, such as an evaluation or a run of out-of-memory errors, the phase
+ * before it is also judged alone. A leak that begins too late for the windows is told by its own
+ * times.
  */
 #pragma once
 
@@ -19,6 +21,8 @@ struct gp_amount {
 struct gp_leak_clock {
     uint64_t allocations;
     unsigned shift; /* a window is 1 << shift allocations long */
+    /* The latest series of out-of-memory errors, each within a window of the one before; or 0. */
+    uint64_t first_error, last_error;
 };
 
 /* One stack's. It starts zeroed. */
@@ -27,13 +31,17 @@ struct gp_floors {
     unsigned window, shift; /* the last window that is set, and the clock's shift at that time */
     uint64_t smallest;      /* of its blocks */
     uint64_t last_frees[2]; /* the two latest times at which it freed, the later first */
-    uint64_t allocations, last_allocation; /* how many it has made, and the time of the latest */
+    uint64_t allocations;
+    uint64_t first_allocation, last_allocation; /* their times */
 };
 
 static inline void gp_leak_clock_tick(struct gp_leak_clock *clock)
 {
     clock->shift += ++clock->allocations >> clock->shift == GP_WINDOWS;
 }
+
+/* The job has been given an out-of-memory error. */
+void gp_leak_clock_note_error(struct gp_leak_clock *clock);
 
 /* Call at each change in what the stack holds. */
 void gp_floors_update(struct gp_floors *floors, struct gp_leak_clock clock, struct gp_amount before,

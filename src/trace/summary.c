@@ -141,6 +141,8 @@ GP_HOT bool gp_summary_feed(struct gp_summary *summary, const struct gp_event *e
     case GP_OP_REFUSAL:
         summary->epochs[GP_AT_REFUSAL]++;
         summary->refused = owner;
+        if (event->oom_state && gp_oom_state_reached_job(event->oom_state))
+            gp_leak_clock_note_error(&summary->clock);
         break;
     default:
         break;

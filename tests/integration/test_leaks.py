@@ -29,6 +29,9 @@ class Job:
             size = self.live.pop(address)
             self.events.append({"action": "free_completed", "addr": address, "size": size, "stream": 0})
 
+    def run_out(self):
+        self.events.append({"action": "oom", "size": 1 << 40, "stream": 0, "device_free": 0, "frames": []})
+
     def steps(self, count, evaluation=0):
         """The evaluation comes last, and is that many times as long as the steps."""
         for _ in range(10):
@@ -73,6 +76,58 @@ def test_a_leak_of_one_ever_larger_tensor_is_found(sim):
         job.free(*history[:-1])
         del history[:-1]
     assert list(job.growing(sim)) == ["concatenate"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_leak_from_a_queue_of_varied_blocks_is_given_near_its_size(sim, seed):
+    job, queue, lost = Job(), collections.deque(), 0
+    job.random.seed(seed)
+    for step in job.steps(2000):
+        queue.append(job.make("queue", job.random.randint(1, 20) * MIB))
+        if len(queue) > 20 and job.random.random() > 0.02:
+            job.free(queue.popleft())
+        elif len(queue) > 20:
+            lost += job.live[queue.popleft()] * (step > 400)
+    assert job.growing(sim) == {"queue": pytest.approx(lost, rel=0.5)}
+
+
+@pytest.mark.parametrize("clean_steps", [300, 500, 1000, 3000])
+def test_a_leak_that_begins_late_is_found(sim, clean_steps):
+    job = Job()
+    for step in job.steps(clean_steps + 30):
+        if step >= clean_steps:
+            job.make("leak", MIB)
+    assert job.growing(sim) == {"leak": 30 * MIB}
+
+
+def test_what_a_short_final_evaluation_collects_is_no_leak(sim):
+    job = Job()
+    for step in job.steps(1000):
+        for _ in range(40 * (step == 999)):
+            job.free(*(job.make("evaluation", MIB) for _ in range(12)))
+            job.make("prediction", MIB)
+    assert job.growing(sim) == {}
+
+
+def test_a_late_rise_that_has_stopped_is_no_leak(sim):
+    job = Job()
+    for step in job.steps(1000):
+        if 950 <= step < 980:
+            job.make("table", MIB)
+    assert job.growing(sim) == {}
+
+
+@pytest.mark.parametrize("errors", ["none", "from_then_on", "one", "all_along"])
+@pytest.mark.parametrize("steps", [130, 200, 280])
+def test_a_leak_is_found_though_errors_that_the_job_catches_have_stopped_it(sim, steps, errors):
+    job = Job()
+    failing = {"none": [], "from_then_on": range(100, steps), "one": [100], "all_along": range(steps)}[errors]
+    for step in job.steps(steps):
+        if step < 100:
+            job.make("leak", MIB)
+        if step in failing:
+            job.run_out()
+    assert list(job.growing(sim)) == ["leak"] * (errors == "from_then_on")
 
 
 @pytest.mark.parametrize("evaluation", [0, 1])
