@@ -8,8 +8,9 @@
 #include "process/callers.h"
 #include "process/framework.h"
 #include "process/job_name.h"
-#include "process/keyboard_interrupt.h"
 #include "process/paddle_flags.h"
+#include "process/python_exit.h"
+#include "process/pytorch_settings.h"
 #include "status/dump.h"
 #include "status/oom.h"
 #include "status/server.h"
@@ -25,6 +26,7 @@
 
 static struct gp_flags flags;
 static pid_t started_in;
+static int exit_status; /* 0 if it is not known */
 
 static void after_fork_in_child(void)
 {
@@ -33,20 +35,18 @@ static void after_fork_in_child(void)
     gp_tracer_abandon();
 }
 
-static void sum_up(struct gp_gpu *gpu, const char *dump)
+static void sum_up(struct gp_gpu *gpu, const char *dump, int status)
 {
     if (!gp_lock_within(&gpu->lock, 1))
         return;
-    bool was_refused = gp_ledger_unrecovered(&gpu->ledger) > 0;
-    if (was_refused)
-        gp_oom_say_cause(gpu, dump);
+    bool was_refused = gp_oom_say_cause(gpu, dump, status);
     gp_sites_say_at_exit(gpu, was_refused);
     gp_tensors_report_peak(&gpu->ledger);
     gp_unlock(&gpu->lock);
 }
 
 /* No CUDA call may be made here: the driver may be gone already. */
-static void finish(void)
+static void finish(int status)
 {
     static atomic_flag has_finished = ATOMIC_FLAG_INIT;
 
@@ -55,13 +55,19 @@ static void finish(void)
     gp_status_close();
     const char *dump = gp_dump_at_exit();
     GP_EACH_GPU (gpu)
-        sum_up(gpu, dump);
+        sum_up(gpu, dump, status);
     gp_tracer_end();
+}
+
+static void note_exit_status(int status, void *unused)
+{
+    (void)unused;
+    exit_status = status;
 }
 
 __attribute__((destructor)) static void at_exit(void)
 {
-    finish();
+    finish(exit_status);
     gp_run_summarise_at_exit();
 }
 
@@ -139,6 +145,9 @@ static enum gp_shim_state start(struct gp_frameworks frameworks, uint64_t paddle
 
     gp_policy_warn(&flags);
     gp_paddle_warn(frameworks, paddle_lacks);
+    if (flags.reserve && frameworks.cache == GP_CACHE_PYTORCH && gp_pytorch_asks_to_expand())
+        gp_say("expandable segments cannot use reserve_mb's memory, so it leaves PyTorch less; "
+               "drop one of the two");
     warn_of_absent_devices(flags.limits, "gpu_memory_limit_mb");
     if (gp_limits_are_set(flags.job_limits))
         warn_of_absent_devices(flags.job_limits, "job_limit_mb");
@@ -174,9 +183,10 @@ void gp_startup_run(void)
     if (is_first)
         gp_shim_state = start(frameworks, paddle_lacks, sizes_segments);
     gp_unlock(&lock);
-    if (is_first && gp_shim_active() &&
-        (flags.track_tensors || flags.trace_file[0] || flags.dump_file[0]))
-        gp_keyboard_interrupt_watch(finish);
+    if (is_first && gp_shim_active()) {
+        on_exit(note_exit_status, NULL);
+        gp_python_exit_watch(finish);
+    }
 }
 
 /* The flags as the environment has them now; NULL if they are bad or disable the shim. */

@@ -1,4 +1,4 @@
-#include "process/keyboard_interrupt.h"
+#include "process/python_exit.h"
 
 #include "driver/lookup.h"
 #include "process/elf_file.h"
@@ -11,14 +11,20 @@
 
 /* Both are set before the interpreter's calls are redirected. */
 static int (*python_is_initialized)(void);
-static void (*callback)(void);
+static gp_exit_callback *callback;
 
 /* The job's own os.kill() comes here too, but Python is still running then. */
 static int interpreters_kill(pid_t pid, int number)
 {
     if (number == SIGINT && pid == getpid() && !python_is_initialized())
-        callback();
+        callback(128 + SIGINT);
     return kill(pid, number);
+}
+
+static _Noreturn void interpreters_exit(int status)
+{
+    callback(status);
+    _exit(status);
 }
 
 static int redirect_if_interpreter(struct dl_phdr_info *library, size_t size, void *unused)
@@ -26,12 +32,14 @@ static int redirect_if_interpreter(struct dl_phdr_info *library, size_t size, vo
     (void)size, (void)unused;
     if (!gp_elf_segment_around(library, (uintptr_t)python_is_initialized))
         return false;
-    struct gp_redirect redirect = gp_redirect_find(library, "kill");
-    gp_redirect_to(&redirect, interpreters_kill);
+    struct gp_redirect of_kill = gp_redirect_find(library, "kill");
+    struct gp_redirect of_exit = gp_redirect_find(library, "_exit");
+    gp_redirect_to(&of_kill, interpreters_kill);
+    gp_redirect_to(&of_exit, interpreters_exit);
     return true;
 }
 
-void gp_keyboard_interrupt_watch(void (*at_exit)(void))
+void gp_python_exit_watch(gp_exit_callback *at_exit)
 {
     callback = at_exit;
     python_is_initialized = gp_next_dlsym()(RTLD_DEFAULT, "Py_IsInitialized");

@@ -1,11 +1,13 @@
 /*
- * After a KeyboardInterrupt that nothing catches, Python shuts down and then sends itself SIGINT.
- * So Ctrl-C runs no destructor, though the job has ended in good order.
+ * Two ways in which a Python job ends in good order, but runs no destructor. After Ctrl-C, Python
+ * shuts down and then sends itself SIGINT. A forked worker of `multiprocessing` calls os._exit().
  */
 #pragma once
 
+typedef void gp_exit_callback(int status);
+
 /*
- * Has `at_exit` called just before that signal, if the process has a Python. No signal handler
- * is installed. This calls the loader, so hold no lock.
+ * Has the callback run just before either, if the process has a Python. It may run in the child of
+ * a vfork() too. No signal handler is installed. This calls the loader, so hold no lock.
  */
-void gp_keyboard_interrupt_watch(void (*at_exit)(void));
+void gp_python_exit_watch(gp_exit_callback *at_exit);

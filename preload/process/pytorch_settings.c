@@ -123,6 +123,14 @@ static bool expands_segments(const char *settings)
     return expands;
 }
 
+bool gp_pytorch_asks_to_expand(void)
+{
+    const char *settings = getenv("PYTORCH_CUDA_ALLOC_CONF");
+
+    settings = settings ? settings : getenv("PYTORCH_ALLOC_CONF");
+    return settings && has(settings, "expandable_segments", "True");
+}
+
 static bool can_apply(const char *settings)
 {
     if (!cache.allocator)

@@ -31,5 +31,8 @@ void gp_pytorch_settings_note_query(int device);
 /* From the hook of a tensor that made the cache grow, which runs outside CUDA's runtime. */
 void gp_pytorch_settings_follow_growth(int device);
 
+/* Whether the environment asks for expandable segments. This one may be called under a lock. */
+bool gp_pytorch_asks_to_expand(void);
+
 /* PyTorch's current stream on the device. False if it cannot be known. */
 bool gp_pytorch_current_stream(int device, CUstream *stream);

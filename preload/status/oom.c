@@ -8,7 +8,11 @@
 #include "trace/oom_cause.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
+
+/* A job's handler may save a checkpoint, and so allocate again, before it gives up. */
+#define HANDLER_NS (60 * GP_NS_PER_S)
 
 /* Segments that are more than all the plain memory must be virtual. */
 static bool has_expandable_segments(const struct gp_ledger *ledger)
@@ -110,13 +114,22 @@ bool gp_oom_was_retry(const struct gp_gpu *gpu, uint64_t size)
     return size <= ledger->refusal.size && ledger->refusal.size < size + 2 * GP_MIB;
 }
 
-void gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump)
+bool gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump, int status)
 {
     const struct gp_ledger *ledger = &gpu->ledger;
     const struct gp_event *refusal = &ledger->refusal;
-    struct gp_oom_explanation why = gp_oom_explain(refusal, gp_shim_flags);
+    uint64_t since_ns = gp_shim_now_ns() - refusal->time_ns;
+    char ending[48] = "ends";
 
-    gp_say("process %d ends after device %d refused it %s (%s): %s", getpid(), ledger->device,
+    if (gp_ledger_unrecovered(ledger) == 0) {
+        if (status == 0 || ledger->usage.refusals == 0 || since_ns > HANDLER_NS ||
+            !gp_oom_state_reached_job(&ledger->oom_state))
+            return false;
+        snprintf(ending, sizeof ending, "ends with status %d, %.1f s", status,
+                 (double)since_ns / GP_NS_PER_S);
+    }
+    struct gp_oom_explanation why = gp_oom_explain(refusal, gp_shim_flags);
+    gp_say("process %d %s after device %d refused it %s (%s): %s", getpid(), ending, ledger->device,
            GP_HUMAN(refusal->size), gp_api_names[refusal->api], why.headline);
     gp_say("  %s", why.arithmetic);
     gp_say("  live: %s; largest hole: %s", why.live, GP_HUMAN(ledger->oom_state.largest_hole));
@@ -131,4 +144,5 @@ void gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump)
     gp_sites_say_refusal(gpu);
     if (dump)
         gp_say("  the state at that moment is in %s", dump);
+    return true;
 }

@@ -65,7 +65,10 @@ static void advise_on_pools(struct gp_oom_explanation *out, const struct gp_oom_
 {
     bool has_small_pages = flags->page <= 2 * GP_MIB;
 
-    if (gp_oom_driver_pools_are_in_the_way(sum) || (flags->stitched && has_small_pages))
+    if (flags->reserve && !sum->is_for_pool && !gp_oom_driver_pools_are_in_the_way(sum))
+        ADVISE(out, "lower reserve_mb or unset it: the reserve cannot serve %s",
+               sum->state->expandable ? "expandable segments" : "this call");
+    else if (gp_oom_driver_pools_are_in_the_way(sum) || (flags->stitched && has_small_pages))
         advise_more_memory(out, sum);
     else if (flags->stitched)
         ADVISE(out, "stitch_page_mb=2 leaves less unused in each page");
@@ -102,10 +105,10 @@ static void advise_on_cache_fragmentation(struct gp_oom_explanation *out,
     bool is_pytorch = state->cache == GP_CACHE_PYTORCH;
 
     /* The percentages are about the least that the benchmark's jobs run in. */
-    out->own_tensors_fits =
-        state->tensors_replayed
-            ? state->serving_options != NULL
-            : !flags->stream_ordered && has_room_for(sum, is_pytorch ? flags->page : 0, 1);
+    out->own_tensors_fits = state->tensors_replayed
+                                ? state->serving_options != NULL
+                                : (!flags->stream_ordered || (flags->compact && is_pytorch)) &&
+                                      has_room_for(sum, is_pytorch ? flags->page : 0, 1);
     if (is_pytorch && !state->for_tensor)
         ADVISE(out, "PyTorch empties its cache only for its own requests; before another "
                     "library's, call torch.cuda.empty_cache()");
@@ -132,7 +135,9 @@ static void advise_on_cache_fragmentation(struct gp_oom_explanation *out,
                flags->page <= 2 * GP_MIB || has_room_for(sum, flags->page, 20)
                    ? ""
                    : " --set stitch_page_mb=2",
-               state->expandable ? ", in place of expandable_segments" : "",
+               state->expandable ? ", in place of expandable_segments"
+               : flags->compact  ? ", in place of --compact"
+                                 : "",
                state->from_snapshot ? "; the job must then record no snapshot" : "");
     else
         advise_more_memory(out, sum);
@@ -168,8 +173,8 @@ static void advise_on_other_process(struct gp_oom_explanation *out, const struct
 
     if (sum->by_group || sum->state->group.others >= sum->request)
         ADVISE(out,
-               "a longer group_wait_ms helps if the other members free that memory later; "
-               "otherwise run fewer at once%s",
+               "a longer group_wait_ms helps if the other members free that memory later, and "
+               "--compact on a busy one if it is in its cache; otherwise run fewer at once%s",
                sum->by_group && device_has_room(sum) ? ", or raise job_limit_mb for all of them"
                                                      : "");
     else if (sum->request <= sum->state->available && flags->retry_ms <= 0)

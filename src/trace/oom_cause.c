@@ -28,6 +28,14 @@ static uint64_t pytorch_segment_for(uint64_t tensor, bool expandable)
     return (tensor + unit - 1) / unit * unit;
 }
 
+/* The driver serves the other routes, and so an expandable segment. */
+static bool is_for_pool(const struct gp_event *refusal)
+{
+    return !refusal->oom_state->expandable &&
+           (refusal->api == GP_API_NONE || refusal->api == GP_API_MEM_ALLOC ||
+            refusal->api == GP_API_MEM_ALLOC_ASYNC || refusal->api == GP_API_TENSOR);
+}
+
 static struct gp_oom_sum sum_of(const struct gp_event *refusal)
 {
     const struct gp_oom_state *state = refusal->oom_state;
@@ -39,7 +47,8 @@ static struct gp_oom_sum sum_of(const struct gp_event *refusal)
                              .live = gp_oom_state_live(state) - elsewhere,
                              .held = gp_excess(state->reserved, elsewhere),
                              .bound = by_limit ? state->limit : state->capacity,
-                             .by_limit = by_limit};
+                             .by_limit = by_limit,
+                             .is_for_pool = is_for_pool(refusal)};
 
     sum.unseen = by_limit ? 0 : gp_excess(state->capacity, state->available + sum.held);
     if ((sum.by_group = by_limit && gp_oom_state_is_bound_by_group(state))) {
@@ -78,20 +87,22 @@ static bool was_freed_since(const struct gp_oom_sum *sum)
            sum->need + sum->cached <= sum->bound;
 }
 
-static enum gp_cause cause_of(enum gp_status reason, const struct gp_oom_sum *sum)
+static enum gp_cause cause_of(const struct gp_event *refusal, const struct gp_oom_sum *sum)
 {
     /* Up to this much of what the ledger lacks is taken to be the process's own context. */
     uint64_t context = gp_min(gp_excess(sum->unseen, sum->state->group.others),
                               gp_min(GP_GIB, sum->state->capacity / 16));
     bool has_holes = sum->by_limit || sum->request > sum->state->available;
+    /* The memory fraction that --compact sets can refuse a segment before the pool is asked. */
+    bool has_asked = refusal->api != GP_API_TENSOR || sum->state->expandable;
 
-    if (reason == GP_INJECTED)
+    if (refusal->reason == GP_INJECTED)
         return GP_CAUSE_INJECTED;
     if (gp_oom_by_own_cap(sum))
         return sum->need <= gp_oom_room(sum) ? GP_CAUSE_CACHE_FRAGMENTATION : GP_CAUSE_LIMIT;
     if (was_freed_since(sum))
         return GP_CAUSE_OTHER_PROCESS;
-    if (has_holes && sum->live + sum->request + sum->unseen <= sum->bound)
+    if (has_asked && has_holes && sum->live + sum->request + sum->unseen <= sum->bound)
         return GP_CAUSE_FRAGMENTATION;
     if (sum->sees_tensors && sum->need + (has_holes ? 0 : driver_margin(sum)) <= sum->bound)
         return GP_CAUSE_CACHE_FRAGMENTATION;
@@ -132,20 +143,21 @@ static void show_waste(struct gp_oom_explanation *out, const struct gp_oom_sum *
     uint64_t idle = is_drivers ? sum->state->driver_idle : gp_excess(sum->held, sum->live);
     uint64_t waste = sum->cached + (out->cause == GP_CAUSE_FRAGMENTATION ? idle : 0);
     uint64_t room = gp_oom_room(sum);
+    const char *joint = waste > 0 ? ", and" : "; but";
 
-    APPEND(out->arithmetic, "; but %s is held ", GP_HUMAN(waste));
-    if (out->cause == GP_CAUSE_CACHE_FRAGMENTATION)
-        APPEND(out->arithmetic, "free in %s's cache", gp_cache_names[sum->state->cache]);
-    else
-        APPEND(out->arithmetic, "in pieces that cannot serve it%s",
-               is_drivers ? ", by the driver's own pools" : "");
+    if (waste > 0 && out->cause == GP_CAUSE_CACHE_FRAGMENTATION)
+        APPEND(out->arithmetic, "; but %s is held free in %s's cache", GP_HUMAN(waste),
+               gp_cache_names[sum->state->cache]);
+    else if (waste > 0)
+        APPEND(out->arithmetic, "; but %s is held in pieces that cannot serve it%s",
+               GP_HUMAN(waste), is_drivers ? ", by the driver's own pools" : "");
     if (sum->need + waste > room)
         return;
     if (sum->need - sum->wanted + sum->request + waste > room)
-        APPEND(out->arithmetic, ", and the request takes a new segment of %s",
+        APPEND(out->arithmetic, "%s the request takes a new segment of %s", joint,
                GP_HUMAN(sum->request));
     else
-        APPEND(out->arithmetic, ", and rounding takes more than the %s that is left",
+        APPEND(out->arithmetic, "%s rounding takes more than the %s that is left", joint,
                GP_HUMAN(room - sum->need - waste));
 }
 
@@ -215,13 +227,9 @@ static void show_members(struct gp_oom_explanation *out, const struct gp_group_s
         APPEND(out->members, ", and %" PRIu64 " more held less", group->holders - named);
 }
 
-/* The driver serves the other routes, and so an expandable segment. */
 static bool could_spill(const struct gp_event *refusal, const struct gp_oom_sum *sum)
 {
-    bool is_pooled = refusal->api == GP_API_NONE || refusal->api == GP_API_MEM_ALLOC ||
-                     refusal->api == GP_API_MEM_ALLOC_ASYNC || refusal->api == GP_API_TENSOR;
-    return is_pooled && !sum->state->expandable && refusal->reason != GP_INJECTED &&
-           !gp_oom_by_own_cap(sum);
+    return sum->is_for_pool && refusal->reason != GP_INJECTED && !gp_oom_by_own_cap(sum);
 }
 
 /* Pages that are used in part count as they were seen, or else as a fiftieth of the live bytes. */
@@ -242,6 +250,8 @@ static const char *headline_of(enum gp_cause cause, const struct gp_oom_sum *sum
         return "the device, or the job's limit, is truly full";
     if (cause == GP_CAUSE_OTHER_PROCESS && was_freed_since(sum))
         return "another process held the memory";
+    if (cause == GP_CAUSE_CACHE_FRAGMENTATION && sum->cached == 0)
+        return "rounding by the framework's cache";
     return causes[cause].headline;
 }
 
@@ -249,7 +259,7 @@ struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal,
                                          const struct gp_flags *flags)
 {
     struct gp_oom_sum sum = sum_of(refusal);
-    enum gp_cause cause = cause_of(refusal->reason, &sum);
+    enum gp_cause cause = cause_of(refusal, &sum);
     struct gp_oom_explanation explanation = {cause,
                                              causes[cause].name,
                                              headline_of(cause, &sum),

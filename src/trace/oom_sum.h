@@ -10,6 +10,7 @@ struct gp_oom_sum {
     uint64_t live, held; /* both with what has spilled */
     uint64_t bound;      /* the limit, or else the device's capacity; and the host pages */
     uint64_t unseen;     /* within that bound, but not in the ledger */
+    bool is_for_pool;    /* the request came by a route that a pool can serve */
     bool by_limit;
     bool by_group; /* the limit is the group's, and `unseen` is its other members' */
 

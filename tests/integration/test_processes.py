@@ -44,7 +44,7 @@ def test_each_child_that_allocates_gets_its_own_file(sim):
     for size, name in enumerate(names, 1):
         assert [event["size"] for event in records(sim.folder / name) if event.get("op") == "alloc"] == [size]
     ends = [trace["clean_end"] for trace in sim.cli_json("check", *names)["traces"]]
-    assert ends == [False, False, True, True]
+    assert ends == [True, False, True, True]  # the second is cut short by exec
 
 
 def test_exit_with_live_blocks_and_late_frees_200_times(sim):

@@ -98,7 +98,7 @@ def test_the_summary_is_printed_however_the_job_ends(sim, ending, status):
     assert done.stderr.count("saw no allocation") == 1 and done.stdout == ""
 
 
-def start_interruptible(sim, source, version="this"):
+def start_reporting(sim, source, version="this"):
     """A shell's background jobs ignore SIGINT, and the tests may be one."""
     run = [CLI, "run", "--tensors", "--trace", "trace.jsonl", "--dump", "dump.json", "--"]
     return sim.start(
@@ -118,7 +118,7 @@ def expect_one_whole_report(sim, done, peak_mib):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_after_ctrl_c_python_dies_of_sigint_and_nothing_is_lost(sim, version):
-    job = start_interruptible(sim, "start(), alloc(8 * MIB), pause()", version)
+    job = start_reporting(sim, "start(), alloc(8 * MIB), pause()", version)
     job.stdout.readline()
     job.send_signal(signal.SIGINT)
     expect_one_whole_report(sim, finish(job, status=-signal.SIGINT), 8)
@@ -133,7 +133,22 @@ def test_an_interrupt_that_the_job_sends_itself_and_catches_ends_nothing(sim):
         except KeyboardInterrupt:
             alloc(8 * MIB)
     """
-    expect_one_whole_report(sim, finish(start_interruptible(sim, source)), 16)
+    expect_one_whole_report(sim, finish(start_reporting(sim, source)), 16)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_forked_worker_reports_as_it_ends_and_its_subprocess_does_not(sim, version):
+    source = """
+        import multiprocessing, subprocess
+        def work():
+            start(), alloc(8 * MIB)
+            try:
+                subprocess.run(["/no/such/program"])  # whose child calls _exit()
+            except FileNotFoundError:
+                alloc(8 * MIB)
+        multiprocessing.get_context("fork").Process(target=work).start()
+    """
+    expect_one_whole_report(sim, finish(start_reporting(sim, source, version)), 16)
 
 
 def test_a_python_that_survives_its_own_sigint_reports_once(sim):
@@ -144,7 +159,7 @@ def test_a_python_that_survives_its_own_sigint_reports_once(sim):
         start(), alloc(8 * MIB)
         raise KeyboardInterrupt
     """
-    expect_one_whole_report(sim, finish(start_interruptible(sim, source), status=128 + signal.SIGINT), 8)
+    expect_one_whole_report(sim, finish(start_reporting(sim, source), status=128 + signal.SIGINT), 8)
 
 
 def test_the_summary_waits_for_the_job_and_is_there_when_it_exits(sim):

@@ -105,8 +105,38 @@ def test_a_tensor_that_fits_is_refused_for_its_rounded_segment(sim, torch):
     job = job_of(torch, "torch.alloc(90 * MIB), torch.alloc(2 * MIB)")
     last, remedies = died(sim, job, {LIMIT: 100}, {})
     assert last["verdict"] == "fragmentation" and "= 92.00 MiB" in last["arithmetic"]
-    assert "a new segment of 20.00 MiB" in last["arithmetic"] and "at least 110;" in last["advice"]
+    assert last["arithmetic"].endswith("100.00 MiB; but the request takes a new segment of 20.00 MiB")
+    assert "at least 110;" in last["advice"]
     sim.run(job, remedies[0], CARD)
+
+
+def test_a_job_whose_small_tensors_defeat_compact_is_told_what_fits(sim, torch):
+    job = job_of(torch, "[torch.alloc(10 * MIB - 512 * 2500) for _ in range(105)]")
+    last, _ = died(sim, job, {LIMIT: 1000, "compact": 1}, {})
+    assert "--own-tensors" in last["advice"] and "in place of --compact" in last["advice"]
+    options = re.search("`growpool run (.*)`", last["advice"])[1].split()
+    sim.cli("run", "--limit", 1000, *options, "--", *job, env=CARD)
+
+
+def test_a_reserve_is_named_when_expandable_segments_cannot_use_it(sim, torch):
+    job = job_of(torch, "torch.alloc(20 * MIB), alloc(MIB), torch.alloc(400 * MIB)")
+    warning = "expandable segments cannot use reserve_mb"
+    assert warning not in sim.run(job, {LIMIT: 1000, "reserve_mb": 900}, CARD).stderr
+    said = sim.run(job, {LIMIT: 1000, "reserve_mb": 900}, CARD | EXPANDABLE, status=1).stderr
+    assert said.count(warning) == 1 and "lower reserve_mb" in said
+    sim.run(job, {LIMIT: 1000}, CARD | EXPANDABLE)
+
+
+@pytest.mark.parametrize(("ending", "status"), [("raise", 1), ("os._exit(3)", 3), ("pass", 0)])
+def test_a_job_that_fails_after_its_handler_made_a_tensor_is_explained(sim, torch, ending, status):
+    source = f"try:\n  torch.alloc(1200 * MIB)\nexcept TorchError:\n  torch.alloc(512); {ending}"
+    said = sim.run(job_of(torch, source), {LIMIT: 1000}, CARD, status=status).stderr
+    assert (f"ends with status {status}, " in said and "over the limit" in said) if status else said == ""
+
+
+def test_a_refusal_that_a_flush_mended_is_not_blamed_for_another_failure(sim, torch):
+    job = job_of(torch, "torch.free(torch.alloc(600 * MIB)), torch.alloc(700 * MIB), sys.exit(1)")
+    assert sim.run(job, {LIMIT: 1000}, CARD, status=1).stderr == ""
 
 
 def test_another_library_is_served_after_the_cache_is_emptied(sim, torch):
