@@ -22,6 +22,15 @@ bool gp_driver_frees_poll(struct gp_driver_frees *frees, uint64_t through)
     return is_queued;
 }
 
+uint64_t gp_driver_frees_queued_bytes(const struct gp_driver_frees *frees)
+{
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < GP_DRIVER_FREE_EVENTS; i++)
+        bytes += frees->latest[i].number ? frees->latest[i].bytes : 0;
+    return bytes;
+}
+
 /* The stream's own entry, unless a request waits for that; else an unused one; else NULL. */
 static struct gp_driver_free *entry_for(struct gp_driver_frees *frees, struct gp_stream stream)
 {
@@ -38,7 +47,8 @@ static struct gp_driver_free *entry_for(struct gp_driver_frees *frees, struct gp
     return unused;
 }
 
-void gp_driver_frees_note(struct gp_driver_frees *frees, CUdevice device, CUstream handle)
+void gp_driver_frees_note(struct gp_driver_frees *frees, CUdevice device, CUstream handle,
+                          uint64_t bytes)
 {
     struct gp_stream stream;
     /* Another device's context, and its event, could be destroyed without our GPU's lock. */
@@ -53,6 +63,7 @@ void gp_driver_frees_note(struct gp_driver_frees *frees, CUdevice device, CUstre
     }
     if (entry && gp_cuda_event_record(&entry->event, stream) == CUDA_SUCCESS) {
         entry->stream = stream;
+        entry->bytes = (entry->number ? entry->bytes : 0) + bytes;
         entry->number = ++frees->count;
     }
 }

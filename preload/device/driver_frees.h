@@ -16,13 +16,17 @@ struct gp_driver_frees {
         struct gp_stream stream;
         struct gp_cuda_event event;
         uint64_t number; /* of the latest free before the event; 0 once the event has completed */
+        uint64_t bytes;  /* that the event stands for, in pools other than the graphs' */
     } latest[GP_DRIVER_FREE_EVENTS];
 };
 
 /* If no event can be recorded, nobody waits for this free. That can cost a refusal, and no more. */
-void gp_driver_frees_note(struct gp_driver_frees *frees, CUdevice device, CUstream stream);
+void gp_driver_frees_note(struct gp_driver_frees *frees, CUdevice device, CUstream stream,
+                          uint64_t bytes);
 /* Whether a free with a number up to `through` is still queued. */
 bool gp_driver_frees_poll(struct gp_driver_frees *frees, uint64_t through);
+/* The bytes of the frees that the last poll found queued. */
+uint64_t gp_driver_frees_queued_bytes(const struct gp_driver_frees *frees);
 /* A request is about to wait for all the frees so far. Returns the number of the last. */
 uint64_t gp_driver_frees_await(struct gp_driver_frees *frees);
 /* The context is gone, and its work and events with it. */

@@ -84,26 +84,29 @@ static void recharge(struct gp_driver_pool *pool)
 uint64_t gp_driver_pool_tolerance(const struct gp_driver_pool *pool, uint64_t size, bool has_waited)
 {
     const struct gp_ledger *ledger = &pool->gpu->ledger;
+    struct gp_driver_frees *frees = &pool->gpu->driver_frees;
     uint64_t allowance = gp_gpu_allowance(pool->gpu, size);
     uint64_t room = gp_excess(allowance, ledger->admitted), idle = pool->held - pool->live;
 
+    if (size <= room)
+        return 0;
+    /*
+     * Other streams cannot use a free that is still queued, so those are waited for first; but only
+     * once, since threads keep queueing more.
+     */
+    if (gp_driver_frees_poll(frees, UINT64_MAX) && !has_waited)
+        return 0;
     /*
      * We cannot know beforehand whether the pool will use what it keeps, or grow. A request of at
      * most one step is trusted to it. A larger one may count on the rest of the pool's last step,
-     * if the steps that it needs beyond that fit. Either way, a wrong guess costs one step.
+     * less the frees that are still queued, if the steps that it needs beyond that fit. Either way,
+     * a wrong guess costs one step.
      */
-    bool is_small = size <= GP_DRIVER_POOL_STEP;
-    uint64_t usable = is_small ? idle : gp_min(idle, GP_DRIVER_POOL_STEP);
-    bool may_fit = is_small ? gp_excess(ledger->admitted, allowance) < GP_DRIVER_POOL_STEP
-                            : gp_round_up(size - usable, GP_DRIVER_POOL_STEP) <= room;
-    /*
-     * Other streams cannot use a free that is still queued, so those are waited for first. Threads
-     * keep queueing more, so a small request waits only once. A large one would risk all its size.
-     */
-    bool is_trusted =
-        size > room && may_fit &&
-        ((is_small && has_waited) || !gp_driver_frees_poll(&pool->gpu->driver_frees, UINT64_MAX));
-    return is_trusted ? usable : 0;
+    if (size <= GP_DRIVER_POOL_STEP)
+        return gp_excess(ledger->admitted, allowance) < GP_DRIVER_POOL_STEP ? idle : 0;
+    uint64_t usable =
+        gp_min(gp_excess(idle, gp_driver_frees_queued_bytes(frees)), GP_DRIVER_POOL_STEP);
+    return gp_round_up(size - usable, GP_DRIVER_POOL_STEP) <= room ? usable : 0;
 }
 
 void gp_driver_pool_note_alloc(struct gp_driver_pool *pool, uint64_t size)
@@ -122,7 +125,7 @@ void gp_driver_pool_note_free(struct gp_driver_pool *pool, uint64_t size, struct
     /* With no limit, it is the driver that refuses, and it waits for its own frees. */
     if (call.api == GP_API_MEM_FREE_ASYNC && gp_gpu_is_limited(pool->gpu))
         gp_driver_frees_note(&pool->gpu->driver_frees, gp_gpu_device(pool->gpu),
-                             (CUstream)call.stream);
+                             (CUstream)call.stream, size);
 }
 
 static void measure_all(struct gp_gpu *gpu, bool trim)

@@ -158,7 +158,7 @@ void gp_graph_pool_begin_launch(struct gp_gpu *gpu, const struct gp_graph_demand
 static void note_queued_free(struct gp_gpu *gpu, CUstream stream)
 {
     if (gp_gpu_is_limited(gpu))
-        gp_driver_frees_note(&gpu->driver_frees, gp_gpu_device(gpu), stream);
+        gp_driver_frees_note(&gpu->driver_frees, gp_gpu_device(gpu), stream, 0);
 }
 
 void gp_graph_pool_end_launch(struct gp_gpu *gpu, const struct gp_graph_demand *demand,

@@ -135,6 +135,29 @@ CASE(a_large_request_does_not_count_on_a_free_that_was_queued_during_its_wait)
     open_gate(late, &late_gate);
 }
 
+CASE(a_large_request_that_fits_is_served_though_a_small_free_was_queued_during_its_wait)
+{
+    struct gate early_gate, late_gate;
+    CUdeviceptr kept, first, second;
+
+    begin("FLAGS_gpu_memory_limit_mb=64");
+    CUstream early = create_stream(), late = create_stream();
+    struct racer asker = {call_alloc_async, .size = 48 * MIB, .stream = create_stream()};
+    OK(cuMemAllocAsync(&first, 4096, early));
+    OK(cuMemAllocAsync(&second, 4096, late));
+    OK(cuMemAllocAsync(&kept, 8 * MIB, early));
+    stall_until_opened(early, &early_gate);
+    stall_until_opened(late, &late_gate);
+
+    OK(cuMemFreeAsync(first, early));
+    expect_blocked(&asker);
+    OK(cuMemFreeAsync(second, late));
+    open_gate(early, &early_gate);
+    OK(finish(&asker));
+    EQUAL(simgpu_peak(0), 64 * MIB);
+    open_gate(late, &late_gate);
+}
+
 CASE(one_of_two_requests_gets_the_last_room)
 {
     struct racer first = {call_alloc_pitched, .size = 8 * MIB}, second = first;
