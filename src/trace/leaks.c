@@ -4,7 +4,7 @@
 
 #define MIN_ALLOCATIONS 20
 #define MIN_RISES       3
-#define MIN_LATE_BLOCKS 20 /* of a leak that no windows show */
+#define MIN_LATE_BLOCKS 20 /* the fewest that count as a late leak */
 #define WARMUP_SHARE    5  /* the warm-up is the first fifth */
 #define PHASE_SHARE     3  /* a phase is judged alone only if it ends after a third of the run */
 
@@ -25,7 +25,7 @@ static bool has_recent_error(const struct gp_leak_clock *clock)
 
 void gp_leak_clock_note_error(struct gp_leak_clock *clock)
 {
-    if (!has_recent_error(clock))
+    if (clock->last_error <= clock->allocations / 2)
         clock->first_error = clock->allocations;
     clock->last_error = clock->allocations;
 }
@@ -270,24 +270,69 @@ static uint64_t find_phase_end(const struct gp_leak_candidate *stacks, size_t co
     return 0;
 }
 
+/* Whether it began in the second half of the run, and has kept a block now and then until `end`. */
+static bool keeps_blocks_late(const struct gp_leak_candidate *stack, uint64_t end)
+{
+    const struct gp_floors *floors = stack->floors;
+    uint64_t span = floors->last_allocation - floors->first_allocation;
+
+    if (floors->allocations < MIN_LATE_BLOCKS ||
+        stack->at_last_allocation.blocks < floors->allocations)
+        return false;
+    uint64_t interval = span / floors->allocations;
+    return span < floors->first_allocation && interval >= 2 &&
+           floors->last_allocation + gp_max(span / 10, 3 * interval) >= end;
+}
+
+/* The bytes that the stack has given up since the window before `time`. */
+static uint64_t shrinkage_since(const struct gp_leak_candidate *stack, struct gp_leak_clock clock,
+                                uint64_t time)
+{
+    struct gp_floors floors = *stack->floors;
+
+    catch_up(&floors, clock, stack->now);
+    return excess(floors.least[gp_excess(time >> clock.shift, 1)], stack->at_last_allocation).bytes;
+}
+
 /*
- * Whether the stack has kept a block at every few of the job's usual steps, from its first until
- * `end`. An evaluation or a second model keeps blocks too, but brings other new stacks with it.
+ * A leak that began too late for the windows to show it. An evaluation or a second model keeps
+ * blocks too, but other new stacks come with it. A replacement makes other stacks shrink.
  */
 static bool leaks_late(const struct gp_leak_candidate *stack,
-                       const struct gp_leak_candidate *stacks, size_t count, uint64_t end)
+                       const struct gp_leak_candidate *stacks, size_t count,
+                       struct period before_errors)
 {
     const struct gp_floors *own = stack->floors;
-    uint64_t span = own->last_allocation - own->first_allocation, by_new_stacks = 0;
+    struct gp_leak_clock clock = before_errors.clock;
+    uint64_t span = own->last_allocation - own->first_allocation, by_new_stacks = 0, shrinkage = 0;
 
-    if (own->allocations < MIN_LATE_BLOCKS || stack->at_last_allocation.blocks < own->allocations ||
-        span < 2 * own->allocations || span >= own->first_allocation ||
-        own->last_allocation + gp_max(span / 10, 3 * span / own->allocations) < end)
+    if (!keeps_blocks_late(stack, own->first_allocation < before_errors.end ? before_errors.end
+                                                                            : clock.allocations))
         return false;
-    for (const struct gp_leak_candidate *other = stacks; other < stacks + count; other++)
+    for (const struct gp_leak_candidate *other = stacks; other < stacks + count; other++) {
         if (other != stack && other->floors->first_allocation + span >= own->first_allocation)
             by_new_stacks += other->floors->allocations;
-    return by_new_stacks <= (span - own->allocations) / 4;
+        if (by_new_stacks > (span - own->allocations) / 4)
+            return false;
+    }
+    for (const struct gp_leak_candidate *other = stacks; other < stacks + count; other++)
+        shrinkage += shrinkage_since(other, clock, own->first_allocation);
+    return !nearly_covers(shrinkage, stack->at_last_allocation.bytes);
+}
+
+/*
+ * Whether the steps that fail are those that the job was making long before. If not, it may only
+ * have loaded a model, and then looked for a batch size.
+ */
+static bool errors_follow_steps(const struct gp_leak_candidate *stacks, size_t count,
+                                struct period before_errors)
+{
+    uint64_t end = before_errors.end, by_lasting_stacks = 0;
+
+    for (const struct gp_leak_candidate *stack = stacks; stack < stacks + count; stack++)
+        if (stack->floors->first_allocation < end / 2 && stack->floors->last_allocation >= end)
+            by_lasting_stacks += stack->floors->allocations;
+    return by_lasting_stacks >= (before_errors.clock.allocations - end) / 2;
 }
 
 /* Judges the stacks that are not yet known to leak, if the phase has enough windows. */
@@ -308,13 +353,15 @@ void gp_leaks_find(struct gp_leak_candidate *stacks, size_t count, struct gp_lea
 {
     if (clock.allocations < MIN_ALLOCATIONS || count == 0)
         return;
-    uint64_t errors_begin = has_recent_error(&clock) ? clock.first_error : clock.allocations;
+    struct period before_errors = {clock,
+                                   has_recent_error(&clock) ? clock.first_error : clock.allocations,
+                                   .ends_in_errors = true};
 
-    /* First, so that a late one may still be excused as a replacement. */
-    for (struct gp_leak_candidate *stack = stacks; stack < stacks + count; stack++)
-        if (leaks_late(stack, stacks, count, errors_begin))
-            stack->growth = stack->at_last_allocation;
     judge(stacks, count, (struct period){clock, clock.allocations});
     judge_phase(stacks, count, (struct period){clock, find_phase_end(stacks, count, clock)});
-    judge_phase(stacks, count, (struct period){clock, errors_begin, .ends_in_errors = true});
+    if (errors_follow_steps(stacks, count, before_errors))
+        judge_phase(stacks, count, before_errors);
+    for (struct gp_leak_candidate *stack = stacks; stack < stacks + count; stack++)
+        if (stack->growth.bytes == 0 && leaks_late(stack, stacks, count, before_errors))
+            stack->growth = stack->at_last_allocation;
 }

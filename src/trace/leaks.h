@@ -4,8 +4,8 @@
  * window is the least that it held there, which leaves out short-lived blocks. A leak is a floor
  * that keeps rising after the warm-up, while no other stack's falls to match. If the job's last
  * phase is of another kind, such as an evaluation or a run of out-of-memory errors, the phase
- * before it is also judged alone. A leak that begins too late for the windows is told by its own
- * times.
+ * before it is also judged alone. A leak that begins too late for the windows is found from the
+ * times of its first and last allocations.
  */
 #pragma once
 
@@ -21,7 +21,7 @@ struct gp_amount {
 struct gp_leak_clock {
     uint64_t allocations;
     unsigned shift; /* a window is 1 << shift allocations long */
-    /* The latest series of out-of-memory errors, each within a window of the one before; or 0. */
+    /* The latest series of out-of-memory errors, or 0. A pause of half the run ends a series. */
     uint64_t first_error, last_error;
 };
 

@@ -109,11 +109,38 @@ def test_what_a_short_final_evaluation_collects_is_no_leak(sim):
     assert job.growing(sim) == {}
 
 
-def test_a_late_rise_that_has_stopped_is_no_leak(sim):
+@pytest.mark.parametrize("skips_batches", [False, True])
+@pytest.mark.parametrize("first", [600, 950])
+def test_a_late_rise_that_has_stopped_is_no_leak(sim, first, skips_batches):
     job = Job()
     for step in job.steps(1000):
-        if 950 <= step < 980:
+        if first <= step < first + 30:
             job.make("table", MIB)
+        if skips_batches and step % 20 == 19:
+            job.run_out()
+    assert job.growing(sim) == {}
+
+
+@pytest.mark.parametrize("clean_steps", [200, 1000, 3000])
+def test_state_that_is_replaced_late_is_no_leak(sim, clean_steps):
+    job = Job()
+    old = [job.make("old", MIB) for _ in range(30)]
+    for step in job.steps(clean_steps + 30):
+        if step >= clean_steps:
+            job.make("new", MIB), job.free(old.pop())
+    assert job.growing(sim) == {}
+
+
+@pytest.mark.parametrize("staging", [0, 2])
+@pytest.mark.parametrize("tries", [20, 40])
+def test_a_model_is_no_leak_though_a_search_for_a_batch_size_follows(sim, tries, staging):
+    job = Job()
+    for _ in range(290):
+        staged = [job.make("staging", MIB) for _ in range(staging)]
+        job.make("load", MIB), job.free(*staged)
+    for _ in range(tries * (1 + staging)):
+        activations = [job.make("forward", MIB) for _ in range(10)]
+        job.run_out(), job.free(*activations)
     assert job.growing(sim) == {}
 
 
