@@ -16,10 +16,11 @@
 #define NAME_BYTES 1024
 
 /* Offsets that every known version shares. */
-#define OBJECT_TYPE     8
-#define TYPE_BASIC_SIZE 32
-#define STRING_LENGTH   16
-#define STRING_STATE    32
+#define OBJECT_TYPE        8
+#define TYPE_BASIC_SIZE    32
+#define STRING_LENGTH      16
+#define STRING_STATE       32
+#define THREAD_INTERPRETER 16 /* from 3.11 */
 
 /* A frame with this owner, or from 3.14 the next, only marks an entry to the interpreter. */
 #define OWNED_BY_C 3
@@ -49,7 +50,7 @@ static const struct layout {
 struct interpreter {
     const struct layout *layout; /* NULL if there is none that we know */
     const char *code_type, *string_type;
-    const char *(*this_thread)(void);
+    const char *(*this_thread)(void), *(*main_interpreter)(void);
     int (*is_finalizing)(void), (*holds_gil)(void);
     int (*line_at)(const char *code, int offset);
     /* From 3.11. */
@@ -96,6 +97,7 @@ static void find_interpreter(void)
         .code_type = symbol("PyCode_Type"),
         .string_type = symbol("PyUnicode_Type"),
         .this_thread = symbol("PyGILState_GetThisThreadState"),
+        .main_interpreter = symbol("PyInterpreterState_Main"),
         .is_finalizing = symbol(symbol("Py_IsFinalizing") ? "Py_IsFinalizing" : "_Py_IsFinalizing"),
         .holds_gil = symbol("PyGILState_Check"),
         .line_at = symbol("PyCode_Addr2Line"),
@@ -106,7 +108,7 @@ static void find_interpreter(void)
         return;
     int minor = minor_version(get_version);
     bool is_whole = python.code_type && python.string_type && python.this_thread &&
-                    python.is_finalizing && python.line_at;
+                    python.main_interpreter && python.is_finalizing && python.line_at;
     for (size_t i = 0; i < GP_COUNT(layouts) && is_whole && !is_unusual; i++)
         if (layouts[i].minor == minor &&
             *(const size_t *)(python.code_type + TYPE_BASIC_SIZE) == layouts[i].code_size)
@@ -183,6 +185,10 @@ static struct walk begin_walk(const int *probe)
 
     walk.is_foreign =
         thread && pointer_in(&walk, thread, walk.layout.thread_id) != (const char *)pthread_self();
+    /* Each subinterpreter numbers its code objects anew. */
+    if (walk.layout.version &&
+        pointer_in(&walk, thread, THREAD_INTERPRETER) != python.main_interpreter())
+        walk.layout.version = 0;
     if (walk.layout.cframe && !walk.is_foreign)
         thread = pointer_in(&walk, thread, walk.layout.cframe);
     walk.next = walk.is_foreign ? NULL : pointer_in(&walk, thread, walk.layout.first_frame);
@@ -206,7 +212,7 @@ static bool read_frame(const struct walk *walk, const char *raw, struct frame *f
     return peek(walk, code, layout->first_line, &frame->first_line, sizeof frame->first_line);
 }
 
-/* Ask before reading either name. If they are not plain strings, the walk ends. */
+/* Call this before reading the frame's file or name. */
 static bool has_names(struct walk *walk, const struct frame *frame)
 {
     walk->is_foreign = pointer_in(walk, frame->file, OBJECT_TYPE) != python.string_type ||
@@ -301,8 +307,8 @@ static uint64_t fingerprint(const char *object)
 }
 
 /*
- * Reading the names is most of a frame's cost. From 3.12 each code object has a version that no
- * other of its interpreter has, or else 0, so the hash is cached under that.
+ * Reading the names is most of a frame's cost, so from 3.12 the hash is cached under the code's
+ * co_version. That is unique within an interpreter, and 0 means none.
  */
 static uint32_t hash_of_names(struct walk *walk, const struct frame *frame)
 {

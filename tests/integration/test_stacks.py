@@ -190,6 +190,27 @@ list(map(build, range(200)))
 """
 
 
+SUBINTERPRETERS = """
+from concurrent import interpreters
+from cuda_calls import *
+start()
+for number in range(6):
+    interpreter = interpreters.create()
+    interpreter.exec(f'''
+import ctypes
+driver, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
+exec(compile("driver.cuMemAlloc_v2(ctypes.byref(block), 512)", "file{number}.py", "exec"))
+''')
+    interpreter.close()
+"""
+
+
+@pytest.mark.extra
+def test_code_of_successive_subinterpreters_is_told_apart(sim):
+    _, stacks = run_python(sim, "3.14", SUBINTERPRETERS)
+    assert [stack["python"][0][0] for stack in stacks] == [f"file{number}.py" for number in range(6)]
+
+
 @pytest.mark.parametrize("version", VERSIONS)
 def test_the_interpreters_own_frames_are_left_out(sim, version):
     """It pushes one where C calls Python, and one under a constructor that has run often."""
