@@ -35,13 +35,20 @@ static void after_fork_in_child(void)
     gp_tracer_abandon();
 }
 
-static void sum_up(struct gp_gpu *gpu, const char *dump, int status)
+static void report_peak(struct gp_gpu *gpu)
 {
     if (!gp_lock_within(&gpu->lock, 1))
         return;
-    bool was_refused = gp_oom_say_cause(gpu, dump, status);
-    gp_sites_say_at_exit(gpu, was_refused);
     gp_tensors_report_peak(&gpu->ledger);
+    gp_unlock(&gpu->lock);
+}
+
+static void sum_up(struct gp_gpu *gpu, const char *dump, uint8_t status)
+{
+    if (!gp_lock_within(&gpu->lock, 1))
+        return;
+    gp_oom_say_cause(gpu, dump, status);
+    gp_sites_say_at_exit(gpu, gp_ledger_unrecovered(&gpu->ledger) > 0);
     gp_unlock(&gpu->lock);
 }
 
@@ -55,8 +62,11 @@ static void finish(int status)
     gp_status_close();
     const char *dump = gp_dump_at_exit();
     GP_EACH_GPU (gpu)
-        sum_up(gpu, dump, status);
+        report_peak(gpu);
     gp_tracer_end();
+    /* Last, since a write to stderr may block. */
+    GP_EACH_GPU (gpu)
+        sum_up(gpu, dump, status);
 }
 
 static void note_exit_status(int status, void *unused)

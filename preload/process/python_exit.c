@@ -1,5 +1,8 @@
 #include "process/python_exit.h"
 
+#include "base/cancel.h"
+#include "base/clock.h"
+#include "base/thread.h"
 #include "driver/lookup.h"
 #include "process/elf_file.h"
 #include "process/fork_gate.h"
@@ -7,23 +10,59 @@
 
 #include <dlfcn.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
-/* Both are set before the interpreter's calls are redirected. */
+#define TIMEOUT_NS (5 * GP_NS_PER_S)
+
+/* These are set before the interpreter's calls are redirected. */
 static int (*python_is_initialized)(void);
 static gp_exit_callback *callback;
+static pid_t watched;
 
-/* The job's own os.kill() comes here too, but Python is still running then. */
+static atomic_int exit_status;
+static atomic_bool is_done;
+
+static void *run_callback(void *unused)
+{
+    callback(exit_status);
+    is_done = true;
+    return unused;
+}
+
+/*
+ * A watchdog's os._exit() must end the job whatever is stuck, and it holds the GIL, which the
+ * reader of stderr may need. So another thread does the writing, and this one waits for a bounded
+ * time.
+ */
+static void before_exit(int status)
+{
+    static atomic_flag has_begun = ATOMIC_FLAG_INIT;
+
+    if (getpid() != watched) /* the child of a vfork() shares our memory */
+        return;
+    GP_CANCEL_GUARD();
+    uint64_t deadline = gp_now_ns() + TIMEOUT_NS;
+    if (!atomic_flag_test_and_set(&has_begun)) {
+        exit_status = status;
+        if (gp_thread_start(run_callback, NULL) != 0)
+            is_done = true;
+    }
+    while (!is_done && gp_now_ns() < deadline)
+        gp_thread_pause();
+}
+
+/* The job's own os.kill() comes here too. Python is still running then, so it is only passed on. */
 static int interpreters_kill(pid_t pid, int number)
 {
     if (number == SIGINT && pid == getpid() && !python_is_initialized())
-        callback(128 + SIGINT);
+        before_exit(0);
     return kill(pid, number);
 }
 
 static _Noreturn void interpreters_exit(int status)
 {
-    callback(status);
+    before_exit(status);
     _exit(status);
 }
 
@@ -42,6 +81,7 @@ static int redirect_if_interpreter(struct dl_phdr_info *library, size_t size, vo
 void gp_python_exit_watch(gp_exit_callback *at_exit)
 {
     callback = at_exit;
+    watched = getpid();
     python_is_initialized = gp_next_dlsym()(RTLD_DEFAULT, "Py_IsInitialized");
     if (!python_is_initialized) {
         dlerror();

@@ -7,7 +7,7 @@
 typedef void gp_exit_callback(int status);
 
 /*
- * Has the callback run just before either, if the process has a Python. It may run in the child of
- * a vfork() too. No signal handler is installed. This calls the loader, so hold no lock.
+ * If the process has a Python, the callback runs before it ends in one of those ways. The status is
+ * 0 after Ctrl-C. No signal handler is installed. This calls the loader, so hold no lock.
  */
 void gp_python_exit_watch(gp_exit_callback *at_exit);

@@ -34,7 +34,8 @@ void gp_pytorch_spill_prepare(const struct gp_pytorch_cache *cache, uint64_t spi
 {
     spilling_cache = cache;
     spill_size = spill;
-    if (cache->parse && !gp_redirect_to(&cache->get_properties, get_properties))
+    if (cache->parse &&
+        !(cache->get_properties.original && gp_redirect_to(&cache->get_properties, get_properties)))
         gp_say("--spill cannot lift this PyTorch's own cap, so its tensors may still be refused");
 }
 

@@ -47,13 +47,15 @@ static struct gp_redirect redirect_at(const struct dl_phdr_info *library, void *
 struct gp_redirect gp_redirect_find(const struct dl_phdr_info *library, const char *glob)
 {
     void **slot = find_slot(library, DT_JMPREL, DT_PLTRELSZ, glob);
+    struct gp_redirect redirect =
+        redirect_at(library, slot ? slot : find_slot(library, DT_RELA, DT_RELASZ, glob));
 
 #ifdef __aarch64__
     /* The stub of a slot that is still unbound works only when the PLT has set x16 for it. */
     if (slot && gp_elf_segment_around(library, (uintptr_t)*slot))
-        return redirect_at(library, NULL);
+        redirect.original = NULL;
 #endif
-    return redirect_at(library, slot ? slot : find_slot(library, DT_RELA, DT_RELASZ, glob));
+    return redirect;
 }
 
 struct gp_redirect gp_redirect_find_virtual(const struct dl_phdr_info *library,

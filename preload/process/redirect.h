@@ -12,7 +12,8 @@
 
 struct gp_redirect {
     void **slot;
-    void *original; /* with lazy binding, a stub that overwrites the slot when it is called */
+    /* With lazy binding, a stub that overwrites the slot when it is called; or on aarch64, NULL. */
+    void *original;
     bool is_protected;
 };
 

@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-/* A job's handler may save a checkpoint, and so allocate again, before it gives up. */
+/* A job's `except` block may save a checkpoint, and so allocate again, before it gives up. */
 #define HANDLER_NS (60 * GP_NS_PER_S)
 
 /* Segments that are more than all the plain memory must be virtual. */
@@ -114,7 +114,7 @@ bool gp_oom_was_retry(const struct gp_gpu *gpu, uint64_t size)
     return size <= ledger->refusal.size && ledger->refusal.size < size + 2 * GP_MIB;
 }
 
-bool gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump, int status)
+void gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump, uint8_t status)
 {
     const struct gp_ledger *ledger = &gpu->ledger;
     const struct gp_event *refusal = &ledger->refusal;
@@ -124,7 +124,7 @@ bool gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump, int status)
     if (gp_ledger_unrecovered(ledger) == 0) {
         if (status == 0 || ledger->usage.refusals == 0 || since_ns > HANDLER_NS ||
             !gp_oom_state_reached_job(&ledger->oom_state))
-            return false;
+            return;
         snprintf(ending, sizeof ending, "ends with status %d, %.1f s", status,
                  (double)since_ns / GP_NS_PER_S);
     }
@@ -144,5 +144,4 @@ bool gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump, int status)
     gp_sites_say_refusal(gpu);
     if (dump)
         gp_say("  the state at that moment is in %s", dump);
-    return true;
 }

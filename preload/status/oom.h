@@ -12,8 +12,5 @@ void gp_oom_record(struct gp_gpu *gpu, CUcontext context, uint64_t size, struct 
 void gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size);
 /* Whether the first tensor after a refusal, if it took a new block, is the one that was refused. */
 bool gp_oom_was_retry(const struct gp_gpu *gpu, uint64_t size);
-/*
- * Explains the latest refusal and returns true, if it may be why the process ends with `status`.
- * `dump` is a file, or NULL.
- */
-bool gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump, int status);
+/* Explains the latest refusal, if it may be why the process ends. `dump` is a file, or NULL. */
+void gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump, uint8_t status);

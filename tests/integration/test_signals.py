@@ -151,6 +151,33 @@ def test_a_forked_worker_reports_as_it_ends_and_its_subprocess_does_not(sim, ver
     expect_one_whole_report(sim, finish(start_reporting(sim, source, version)), 16)
 
 
+def test_a_python_on_any_processor_reports_at_os_exit(sim):
+    done = sim.run(python("start(), alloc(8 * MIB), os._exit(0)"), {"track_tensors": 1})
+    assert "peaked at 8.00 MiB" in done.stderr
+
+
+def test_os_exit_ends_a_job_whose_stderr_nobody_reads(sim):
+    source = """
+        import fcntl
+        start(), alloc(8 * MIB)
+        os.dup2(os.pipe()[1], 2)
+        os.write(2, bytes(fcntl.fcntl(2, fcntl.F_GETPIPE_SZ)))
+        os._exit(3)
+    """
+    finish(start_reporting(sim, source), status=3, timeout=60)
+    assert sim.events()[-1]["op"] == "end"
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [("raise KeyboardInterrupt", -signal.SIGINT), ("sys.exit(256)", 0)]
+)
+def test_a_refusal_that_the_job_got_over_is_not_blamed_for_its_end(sim, ending, status):
+    done = finish(
+        start_reporting(sim, f"start(), try_alloc(1 << 40), alloc(8 * MIB); {ending}"), status=status
+    )
+    assert "refused" not in done.stderr and "peaked at 8.00 MiB" in done.stderr
+
+
 def test_a_python_that_survives_its_own_sigint_reports_once(sim):
     """As a container's first process does."""
     source = """
