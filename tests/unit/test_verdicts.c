@@ -63,7 +63,8 @@ static void check_arithmetic(const struct gp_event *refusal, const struct gp_oom
 {
     const struct gp_oom_state *state = refusal->oom_state;
     const char *text = why->arithmetic;
-    uint64_t total = size_after(text, " = "), waste = size_after(text, "; but ");
+    uint64_t total = size_after(text, " = ");
+    uint64_t waste = strstr(text, " is held ") ? size_after(text, "; but ") : 0;
     uint64_t bound = refusal->reason == GP_OVER_LIMIT ? state->limit : state->capacity;
 
     cr_assert_eq(sum_of_terms(text), total, "%s", text);
