@@ -179,7 +179,10 @@ bool gp_profile_second_pass(void *context, const struct gp_event *event)
         device->events_seen == device->events)
         return true;
     device->events_seen++;
-    return summarise(profile, device, event) && gp_live_set_feed(&profile->live_set, event) &&
+    /* The live set is only for the picture of the peak. */
+    return summarise(profile, device, event) &&
+           (device->events_seen > device->peak_event ||
+            gp_live_set_feed(&profile->live_set, event)) &&
            (device->events_seen != device->peak_event || record_peak(profile, event->device)) &&
            (!profile->max_samples || sample(profile, device, event));
 }
