@@ -51,7 +51,7 @@ def print_step_times(title: str, races: dict[str, Results]) -> None:
 
 
 def print_memory(races: dict[str, Results]) -> None:
-    """A run is compared with its own live bytes if it reports them: with two streams they depend on timing."""
+    """A run is compared with its own live bytes, if it reports them: with two streams they vary."""
 
     def held_over_live(results: Results, name: str) -> str:
         held = results[name]["held_mib"] or results[name]["reserved_mib"]
