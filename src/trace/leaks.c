@@ -357,8 +357,8 @@ void gp_leaks_find(struct gp_leak_candidate *stacks, size_t count, struct gp_lea
                                    has_recent_error(&clock) ? clock.first_error : clock.allocations,
                                    .ends_in_errors = true};
 
-    judge(stacks, count, (struct period){clock, clock.allocations});
-    judge_phase(stacks, count, (struct period){clock, find_phase_end(stacks, count, clock)});
+    judge(stacks, count, (struct period){clock, .end = clock.allocations});
+    judge_phase(stacks, count, (struct period){clock, .end = find_phase_end(stacks, count, clock)});
     if (errors_follow_steps(stacks, count, before_errors))
         judge_phase(stacks, count, before_errors);
     for (struct gp_leak_candidate *stack = stacks; stack < stacks + count; stack++)
