@@ -16,7 +16,7 @@ static void check_table(const struct gp_elf_file *file, uint32_t type)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct gp_elf_file file = {(const char *)data, size};
+    struct gp_elf_file file = {(const char *)data, .size = size};
 
     check_table(&file, SHT_SYMTAB);
     check_table(&file, SHT_DYNSYM);
