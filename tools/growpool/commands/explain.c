@@ -263,9 +263,10 @@ static void note_caveats(const struct gp_reader *reader, const struct gp_refusal
 }
 
 /* Prints an error and returns false if the input cannot be read again. */
-static bool advise(const struct cli_request *request, struct gp_reader *reader,
-                   const struct gp_refusal *last, json_t *result)
+static bool advise(struct cli_refused_job *job, const struct gp_refusal *last, json_t *result)
 {
+    const struct gp_reader *reader = job->reader;
+
     if (reader->is_dump) {
         cli_note(reader, result,
                  "only a trace can be replayed to find flags that would have helped");
@@ -277,7 +278,7 @@ static bool advise(const struct cli_request *request, struct gp_reader *reader,
         cli_note(reader, result, "the %s does not record that cap, so no flags were tried",
                  reader->has_pool ? "trace" : "snapshot");
     } else if (last->event.reason != GP_INJECTED && last->attempt_seq) {
-        json_t *found = cli_remedies(reader, &request->flags, last);
+        json_t *found = cli_remedies(job, last);
         if (!found)
             return false;
         if (!result)
@@ -305,19 +306,16 @@ static void note_arena(const struct gp_reader *reader, json_t *result)
  * An object with the remedy of each mode. The advice has to agree with the replay, so this comes
  * before it. NULL after an error.
  */
-static json_t *replay_tensors(const struct cli_trace *trace, struct gp_refusals *refusals)
+static json_t *replay_tensors(struct cli_refused_job *job, struct gp_refusals *refusals)
 {
     const struct gp_refusal *last = gp_refusals_last(refusals);
-    struct gp_reader *reader = trace->reader;
-    const struct gp_flags *chosen = &trace->request->flags;
     bool has_events = last && gp_tally_has_tensor_events(&refusals->tallies[last->event.device]);
     bool is_snapshot = last && last->oom_state.from_snapshot && last->attempt_seq;
 
-    json_t *compact = (has_events || is_snapshot) && !reader->flags.compact
-                          ? cli_mode_remedy(CLI_MODE_COMPACT, reader, chosen, last)
+    json_t *compact = (has_events || is_snapshot) && !job->reader->flags.compact
+                          ? cli_mode_remedy(CLI_MODE_COMPACT, job, last)
                           : json_null();
-    json_t *own =
-        has_events ? cli_mode_remedy(CLI_MODE_OWN_TENSORS, reader, chosen, last) : json_null();
+    json_t *own = has_events ? cli_mode_remedy(CLI_MODE_OWN_TENSORS, job, last) : json_null();
     if (last) {
         struct gp_oom_state *oom_state = &refusals->last[last->event.device].oom_state;
         oom_state->tensors_replayed = json_is_object(own);
@@ -342,6 +340,7 @@ static int explain_one(const struct cli_trace *trace)
     struct gp_reader *reader = trace->reader;
     json_t *result = trace->result;
     struct gp_refusals *refusals = cli_check_alloc(calloc(1, sizeof *refusals));
+    struct cli_refused_job job = {reader, .chosen = &request->flags};
     json_t *modes = NULL;
     int status = CLI_TROUBLE;
 
@@ -350,7 +349,7 @@ static int explain_one(const struct cli_trace *trace)
     if (reader->is_dump && gp_refusals_read_dump(refusals, reader) != GP_OK) {
         gp_say("%s", reader->input.error->text);
     } else if ((reader->is_dump || cli_stream(reader, take, refusals)) &&
-               (modes = replay_tensors(trace, refusals))) {
+               (modes = replay_tensors(&job, refusals))) {
         const struct gp_refusal *last = gp_refusals_last(refusals);
         if (gp_reader_lacks_history(reader))
             report_no_history(reader, result);
@@ -358,7 +357,7 @@ static int explain_one(const struct cli_trace *trace)
             report(refusals, last, result);
         if (!last || !last->in_a_row)
             note_arena(reader, result);
-        if (!last || (report_sites(reader, last, result) && advise(request, reader, last, result)))
+        if (!last || (report_sites(reader, last, result) && advise(&job, last, result)))
             status = last && last->in_a_row ? CLI_FINDINGS : CLI_CLEAN;
         if (!result)
             print_replay_of_tensors(modes);
@@ -367,6 +366,7 @@ static int explain_one(const struct cli_trace *trace)
         json_object_update(result, modes);
     }
     json_decref(modes);
+    cli_parsed_trace_delete(job.parsed);
     gp_refusals_destroy(refusals);
     free(refusals);
     return status;

@@ -92,7 +92,7 @@ static uint64_t room_at(const struct gp_oom_state *oom_state)
 }
 
 /* Prints any error and returns false. */
-static bool replay_up_to(struct cli_candidates *candidates, struct gp_reader *reader,
+static bool replay_up_to(struct cli_candidates *candidates, struct cli_refused_job *job,
                          const struct gp_refusal *refusal)
 {
     const struct gp_oom_state *oom_state = &refusal->oom_state;
@@ -102,12 +102,10 @@ static bool replay_up_to(struct cli_candidates *candidates, struct gp_reader *re
         .retry = {retries_tensor ? refusal->event.seq : refusal->attempt_seq, refusal->event.device,
                   room_at(oom_state), refusal->peak_reserved},
     };
-    struct cli_parsed_trace *trace = cli_parse_again(reader);
-    if (!trace)
-        return false;
 
-    cli_candidates_run(candidates, trace, setup, NULL);
-    cli_parsed_trace_delete(trace);
+    if (!job->parsed && !(job->parsed = cli_parse_again(job->reader)))
+        return false;
+    cli_candidates_run(candidates, job->parsed, setup, NULL);
     return true;
 }
 
@@ -148,18 +146,17 @@ static json_t *remedies_by_arithmetic(struct cli_candidates *candidates, int dev
     return found;
 }
 
-json_t *cli_remedies(struct gp_reader *reader, const struct gp_flags *chosen,
-                     const struct gp_refusal *refusal)
+json_t *cli_remedies(struct cli_refused_job *job, const struct gp_refusal *refusal)
 {
-    struct gp_oom_explanation why = gp_oom_explain(&refusal->event, &reader->flags);
-    struct cli_candidates candidates = {reader, .chosen = chosen};
+    struct gp_oom_explanation why = gp_oom_explain(&refusal->event, &job->reader->flags);
+    struct cli_candidates candidates = {job->reader, .chosen = job->chosen};
     json_t *found = NULL;
 
     if (refusal->event.api == GP_API_TENSOR) {
         found = remedies_by_arithmetic(&candidates, refusal->event.device, &why);
     } else {
         add_candidates(&candidates, refusal, &why);
-        if (replay_up_to(&candidates, reader, refusal))
+        if (replay_up_to(&candidates, job, refusal))
             found = list_remedies(&candidates);
     }
     cli_candidates_destroy(&candidates);
@@ -184,25 +181,25 @@ static json_t *options_for(const struct cli_candidate *candidate, enum cli_mode 
     return options;
 }
 
-json_t *cli_mode_remedy(enum cli_mode mode, struct gp_reader *reader, const struct gp_flags *chosen,
+json_t *cli_mode_remedy(enum cli_mode mode, struct cli_refused_job *job,
                         const struct gp_refusal *refusal)
 {
     const struct gp_event *event = &refusal->event;
-    struct cli_candidates candidates = {reader, chosen, .mode = mode};
+    struct cli_candidates candidates = {job->reader, job->chosen, .mode = mode};
 
     /* The size of PyTorch's own cap is in no trace. */
     if (!event->oom_state || event->reason == GP_INJECTED ||
         (event->reason == GP_OVER_LIMIT && refusal->oom_state.limit == GP_UNLIMITED))
         return json_null();
     /* Paddle's own pool flags may be in no trace either, so its strategy is always named. */
-    if (mode == CLI_MODE_OWN_TENSORS && gp_own_tensors_framework(reader) == GP_CACHE_PADDLE) {
+    if (mode == CLI_MODE_OWN_TENSORS && gp_own_tensors_framework(job->reader) == GP_CACHE_PADDLE) {
         cli_candidates_add(&candidates, "allocator_strategy=caching");
         cli_candidates_add(&candidates, STITCHED " stitch_page_mb=2");
     } else {
         cli_candidates_add(&candidates, "%s", "");
         cli_candidates_add(&candidates, "stitch_page_mb=2");
     }
-    json_t *remedy = replay_up_to(&candidates, reader, refusal)
+    json_t *remedy = replay_up_to(&candidates, job, refusal)
                          ? json_pack("{s:b, s:n, s:n}", "served", false, "flags", "options")
                          : NULL;
     for (size_t i = 0; remedy && i < candidates.count; i++) {
