@@ -21,19 +21,25 @@ static bool device_has_room(const struct gp_oom_sum *sum)
     return sum->request <= sum->state->available + gp_excess(sum->held, sum->live);
 }
 
+/* What the limit that refused the request, the group's or the process's own, had to be; or 0. */
 static uint64_t least_limit(const struct gp_oom_sum *sum, const struct gp_flags *flags)
 {
     uint64_t overhead = flags->overhead == GP_UNLIMITED ? 0 : flags->overhead;
+    uint64_t held = held_with_request(sum) + sum->unseen;
 
-    if (!sum->sees_tensors || !sum->by_limit || sum->by_group || gp_oom_by_own_cap(sum) ||
-        !device_has_room(sum) || held_with_request(sum) <= sum->bound)
+    if (!sum->sees_tensors || !sum->by_limit || gp_oom_by_own_cap(sum) || !device_has_room(sum) ||
+        held <= sum->bound)
         return 0;
-    return gp_min(gp_round_up(held_with_request(sum) - sum->state->host_pages + overhead, GP_MIB),
-                  GP_SIZE_MAX);
+    return gp_min(gp_round_up(held - sum->state->host_pages + overhead, GP_MIB), GP_SIZE_MAX);
 }
 
-static void advise_more_memory(struct gp_oom_explanation *out, const struct gp_oom_sum *sum)
+static void advise_more_memory(struct gp_oom_explanation *out, const struct gp_oom_sum *sum,
+                               const struct gp_flags *flags)
 {
+    const char *flag =
+        sum->by_group ? "job_limit_mb (--job-limit)" : "gpu_memory_limit_mb (--limit)";
+    uint64_t least = least_limit(sum, flags);
+
     if (gp_oom_by_own_cap(sum))
         ADVISE(out, "raise the fraction in set_per_process_memory_fraction(), or make the job "
                     "smaller");
@@ -49,15 +55,12 @@ static void advise_more_memory(struct gp_oom_explanation *out, const struct gp_o
                "make the job smaller: the device had only %s free, so a higher limit alone "
                "is not enough",
                GP_HUMAN(sum->state->available));
-    else if (sum->by_group)
-        ADVISE(out, "raise job_limit_mb (--job-limit), or make the job smaller");
-    else if (out->least_limit)
+    else if (least)
         ADVISE(out,
-               "make the job smaller, or raise gpu_memory_limit_mb (--limit) to at least %" PRIu64
-               "; that is " LOWER_BOUND,
-               out->least_limit / GP_MIB);
+               "make the job smaller, or raise %s to at least %" PRIu64 "; that is " LOWER_BOUND,
+               flag, least / GP_MIB);
     else
-        ADVISE(out, "raise gpu_memory_limit_mb (--limit), or make the job smaller");
+        ADVISE(out, "raise %s, or make the job smaller", flag);
 }
 
 static void advise_on_pools(struct gp_oom_explanation *out, const struct gp_oom_sum *sum,
@@ -69,7 +72,7 @@ static void advise_on_pools(struct gp_oom_explanation *out, const struct gp_oom_
         ADVISE(out, "lower reserve_mb or unset it: the reserve cannot serve %s",
                sum->state->expandable ? "expandable segments" : "this call");
     else if (gp_oom_driver_pools_are_in_the_way(sum) || (flags->stitched && has_small_pages))
-        advise_more_memory(out, sum);
+        advise_more_memory(out, sum, flags);
     else if (flags->stitched)
         ADVISE(out, "stitch_page_mb=2 leaves less unused in each page");
     else
@@ -140,7 +143,7 @@ static void advise_on_cache_fragmentation(struct gp_oom_explanation *out,
                                  : "",
                state->from_snapshot ? "; the job must then record no snapshot" : "");
     else
-        advise_more_memory(out, sum);
+        advise_more_memory(out, sum, flags);
 }
 
 static void advise_on_unseen_cache(struct gp_oom_explanation *out, enum gp_cache cache,
@@ -187,11 +190,11 @@ static void advise_on_other_process(struct gp_oom_explanation *out, const struct
 void gp_oom_advise(struct gp_oom_explanation *explanation, const struct gp_oom_sum *sum,
                    const struct gp_flags *flags)
 {
-    explanation->least_limit = least_limit(sum, flags);
+    explanation->least_limit = sum->by_group ? 0 : least_limit(sum, flags);
     switch (explanation->cause) {
     case GP_CAUSE_LIMIT:
     case GP_CAUSE_FULL:
-        advise_more_memory(explanation, sum);
+        advise_more_memory(explanation, sum, flags);
         break;
     case GP_CAUSE_OTHER_PROCESS:
         advise_on_other_process(explanation, sum, flags);

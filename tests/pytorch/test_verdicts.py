@@ -92,6 +92,19 @@ def test_true_need_gets_only_a_limit_that_serves_it(sim, torch, env):
     sim.run(job, remedies[0], CARD | env)
 
 
+@both_backends
+@pytest.mark.parametrize("overhead", [0, 100])
+def test_a_job_is_told_the_job_limit_that_serves_it(sim, torch, env, overhead):
+    def run(limit, status):
+        options = ["--job-limit", limit, "--set", f"overhead_mb={overhead}"]
+        return sim.cli("run", *options, "--", *job_of(torch, TOO_LARGE), env=CARD | env, status=status).stderr
+
+    (limit,) = re.findall(r"job_limit_mb \(--job-limit\) to at least (\d+);", run(1024, 1))
+    run(limit, 0)
+    shared_page = 20 if env else 0  # an expandable segment's last page may have room left
+    run(int(limit) - shared_page - 1, 1)
+
+
 @pytest.mark.parametrize(
     ("flags", "verdict"), [({LIMIT: 1024}, "over_limit"), ({}, "device_full")], ids=["limit", "card"]
 )
