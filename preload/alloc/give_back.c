@@ -154,6 +154,22 @@ static void release_pools(struct gp_gpu *gpu)
     working--;
 }
 
+static void answer_latest_ask(struct gp_gpu *gpu)
+{
+    gp_gpu_lock(gpu);
+    unsigned ask = gp_member_latest_ask(gpu->member);
+    const struct gp_group_table *table = gpu->member->file.table;
+    gp_gpu_unlock(gpu);
+
+    release_pools(gpu);
+    if (empty_caches(gpu))
+        release_pools(gpu);
+
+    gp_gpu_lock(gpu);
+    gp_member_answer(gpu->member, table, ask);
+    gp_gpu_unlock(gpu);
+}
+
 static void *answer_asks(void *argument)
 {
     struct gp_gpu *gpu = argument;
@@ -165,20 +181,11 @@ static void *answer_asks(void *argument)
         sample_activity(gpu);
         gp_member_check(member);
         struct gp_group_table *table = member->file.table;
-        unsigned ask = table->asks, answered = member->slot->answered;
+        unsigned answered = member->answered;
         gp_gpu_unlock(gpu);
 
-        if (ask == answered) {
-            gp_group_await_ask(table, ask, TICK_NS);
-            continue;
-        }
-        release_pools(gpu);
-        if (empty_caches(gpu))
-            release_pools(gpu);
-
-        gp_gpu_lock(gpu);
-        gp_member_answer(member, table, ask);
-        gp_gpu_unlock(gpu);
+        if (gp_group_await_ask(table, answered, TICK_NS))
+            answer_latest_ask(gpu);
     }
     return NULL;
 }

@@ -87,6 +87,11 @@ static void free_dead_slots(const struct gp_group_file *file)
     }
 }
 
+static uint64_t filled_owner(uint64_t ticket)
+{
+    return 2 * ticket + 1;
+}
+
 /* False if the table is full. */
 static bool take_slot(struct gp_member *member, struct gp_group_file file, uint64_t ticket)
 {
@@ -101,11 +106,11 @@ static bool take_slot(struct gp_member *member, struct gp_group_file file, uint6
         slot->limit = member->limit;
         slot->held = member->held;
         slot->claim = 0;
-        slot->answered = table->asks;
+        slot->answered = member->answered = table->asks;
         slot->waiting = member->waiting;
         slot->pid = getpid();
         read_command(slot->command);
-        slot->owner = 2 * ticket + 1;
+        slot->owner = filled_owner(ticket);
 
         member->file = file;
         member->slot = slot;
@@ -254,7 +259,7 @@ static void join_again(struct gp_member *member)
 /* If we lost our ticket's lock, the slot may be another's by now. */
 static bool has_slot(const struct gp_member *member)
 {
-    return is_usable(&member->file) && member->slot->owner == 2 * member->ticket + 1;
+    return is_usable(&member->file) && member->slot->owner == filled_owner(member->ticket);
 }
 
 void gp_member_check(struct gp_member *member)
@@ -263,7 +268,8 @@ void gp_member_check(struct gp_member *member)
 
     member->checked_ns = gp_now_ns();
     for (int moves = 0; moves < MAX_MOVES; moves++) {
-        if (has_slot(member) && gp_group_file_is_locked(&member->file, member->ticket))
+        if (is_usable(&member->file) && gp_group_file_is_locked(&member->file, member->ticket) &&
+            gp_group_file_read_owner(&member->file, member->slot) == filled_owner(member->ticket))
             return;
         join_again(member);
         if (member->file.fd < 0)
@@ -415,11 +421,17 @@ unsigned gp_member_ask(struct gp_member *member)
     return ask;
 }
 
+unsigned gp_member_latest_ask(struct gp_member *member)
+{
+    check_before_use(member);
+    return member->file.table->asks;
+}
+
 void gp_member_answer(struct gp_member *member, const struct gp_group_table *table, unsigned ask)
 {
     check_before_use(member);
     if (member->file.table == table)
-        member->slot->answered = ask;
+        member->slot->answered = member->answered = ask;
 }
 
 /* The count of asks wraps around. */
@@ -464,8 +476,9 @@ bool gp_member_must_yield(struct gp_member *member)
     return member->held > 0;
 }
 
-void gp_group_await_ask(struct gp_group_table *table, unsigned seen, uint64_t timeout_ns)
+bool gp_group_await_ask(struct gp_group_table *table, unsigned seen, uint64_t timeout_ns)
 {
     struct timespec timeout = gp_timespec(timeout_ns);
-    syscall(SYS_futex, &table->asks, FUTEX_WAIT, seen, &timeout, NULL, 0);
+    return syscall(SYS_futex, &table->asks, FUTEX_WAIT, seen, &timeout, NULL, 0) != 0 &&
+           errno == EAGAIN;
 }

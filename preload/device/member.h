@@ -14,7 +14,7 @@ struct gp_member {
     char uuid[GP_UUID_MAX];
     uint64_t limit; /* that it asks of the group */
     uint64_t held;  /* as the others see it */
-    unsigned waiting;
+    unsigned waiting, answered;
 
     struct gp_group_file file; /* its descriptor is -1 while the member is alone */
     struct gp_group_notice notice;
@@ -45,6 +45,7 @@ struct gp_group_sum gp_group_peek(const char *status_dir, const char *group, con
 /*
  * Joins again if the file has been removed or truncated, or the job has closed its descriptor. The
  * functions below do so too. A join waits up to a second for the members of a lost file to follow.
+ * Unless it joins, this does not touch the table.
  */
 void gp_member_check(struct gp_member *member);
 /*
@@ -61,6 +62,7 @@ void gp_member_describe(struct gp_member *member, struct gp_group_state *state);
 
 /* Asks every member to give back its idle memory. Returns the number of the ask. */
 unsigned gp_member_ask(struct gp_member *member);
+unsigned gp_member_latest_ask(struct gp_member *member);
 /* The member has given back its idle memory for that ask, which it read in `table`. */
 void gp_member_answer(struct gp_member *member, const struct gp_group_table *table, unsigned ask);
 /* Whether all the others that hold memory have answered that ask, or a later one. */
@@ -74,5 +76,8 @@ void gp_member_add_waiting(struct gp_member *member, int threads);
  */
 bool gp_member_must_yield(struct gp_member *member);
 
-/* With no lock held: sleeps until the table has an ask after `seen`, or for that long. */
-void gp_group_await_ask(struct gp_group_table *table, unsigned seen, uint64_t timeout_ns);
+/*
+ * With no lock held. True at once if the table has an ask after `seen`. Otherwise it sleeps until
+ * the next one, or for that long, and returns false.
+ */
+bool gp_group_await_ask(struct gp_group_table *table, unsigned seen, uint64_t timeout_ns);

@@ -181,6 +181,14 @@ bool gp_group_file_is_locked(const struct gp_group_file *file, uint64_t ticket)
     return fcntl(file->fd, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 
+uint64_t gp_group_file_read_owner(const struct gp_group_file *file, const struct gp_slot *slot)
+{
+    off_t offset = (const char *)&slot->owner - (const char *)file->table;
+    uint64_t owner;
+
+    return pread(file->fd, &owner, sizeof owner, offset) == sizeof owner ? owner : 0;
+}
+
 bool gp_group_file_has_member(const struct gp_group_file *file, const struct gp_slot *slot)
 {
     uint64_t owner = slot->owner;

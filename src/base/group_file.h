@@ -11,7 +11,8 @@
  * any descriptor of the file, so a member must not open its own group's file a second time.
  *
  * If the file is truncated, touching the table raises SIGBUS. So check gp_group_file_is_whole()
- * just before each use. A futex call needs no check, since it only fails.
+ * just before each use. A system call needs no check, since it only fails; a member that is idle
+ * uses nothing else.
  */
 #pragma once
 
@@ -89,5 +90,7 @@ void gp_group_file_remove(const struct gp_group_file *file, int folder, const ch
 uint64_t gp_group_file_lock_ticket(const struct gp_group_file *file);
 /* Whether the ticket's holder lives. If the kernel will not say, it is taken to. */
 bool gp_group_file_is_locked(const struct gp_group_file *file, uint64_t ticket);
+/* The slot's `owner`, read by a system call. 0 if the file ends before it. */
+uint64_t gp_group_file_read_owner(const struct gp_group_file *file, const struct gp_slot *slot);
 /* Whether the slot is filled, and its owner lives. */
 bool gp_group_file_has_member(const struct gp_group_file *file, const struct gp_slot *slot);

@@ -1,12 +1,14 @@
 """One limit for several processes: it holds on every route, whatever becomes of its members."""
 
 import fcntl
+import mmap
 import os
 import shutil
 import signal
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import CLI, MIB, PROGRAMS, STRATEGIES, TESTS, python, told
@@ -214,6 +216,18 @@ def test_a_member_survives_a_truncation_whatever_it_does_next(group, action):
     member = group.member(holding=600, max_idle_mb=0)
     LOSSES["contents"](group)
     member(action), member.end()
+
+
+def test_an_idle_member_never_touches_the_mapping_so_no_truncation_can_kill_it(group):
+    member = group.member(holding=600)
+    maps = Path(f"/proc/{member.pid}/maps").read_text().splitlines()
+    (span,) = [line.split()[0] for line in maps if line.endswith(group.files()[0].name)]
+    start, end = (int(address, 16) for address in span.split("-"))
+    protect = f"ctypes.CDLL(None).mprotect(c_uint64({start}), c_uint64({end - start}), %d)"
+    assert member(protect % 0) == 0
+    member("time.sleep(0.3)")
+    assert member(protect % (mmap.PROT_READ | mmap.PROT_WRITE)) == 0
+    assert group.member()("free_mib()") == 424 and member.end() == ""
 
 
 def test_a_job_that_closes_our_descriptors_stays_a_member(group):
