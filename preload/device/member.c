@@ -20,6 +20,8 @@
 /* Each of these waits is for a few instructions of another process, which may be stopped. */
 #define CLAIM_TIMEOUT_NS (20 * GP_NS_PER_MS)
 #define JOIN_TIMEOUT_NS  (200 * GP_NS_PER_MS)
+/* After that a join removes the file itself. Those tries are counted, since we too may stall. */
+#define MAX_LATE_TRIES 16
 
 /* For the members of a lost file to move. An idle one checks the file four times a second. */
 #define MOVE_TIMEOUT_NS GP_NS_PER_S
@@ -160,10 +162,12 @@ static bool join_file(struct gp_member *member, struct gp_error *error)
         return false;
 
     remove_if_truncated(member, folder);
-    for (uint64_t start = gp_now_ns(), waited = 0; code == EAGAIN && waited < 2 * JOIN_TIMEOUT_NS;
-         waited = gp_now_ns() - start)
-        if ((code = try_to_join(member, folder, waited > JOIN_TIMEOUT_NS)) == EAGAIN)
+    uint64_t deadline = gp_now_ns() + JOIN_TIMEOUT_NS;
+    for (int late_tries = 0; code == EAGAIN && late_tries < MAX_LATE_TRIES;) {
+        late_tries += gp_now_ns() > deadline;
+        if ((code = try_to_join(member, folder, late_tries > 0)) == EAGAIN)
             gp_thread_pause();
+    }
     if (code)
         gp_fail(error, "its file in %s: %s", gp_shim_flags->status_dir,
                 code == EUSERS ? "it has too many members" : strerror(code));

@@ -8,6 +8,7 @@ import signal
 import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -76,12 +77,16 @@ def test_a_member_that_stops_in_mid_claim_keeps_only_what_it_claimed(group):
     assert second("take(600)")
 
 
-def test_a_process_that_stops_while_it_removes_the_file_blocks_no_join(group):
+@pytest.mark.parametrize("stall", [0, 0.5])
+def test_a_process_that_stops_while_it_removes_the_file_blocks_no_join(group, stall):
+    """Nor does the join give up because it was itself off the CPU for all its time."""
     group.member(holding=1).end()
     with group.files()[0].open("r+b") as file:
         fcntl.lockf(file, fcntl.LOCK_EX)
-        first = group.member(holding=600)
-        assert not group.member()("take(600)") and first.end() == ""
+        first = group.member()
+        first.send("take(600)")
+        time.sleep(0.05), first.stop(), time.sleep(stall), first.process.send_signal(signal.SIGCONT)
+        assert first.hear() and not group.member()("take(600)") and first.end() == ""
 
 
 def test_300_processes_join_in_seconds(group, sim):
