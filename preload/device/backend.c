@@ -1,7 +1,6 @@
 #include "device/backend.h"
 
 #include "base/cancel.h"
-#include "base/host_memory.h"
 #include "device/peers.h"
 #include "driver/context.h"
 #include "process/state.h"
@@ -201,10 +200,15 @@ static uint64_t available(struct gp_device *device)
     return gp_gpu_group_room(backend->gpu, free_bytes);
 }
 
-static uint64_t host_available(struct gp_device *device, uint64_t wanted)
+struct gp_host_room gp_backend_host_room(void)
 {
     GP_CANCEL_GUARD();
-    struct gp_host_room room = gp_host_room("", pinned);
+    return gp_host_room("", pinned);
+}
+
+static uint64_t host_available(struct gp_device *device, uint64_t wanted)
+{
+    struct gp_host_room room = gp_backend_host_room();
     (void)device;
 
     if (wanted > room.bytes)

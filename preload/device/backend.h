@@ -1,6 +1,7 @@
 /* The operations of pool/device.h, on the CUDA driver. Callers hold the GPU's lock. */
 #pragma once
 
+#include "base/host_memory.h"
 #include "device/gpu.h"
 #include "device/vmm.h"
 #include "pool/pool.h"
@@ -30,6 +31,8 @@ CUresult gp_backend_stream(struct gp_backend *backend, CUstream *stream);
 CUresult gp_backend_share(struct gp_backend *backend, CUdevice peer);
 /* Makes `async_pool` release what it keeps. */
 void gp_backend_trim(const struct gp_backend *backend);
+/* What the host can pin, beyond the pages of all this process's pools. It reads several files. */
+struct gp_host_room gp_backend_host_room(void);
 
 /* The code that the job gets for a pool's status. */
 CUresult gp_backend_result(const struct gp_backend *backend, enum gp_status status);

@@ -1,5 +1,6 @@
 #include "status/oom.h"
 
+#include "device/backend.h"
 #include "pool/stats.h"
 #include "pool/tensors.h"
 #include "process/framework.h"
@@ -34,6 +35,14 @@ static void note_group(struct gp_gpu *gpu, struct gp_event *request, struct gp_o
         request->reason = GP_OVER_LIMIT;
 }
 
+/* Never 0, which means unknown. A job may retry in a loop, so a reading serves for its second. */
+static uint64_t host_room(const struct gp_ledger *ledger, uint64_t now_ns)
+{
+    bool is_fresh = ledger->oom_state.host_room &&
+                    ledger->refusal.time_ns / GP_NS_PER_S == now_ns / GP_NS_PER_S;
+    return is_fresh ? ledger->oom_state.host_room : gp_max(gp_backend_host_room().bytes, 1);
+}
+
 static void record(struct gp_gpu *gpu, CUcontext context, struct gp_event request,
                    struct gp_oom_state known, bool is_repeat)
 {
@@ -44,6 +53,7 @@ static void record(struct gp_gpu *gpu, CUcontext context, struct gp_event reques
 
     request.time_ns = gp_shim_now_ns();
     known.available = gp_gpu_available(gpu, context, guess);
+    known.host_room = host_room(ledger, request.time_ns);
     known.cache = gp_frameworks_cache();
     known.expandable |= has_expandable_segments(ledger);
     if (gpu->member)

@@ -181,6 +181,7 @@ static void read_oom_state(struct gp_reader *reader, const json_t *object)
         .reserved = gp_json_size(object, "reserved", 0),
         .largest_hole = gp_json_size(object, "largest_hole", 0),
         .host_pages = gp_json_size(object, "host_pages", 0),
+        .host_room = gp_json_size(object, "host_room", 0),
         .driver_idle = gp_json_size(object, "driver_idle", 0),
         .has_tensors = json_object_get(object, "tensors") != NULL,
         .tensors = gp_json_size(object, "tensors", 0),

@@ -140,6 +140,7 @@ struct gp_oom_state {
     uint64_t available;       /* by the driver's count */
     uint64_t reserved, largest_hole;
     uint64_t host_pages;  /* of --spill, beside the reserved bytes */
+    uint64_t host_room;   /* how much more the host could pin; 0 if that is not known */
     uint64_t driver_idle; /* of the reserved bytes, those in the driver's pools that are not live */
     uint64_t live[GP_ROUTES];
     enum gp_cache cache;

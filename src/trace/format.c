@@ -117,6 +117,8 @@ __attribute__((noinline)) static void put_oom_state(struct gp_text *out,
     gp_emit_number(out, "largest_hole", state->largest_hole);
     if (state->host_pages)
         gp_emit_number(out, "host_pages", state->host_pages);
+    if (state->host_room)
+        gp_emit_number(out, "host_room", state->host_room);
     if (state->driver_idle)
         gp_emit_number(out, "driver_idle", state->driver_idle);
     gp_format_routes(out, "live", state->live);

@@ -244,6 +244,11 @@ static uint64_t least_spill(const struct gp_oom_sum *sum, const struct gp_flags 
     return gp_min(sum->state->host_pages + gp_round_up(gp_max(lacking, 1), page), GP_SIZE_MAX);
 }
 
+static bool host_has_room(const struct gp_oom_state *state, uint64_t spill)
+{
+    return !state->host_room || spill - state->host_pages <= state->host_room;
+}
+
 static const char *headline_of(enum gp_cause cause, const struct gp_oom_sum *sum)
 {
     if (cause == GP_CAUSE_FULL && sum->state->from_snapshot)
@@ -260,6 +265,7 @@ struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal,
 {
     struct gp_oom_sum sum = sum_of(refusal);
     enum gp_cause cause = cause_of(refusal, &sum);
+    uint64_t spill = least_spill(&sum, flags);
     struct gp_oom_explanation explanation = {cause,
                                              causes[cause].name,
                                              headline_of(cause, &sum),
@@ -268,8 +274,8 @@ struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal,
                                              .cached = sum.cached,
                                              .other = sum.other};
 
-    if (could_spill(refusal, &sum) && least_spill(&sum, flags) > flags->spill)
-        explanation.least_spill = least_spill(&sum, flags);
+    if (could_spill(refusal, &sum) && spill > flags->spill && host_has_room(sum.state, spill))
+        explanation.least_spill = spill;
     show_live(&explanation, &sum);
     show_arithmetic(&explanation, &sum);
     show_members(&explanation, &sum.state->group);

@@ -321,6 +321,15 @@ def test_explain_does_not_offer_it_for_what_cannot_spill(sim):
     assert sim.cli_json("explain", *sim.traces(), status=1)["last_refusal"]["least_spill"] is None
 
 
+def test_more_than_the_host_has_is_not_offered(sim):
+    source = "sys.exit(not try_alloc(os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE') + 64 * MIB))"
+    files = {"trace_file": "trace.jsonl", "dump_file": "dump.json"}
+    said = sim.run(python("start(); " + source), files | {"gpu_memory_limit_mb": 64}, status=1).stderr
+    assert "refused it" in said and "--spill" not in said
+    for name in files.values():
+        assert sim.cli_json("explain", name, status=1)["last_refusal"]["least_spill"] is None
+
+
 def test_check_finds_host_pages_beyond_the_size_and_a_wrong_count(sim):
     sim.run_checked(spilling("alloc(100 * MIB)"), LIMITED)
     header, *events = records(*sim.traces())
