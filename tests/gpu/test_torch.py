@@ -68,7 +68,14 @@ def test_results_are_identical(gpu, case):
     gpu.cli("check", *gpu.traces())
 
 
-@pytest.mark.parametrize("case", [case for case, env in CASES.items() if env != EXPANDABLE])
+@pytest.mark.parametrize(
+    "case",
+    [  # An expandable segment takes all the card's free pages before it gives up on a tensor.
+        pytest.param(case, marks=[pytest.mark.alone] if case == "caught_oom" else [])
+        for case, env in CASES.items()
+        if env != EXPANDABLE
+    ],
+)
 def test_results_are_identical_with_expandable_segments_and_tracked_tensors(gpu, case):
     bare = gpu.start(command_for(case), env=EXPANDABLE, shim=False)
     tracked = gpu.start(command_for(case), {"track_tensors": 1, "trace_file": "trace.%p.jsonl"}, EXPANDABLE)
