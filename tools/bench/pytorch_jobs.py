@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import repeat
 from statistics import geometric_mean
 
 from bench import COMPACT, DEFAULT, OWN_TENSORS, ROOT, TRACED, UNUSED_SPILL, Bench, Mode, print_table
@@ -104,6 +105,7 @@ class JobBench:
     def steps(self) -> None:
         others = {
             "a second copy": DEFAULT,
+            "expandable": EXPANDABLE,
             "cudaMallocAsync": DRIVER_POOL,
             "preloaded, tracing": TRACED,
             "cache off, ordered": Mode(("--set", "free_mode=ordered", *PADDLES_RULES), NO_CACHE),
@@ -204,14 +206,13 @@ class JobBench:
         return f"above {CAPS[-1]:.2f}"
 
     def caps(self) -> None:
-        modes = RIVALS | {BASELINE: DEFAULT}
-
-        def column(job: str) -> list[str]:
-            libraries = self.libraries_mib(job)
-            return [str(libraries), *(self.smallest_cap(mode, job, libraries) for mode in modes.values())]
-
+        """Not with two streams, whose live bytes differ between runs."""
         self.use({})
-        with ThreadPoolExecutor(len(ALL_JOBS)) as workers:  # nothing is timed, and one of each job fits
-            columns = list(workers.map(column, self.live_mib))
-        rows = zip(["libraries, MiB", *modes], *columns, strict=True)
-        print_table("smallest cap that finishes / peak live", ALL_JOBS, rows)
+        jobs = [job for job in self.live_mib if job in ONE_STREAM]
+        with ThreadPoolExecutor(len(jobs)) as workers:  # nothing is timed, and one of each job fits
+            libraries = list(workers.map(self.libraries_mib, jobs))
+            rows = [["libraries, MiB", *map(str, libraries)]]
+            for name, mode in (RIVALS | {BASELINE: DEFAULT}).items():
+                rows.append([name, *workers.map(self.smallest_cap, repeat(mode), jobs, libraries)])
+                print(*rows[-1], file=sys.stderr)
+        print_table("smallest cap that finishes / peak live", jobs, rows)
