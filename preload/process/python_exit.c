@@ -9,6 +9,8 @@
 #include "process/redirect.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
@@ -20,11 +22,15 @@ static int (*python_is_initialized)(void);
 static gp_exit_callback *callback;
 static pid_t watched;
 
+static sem_t is_ending;
 static atomic_int exit_status;
 static atomic_bool is_done;
 
 static void *run_callback(void *unused)
 {
+    pthread_setname_np(pthread_self(), "growpool-report");
+    while (sem_wait(&is_ending) != 0)
+        continue;
     callback(exit_status);
     is_done = true;
     return unused;
@@ -33,7 +39,7 @@ static void *run_callback(void *unused)
 /*
  * A watchdog's os._exit() must end the job whatever is stuck, and it holds the GIL, which the
  * reader of stderr may need. So another thread does the writing, and this one waits for a bounded
- * time.
+ * time. That thread is started beforehand, since pthread_create() waits for a dlopen() that hangs.
  */
 static void before_exit(int status)
 {
@@ -45,8 +51,7 @@ static void before_exit(int status)
     uint64_t deadline = gp_now_ns() + TIMEOUT_NS;
     if (!atomic_flag_test_and_set(&has_begun)) {
         exit_status = status;
-        if (gp_thread_start(run_callback, NULL) != 0)
-            is_done = true;
+        sem_post(&is_ending);
     }
     while (!is_done && gp_now_ns() < deadline)
         gp_thread_pause();
@@ -87,6 +92,9 @@ void gp_python_exit_watch(gp_exit_callback *at_exit)
         dlerror();
         return;
     }
+    sem_init(&is_ending, false, 0);
+    if (gp_thread_start(run_callback, NULL) != 0)
+        return;
     gp_fork_gate_enter();
     dl_iterate_phdr(redirect_if_interpreter, NULL);
     gp_fork_gate_leave();

@@ -168,6 +168,16 @@ def test_os_exit_ends_a_job_whose_stderr_nobody_reads(sim):
     assert sim.events()[-1]["op"] == "end"
 
 
+def test_a_watchdog_ends_a_job_that_hangs_in_an_import(sim):
+    source = """
+        import faulthandler
+        start(), alloc(8 * MIB), os.mkfifo("hung.so")
+        faulthandler.dump_traceback_later(0.2, exit=True)
+        ctypes.CDLL("./hung.so")
+    """
+    assert "Timeout" in finish(start_reporting(sim, source), status=1, timeout=60).stderr
+
+
 @pytest.mark.parametrize(
     ("ending", "status"), [("raise KeyboardInterrupt", -signal.SIGINT), ("sys.exit(256)", 0)]
 )
