@@ -2,12 +2,12 @@
 
 #include "base/base.h"
 #include "base/cancel.h"
+#include "base/text.h"
 #include "driver/lookup.h"
 #include "process/elf_file.h"
 #include "process/fork_gate.h"
 
 #include <dlfcn.h>
-#include <fnmatch.h>
 #include <stdatomic.h>
 #include <unwind.h>
 
@@ -80,12 +80,12 @@ static int locate(struct dl_phdr_info *library, size_t size, void *context)
     if (!gp_elf_segment_around(library, location->addr))
         return 0;
     location->only_forwards = gp_elf_segment_around(library, (uintptr_t)locate) ||
-                              fnmatch("*/libcudart[.-]*", name, 0) == 0;
-    if (fnmatch("*/libc10_cuda*.so", name, 0) == 0)
+                              gp_glob_matches("*/libcudart[.-]*", name);
+    if (gp_glob_matches("*/libc10_cuda*.so", name))
         location->library = GP_CALLER_PYTORCH;
-    else if (fnmatch("*/lib@(paddle|phi)*.so", name, FNM_EXTMATCH) == 0)
+    else if (gp_glob_matches("*/lib@(paddle|phi)*.so", name))
         location->library = GP_CALLER_PADDLE;
-    else if (fnmatch("*/cupy_backends/*", name, 0) == 0)
+    else if (gp_glob_matches("*/cupy_backends/*", name))
         location->library = GP_CALLER_CUPY;
     return 1;
 }

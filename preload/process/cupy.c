@@ -1,11 +1,11 @@
 #include "process/cupy.h"
 
 #include "base/cancel.h"
+#include "base/text.h"
 #include "process/callers.h"
 #include "process/fork_gate.h"
 #include "process/symtab.h"
 
-#include <fnmatch.h>
 #include <stdatomic.h>
 
 /* The method of the pool that catches the error, as Cython and then the C++ compiler name it. */
@@ -14,7 +14,7 @@
 static int find_method(struct dl_phdr_info *library, size_t size, void *method)
 {
     (void)size;
-    if (fnmatch(GP_CUPY_LIBRARY, library->dlpi_name, 0) != 0)
+    if (!gp_glob_matches(GP_CUPY_LIBRARY, library->dlpi_name))
         return 0;
     gp_symtab_find(library, method, 1);
     return 1;

@@ -1,11 +1,11 @@
 #include "process/framework.h"
 
+#include "base/text.h"
 #include "pool/pool.h"
 #include "process/cupy.h"
 #include "process/fork_gate.h"
 #include "process/state.h"
 
-#include <fnmatch.h>
 #include <link.h>
 #include <stdlib.h>
 
@@ -43,14 +43,10 @@ struct search {
     struct gp_frameworks found;
 };
 
-static bool matches(const char *glob, const char *text)
-{
-    return text && fnmatch(glob, text, FNM_EXTMATCH) == 0;
-}
-
 static bool is_set(struct setting setting)
 {
-    return setting.variable && matches(setting.values, getenv(setting.variable));
+    const char *value = setting.variable ? getenv(setting.variable) : NULL;
+    return value && gp_glob_matches(setting.values, value);
 }
 
 static bool is_stream_ordered(enum gp_cache which, const struct gp_frameworks *found)
@@ -70,10 +66,10 @@ static int inspect(struct dl_phdr_info *library, size_t size, void *context)
             return 1;
         *search = (struct search){.loads = library->dlpi_adds, .begun = true};
     }
-    search->found.runtime |= matches("*/libcudart[.-]*", library->dlpi_name);
+    search->found.runtime |= gp_glob_matches("*/libcudart[.-]*", library->dlpi_name);
     for (enum gp_cache which = GP_NO_CACHE + 1; which < GP_CACHES; which++) {
         const struct framework *each = &frameworks[which];
-        if (!matches(each->libraries, library->dlpi_name))
+        if (!gp_glob_matches(each->libraries, library->dlpi_name))
             continue;
         search->found.paddle |= which == GP_CACHE_PADDLE;
         if (which == GP_CACHE_PADDLE)

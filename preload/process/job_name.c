@@ -1,5 +1,6 @@
 #include "process/job_name.h"
 
+#include "base/file.h"
 #include "base/map.h"
 
 #include <inttypes.h>
@@ -12,44 +13,38 @@ struct process {
     uint64_t start_time; /* which tells it from an earlier process with that pid */
 };
 
-static FILE *open_about(int pid, const char *what)
+static struct gp_text read_about(int pid, const char *what)
 {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/%s", pid, what);
-    return fopen(path, "re");
+    return gp_file_read(path);
 }
 
 /* proc(5): after the name in brackets come the state, the parent, 17 more fields and the time. */
 static bool read_process(int pid, struct process *process)
 {
-    char line[1024];
-    FILE *file = open_about(pid, "stat");
-    if (!file)
-        return false;
-    line[fread(line, 1, sizeof line - 1, file)] = '\0';
-    fclose(file);
+    struct gp_text line = read_about(pid, "stat");
+    char *fields[21], *rest = strrchr(gp_text_string(&line), ')');
 
-    char *fields[21], *rest = strrchr(line, ')');
     for (size_t i = 0; i < GP_COUNT(fields); i++)
-        if (!(fields[i] = strsep(&rest, " ")))
-            return false;
-    *process =
-        (struct process){pid, (int)strtol(fields[2], NULL, 10), strtoull(fields[20], NULL, 10)};
-    return true;
+        fields[i] = strsep(&rest, " ");
+    bool is_known = fields[20];
+    if (is_known)
+        *process =
+            (struct process){pid, (int)strtol(fields[2], NULL, 10), strtoull(fields[20], NULL, 10)};
+    gp_text_destroy(&line);
+    return is_known;
 }
 
 static bool was_started_with_limit(int pid)
 {
-    FILE *file = open_about(pid, "environ");
-    char *entry = NULL;
-    size_t capacity = 0;
+    struct gp_text entries = read_about(pid, "environ");
+    size_t offset = 0;
     bool is_found = false;
 
-    while (file && !is_found && getdelim(&entry, &capacity, '\0', file) > 0)
+    for (const char *entry; !is_found && (entry = gp_text_next(&entries, '\0', &offset));)
         is_found = strstr(entry, "GROWPOOL_JOB_LIMIT_MB=") || strstr(entry, "FLAGS_job_limit_mb");
-    free(entry);
-    if (file)
-        fclose(file);
+    gp_text_destroy(&entries);
     return is_found;
 }
 

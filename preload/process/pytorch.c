@@ -1,9 +1,9 @@
 #include "process/pytorch.h"
 
+#include "base/text.h"
 #include "process/fork_gate.h"
 #include "process/interposed.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 #define NAMESPACE     "N3c104cuda20CUDACachingAllocator"
@@ -101,7 +101,7 @@ static int inspect_cuda_library(struct dl_phdr_info *library, size_t size, void 
     struct gp_pytorch_cache *cache = context;
     (void)size;
 
-    if (fnmatch("*/libc10_cuda*.so", library->dlpi_name, 0) != 0)
+    if (!gp_glob_matches("*/libc10_cuda*.so", library->dlpi_name))
         return 0;
     gp_symtab_find(library, symbols, GP_COUNT(symbols));
     void *allocator = symbols[ALLOCATOR].addr ? *(void *_Atomic *)symbols[ALLOCATOR].addr : NULL;
@@ -132,7 +132,7 @@ static int inspect_core_library(struct dl_phdr_info *library, size_t size, void 
     struct gp_pytorch_cache *cache = context;
     (void)size;
 
-    if (fnmatch("*/libc10.so", library->dlpi_name, 0) != 0)
+    if (!gp_glob_matches("*/libc10.so", library->dlpi_name))
         return 0;
     gp_symtab_find(library, symbols, GP_COUNT(symbols));
     if (!cache->set_settings && symbols[0].addr && symbols[1].addr) {

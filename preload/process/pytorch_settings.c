@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "process/pytorch_spill.h"
 
-#include <fnmatch.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,7 +30,7 @@ static bool has(const char *settings, const char *key, const char *value)
     char glob[160];
     snprintf(glob, sizeof glob, "?(*,)" BLANKS "%s" BLANKS ":" BLANKS "%s" BLANKS "?(,*)", key,
              value);
-    return fnmatch(glob, settings, FNM_EXTMATCH) == 0;
+    return gp_glob_matches(glob, settings);
 }
 
 static void add(struct gp_text *merged, const char *theirs, const char *key, const char *value)

@@ -1,8 +1,8 @@
 #include "process/redirect.h"
 
+#include "base/text.h"
 #include "process/elf_file.h"
 
-#include <fnmatch.h>
 #include <stdint.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -17,8 +17,7 @@ static void **find_slot(const struct dl_phdr_info *library, int64_t table, int64
 
     for (size_t i = 0; relocations && symbols && names && i < count; i++) {
         const Elf64_Sym *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
-        if (symbol->st_shndx == SHN_UNDEF &&
-            fnmatch(glob, names + symbol->st_name, FNM_EXTMATCH) == 0)
+        if (symbol->st_shndx == SHN_UNDEF && gp_glob_matches(glob, names + symbol->st_name))
             return (void **)(library->dlpi_addr + relocations[i].r_offset);
     }
     return NULL;

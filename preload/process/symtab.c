@@ -1,14 +1,13 @@
 #include "process/symtab.h"
 
+#include "base/text.h"
 #include "process/elf_file.h"
-
-#include <fnmatch.h>
 
 static void search(struct gp_elf_symbols table, uintptr_t base, struct gp_symbol *wanted)
 {
     for (size_t i = 0; i < table.count && !wanted->addr; i++) {
         const char *name = gp_elf_name(&table, i);
-        if (name && fnmatch(wanted->glob, name, 0) == 0) {
+        if (name && gp_glob_matches(wanted->glob, name)) {
             wanted->addr = base + table.symbols[i].st_value;
             wanted->size = table.symbols[i].st_size;
         }

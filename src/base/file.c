@@ -169,6 +169,21 @@ bool gp_file_is_empty(const char *path)
     return lstat(path, &about) == 0 && S_ISREG(about.st_mode) && about.st_size == 0;
 }
 
+struct gp_text gp_file_read(const char *path)
+{
+    struct gp_text text = {0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t count;
+
+    if (fd < 0)
+        return text;
+    while (gp_text_reserve(&text, 1024) &&
+           (count = read(fd, text.data + text.length, text.capacity - text.length - 1)) > 0)
+        text.length += count;
+    close(fd);
+    return text;
+}
+
 const char *gp_file_strerror(int error)
 {
     return error == ESPIPE ? "it must be a file, not a stream" : strerror(error);

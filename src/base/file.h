@@ -1,4 +1,4 @@
-/* Creating and writing the shim's output files. Errors are errno values. */
+/* The shim's files. Errors are errno values. */
 #pragma once
 
 #include "base/text.h"
@@ -25,6 +25,11 @@ void gp_file_number(struct gp_text *path, const char *name, unsigned number);
 int gp_file_write(int fd, uint64_t offset, const char *bytes, size_t count);
 /* Atomically replaces the contents of a file from gp_file_create(). Returns 0 or an errno. */
 int gp_file_replace(const char *path, const struct gp_text *contents);
+/*
+ * All of a file, or nothing if it cannot be opened. The shim never calls fopen(), which waits for
+ * as long as another thread's fflush(NULL) does.
+ */
+struct gp_text gp_file_read(const char *path);
 /* strerror(), with a clearer message for ESPIPE. */
 const char *gp_file_strerror(int error);
 

@@ -1,6 +1,7 @@
 #include "base/host_memory.h"
 
-#include <fnmatch.h>
+#include "base/file.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,8 +15,8 @@ struct version {
 };
 
 static const struct version versions[] = {
-    {"+([0-9]):?(*,)memory?(,*):/*",
-     "* - cgroup * ?(*,)memory?(,*)",
+    {"*[:,]memory[:,]*/*",
+     "* - cgroup *[ ,]memory?(,*)",
      {"memory.limit_in_bytes"},
      "memory.usage_in_bytes",
      "total_rss ",
@@ -28,11 +29,11 @@ static const struct version versions[] = {
      {"active_file ", "inactive_file "}},
 };
 
-/* A file that is read line by line. One that cannot be opened has no lines. */
+/* A file, line by line. One that cannot be opened has no lines. */
 struct lines {
-    FILE *file;
+    struct gp_text text;
+    size_t offset;
     char *line;
-    size_t capacity;
 };
 
 static struct lines open_lines(const char *folder, const char *name)
@@ -40,24 +41,14 @@ static struct lines open_lines(const char *folder, const char *name)
     char *path;
     if (asprintf(&path, "%s/%s", folder, name) < 0)
         return (struct lines){0};
-    FILE *file = fopen(path, "re");
+    struct lines lines = {.text = gp_file_read(path)};
     free(path);
-    return (struct lines){.file = file};
+    return lines;
 }
 
 static bool next_line(struct lines *lines)
 {
-    if (!lines->file || getline(&lines->line, &lines->capacity, lines->file) <= 0)
-        return false;
-    lines->line[strcspn(lines->line, "\n")] = '\0';
-    return true;
-}
-
-static void close_lines(struct lines *lines)
-{
-    if (lines->file)
-        fclose(lines->file);
-    free(lines->line);
+    return (lines->line = gp_text_next(&lines->text, '\n', &lines->offset));
 }
 
 /* The number after `key`, on the first line that begins with it. */
@@ -75,7 +66,7 @@ static uint64_t read_number(const char *folder, const char *name, const char *ke
         number = end > start ? gp_min(value, GP_SIZE_MAX) : otherwise;
         break;
     }
-    close_lines(&lines);
+    gp_text_destroy(&lines.text);
     return number;
 }
 
@@ -108,9 +99,9 @@ static char *find_cgroup(const char *root, const struct version *version)
     char *path = NULL;
 
     while (!path && next_line(&lines))
-        if (fnmatch(version->membership, lines.line, FNM_EXTMATCH) == 0)
+        if (gp_glob_matches(version->membership, lines.line))
             path = strdup(strstr(lines.line, ":/") + 1);
-    close_lines(&lines);
+    gp_text_destroy(&lines.text);
     return path;
 }
 
@@ -133,7 +124,7 @@ static char *find_folder(const char *root, const struct version *version, const 
     char *folder = NULL;
 
     while (!folder && next_line(&lines)) {
-        if (fnmatch(version->mount, lines.line, FNM_EXTMATCH) != 0)
+        if (!gp_glob_matches(version->mount, lines.line))
             continue;
         char *rest = lines.line;
         for (int field = 0; field < 3; field++)
@@ -145,7 +136,7 @@ static char *find_folder(const char *root, const struct version *version, const 
         else
             folder = NULL;
     }
-    close_lines(&lines);
+    gp_text_destroy(&lines.text);
     return folder;
 }
 

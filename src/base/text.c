@@ -2,6 +2,7 @@
 
 #include "base/digits.h"
 
+#include <fnmatch.h>
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,6 +35,14 @@ static locale_t c_locale(void)
 double gp_parse_real(const char *string, char **end)
 {
     return strtod_l(string, end, c_locale());
+}
+
+bool gp_glob_matches(const char *glob, const char *string)
+{
+    locale_t before = uselocale(c_locale());
+    bool matches = fnmatch(glob, string, FNM_EXTMATCH) == 0;
+    uselocale(before);
+    return matches;
 }
 
 void gp_text_real(struct gp_text *text, double value)
@@ -94,6 +103,18 @@ const char *gp_text_string(struct gp_text *text)
         return "";
     text->data[text->length] = '\0'; /* every append leaves this byte spare */
     return text->data;
+}
+
+char *gp_text_next(struct gp_text *text, char separator, size_t *offset)
+{
+    if (*offset >= text->length)
+        return NULL;
+    char *piece = text->data + *offset, *end = memchr(piece, separator, text->length - *offset);
+    size_t length = end ? (size_t)(end - piece) : text->length - *offset;
+
+    piece[length] = '\0';
+    *offset += length + 1;
+    return piece;
 }
 
 void gp_text_destroy(struct gp_text *text)

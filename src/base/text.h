@@ -44,7 +44,14 @@ void gp_text_quoted(struct gp_text *text, const char *string);
 
 /* The contents, terminated, until the next change; "" if anything failed. */
 const char *gp_text_string(struct gp_text *text);
+/*
+ * Cuts the text at each `separator`, and returns the piece at `*offset`, which starts at 0 and is
+ * moved on. NULL after the last piece.
+ */
+char *gp_text_next(struct gp_text *text, char separator, size_t *offset);
 void gp_text_destroy(struct gp_text *text);
 
 /* strtod() with a decimal point, whatever the locale. */
 double gp_parse_real(const char *string, char **end);
+/* An extended glob, byte by byte. In a UTF-8 locale, fnmatch() can overflow a small stack. */
+bool gp_glob_matches(const char *glob, const char *string);

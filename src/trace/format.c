@@ -1,6 +1,7 @@
 #include "trace/format.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/process.h"
 #include "base/run_counters.h"
 #include "flags/value.h"
@@ -11,17 +12,14 @@
 
 static void put_command(struct gp_text *out)
 {
-    FILE *file = fopen("/proc/thread-self/cmdline", "re");
-    char *argument = NULL;
-    size_t capacity = 0;
+    struct gp_text arguments = gp_file_read("/proc/thread-self/cmdline");
+    size_t offset = 0;
 
     gp_emit_array(out, "command");
-    while (file && getdelim(&argument, &capacity, '\0', file) > 0)
+    for (const char *argument; (argument = gp_text_next(&arguments, '\0', &offset));)
         gp_emit_string(out, NULL, argument);
     gp_emit_array_end(out);
-    free(argument);
-    if (file)
-        fclose(file);
+    gp_text_destroy(&arguments);
 }
 
 static void put_flags(struct gp_text *out, const struct gp_flags *flags)

@@ -1,6 +1,7 @@
 #include "trace/owner.h"
 
-#include <fnmatch.h>
+#include "base/text.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -28,11 +29,6 @@ static const char framework_libraries[] =
     "@(lib@(c|pthread|ffi|gomp|python[23]*|torch*|paddle*|phi*|cublas*|cudnn*|cufft*|cusolver*"
     "|cusparse*|nccl)|python[23]*|ld-linux*)";
 static const char framework_functions[] = "@(_start|?(* )@(torch|pybind11|paddle|phi)::*)";
-
-static bool matches(const char *glob, const char *text)
-{
-    return fnmatch(glob, text, FNM_EXTMATCH) == 0;
-}
 
 /* A snapshot may come from Windows. */
 static const char *last_part(const char *path)
@@ -110,7 +106,7 @@ static bool is_installed(const char *path)
     char file[LABEL_BYTES];
 
     snprintf(file, sizeof file, "%s", path);
-    return matches(common_python, file);
+    return gp_glob_matches(common_python, file);
 }
 
 void gp_naming_add_native(struct gp_naming *naming, const char *module, uint64_t offset,
@@ -122,7 +118,7 @@ void gp_naming_add_native(struct gp_naming *naming, const char *module, uint64_t
         library_name(library, module);
     bare_name(function, place.function);
     if (naming->count == 0 &&
-        (matches(hidden_libraries, library) || matches(hidden_functions, function)))
+        (gp_glob_matches(hidden_libraries, library) || gp_glob_matches(hidden_functions, function)))
         return;
 
     if (place.line > 0 && *place.file)
@@ -134,16 +130,16 @@ void gp_naming_add_native(struct gp_naming *naming, const char *module, uint64_t
         snprintf(label, sizeof label, "%s+%#" PRIx64, library, offset);
     if (!naming->library && *library)
         naming->library = intern(naming, library);
-    bool is_common =
-        matches(common_libraries, library) ||
-        (*function ? matches(common_functions, function) : matches(common_if_unnamed, library));
+    bool is_common = gp_glob_matches(common_libraries, library) ||
+                     (*function ? gp_glob_matches(common_functions, function)
+                                : gp_glob_matches(common_if_unnamed, library));
     if (!naming->site && !is_common)
         set_site(naming, label);
     /* A snapshot's native frames have no module, and are nearly all PyTorch's. */
     add_label(naming, label,
               !is_common && module && !is_installed(module) &&
-                  !matches(framework_libraries, library) &&
-                  !matches(framework_functions, function));
+                  !gp_glob_matches(framework_libraries, library) &&
+                  !gp_glob_matches(framework_functions, function));
 }
 
 /* The site is the innermost frame of the user's own code, or failing that the innermost of all. */

@@ -7,6 +7,10 @@ import pytest
 from support import PROGRAMS, SANITIZER, SHIM, finish, python, records
 
 
+def test_a_thread_that_waits_in_fflush_holds_up_no_request(sim):
+    sim.run([PROGRAMS / "hazards", "flush"], {"job_limit_mb": 64, "spill_mb": 64, "group_wait_ms": 0})
+
+
 @pytest.mark.parametrize("buffer_kb", [0, 64])
 def test_a_fork_in_the_middle_of_allocating_leaves_the_parent_whole(sim, buffer_kb):
     sim.run_checked([PROGRAMS / "scenarios", "fork_while_allocating"], {"trace_buffer_kb": buffer_kb})

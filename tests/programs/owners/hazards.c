@@ -1,6 +1,8 @@
-/* usage: hazards CASE. Places where the shim's use of the stack or the loader could harm a job. */
+/* usage: hazards CASE. Places where the shim's use of the stack, the loader or stdio could harm a
+ * job. */
 #include <cuda.h>
 #include <dlfcn.h>
+#include <locale.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,6 +27,14 @@ static void *allocate(void *unused)
     return unused;
 }
 
+static void *allocate_and_be_refused(void *unused)
+{
+    CUdeviceptr addr;
+    allocate(NULL);
+    must(cuMemAlloc(&addr, (size_t)1 << 40) == CUDA_ERROR_OUT_OF_MEMORY);
+    return unused;
+}
+
 static void *allocate_for_ever(void *unused)
 {
     while (!allocate(NULL))
@@ -32,20 +42,20 @@ static void *allocate_for_ever(void *unused)
     return unused;
 }
 
-static void allocate_on_a_thread(size_t stack_size)
+static void run_on_a_thread(void *(*run)(void *), size_t stack_size)
 {
     pthread_attr_t attributes;
     pthread_t thread;
 
     must(!pthread_attr_init(&attributes) && !pthread_attr_setstacksize(&attributes, stack_size));
-    must(!pthread_create(&thread, &attributes, allocate, NULL) && !pthread_join(thread, NULL));
+    must(!pthread_create(&thread, &attributes, run, NULL) && !pthread_join(thread, NULL));
 }
 
 /* A thread's first allocation spends the longest in the loader. */
 static void *allocate_on_new_threads(void *unused)
 {
     for (;;)
-        allocate_on_a_thread(1 << 20);
+        run_on_a_thread(allocate, 1 << 20);
     return unused;
 }
 
@@ -56,7 +66,7 @@ void plugin_is_loading(void);
 void plugin_is_loading(void)
 {
     if (strcmp(job, "constructor") == 0)
-        allocate_on_a_thread(1 << 20);
+        run_on_a_thread(allocate, 1 << 20);
 }
 
 static void *use_plugin(void *path)
@@ -89,6 +99,25 @@ static void load_in_children(void)
     }
 }
 
+static void *flush_all(void *unused)
+{
+    fflush(NULL);
+    return unused;
+}
+
+/* fflush(NULL) holds the lock on stdio's list of streams while it waits for each stream. */
+static void allocate_beside_a_flush(void)
+{
+    pthread_t thread;
+
+    flockfile(stdout);
+    must(!pthread_create(&thread, NULL, flush_all, NULL));
+    usleep(100000);
+    allocate_and_be_refused(NULL);
+    funlockfile(stdout);
+    must(!pthread_join(thread, NULL));
+}
+
 int main(int argc, char **argv)
 {
     static char large[] = "./liblarge.so", small[] = "./libsmall.so";
@@ -97,12 +126,17 @@ int main(int argc, char **argv)
     job = argc > 1 ? argv[1] : "";
     alarm(100);
     must(!cuInit(0) && !cuDevicePrimaryCtxRetain(&context, 0));
-    allocate(NULL);
     if (strcmp(job, "small_stack") == 0) {
-        allocate_on_a_thread(16 << 10);
+        must(setlocale(LC_ALL, "C.UTF-8"));
+        run_on_a_thread(allocate, 32 << 10);
+        run_on_a_thread(allocate_and_be_refused, 16 << 10);
+    } else if (strcmp(job, "flush") == 0) {
+        allocate_beside_a_flush();
     } else if (strcmp(job, "fork") == 0) {
+        allocate(NULL);
         load_in_children();
     } else {
+        allocate(NULL);
         /* The second comes to the first one's addresses, with frames of another size. */
         use_plugin(large);
         use_plugin(small);
