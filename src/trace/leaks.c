@@ -4,7 +4,7 @@
 
 #define MIN_ALLOCATIONS 20
 #define MIN_RISES       3
-#define MIN_LATE_BLOCKS 20 /* the fewest that count as a late leak */
+#define MIN_BLOCKS      20 /* the fewest that count as a late leak, or as one that falls at times */
 #define WARMUP_SHARE    5  /* the warm-up is the first fifth */
 #define PHASE_SHARE     3  /* a phase is judged alone only if it ends after a third of the run */
 
@@ -126,19 +126,30 @@ static bool frees_after_warmup(const struct gp_floors *floors, struct period per
            period.end / WARMUP_SHARE;
 }
 
-/* Whether the bytes grow by far more than they ever fall, and all through the series. */
-static bool rises_above_noise(const struct series *series)
+static uint64_t rise(const struct series *series, unsigned from, unsigned to, bool in_blocks)
+{
+    return gp_excess(point(series, to, in_blocks), point(series, from, in_blocks));
+}
+
+/* Whether the series falls at times, but grows by far more, and in each of its thirds. */
+static bool rises_above_noise(const struct series *series, bool in_blocks)
 {
     unsigned end = series->count - 1;
-    uint64_t growth = excess(series->at[end], series->at[0]).bytes, noise = 0;
+    uint64_t growth = rise(series, 0, end, in_blocks), noise = 0;
 
     for (unsigned third = 0; third < 3; third++)
-        if (excess(series->at[end * (third + 1) / 3], series->at[end * third / 3]).bytes <
-            growth / 8)
+        if (rise(series, end * third / 3, end * (third + 1) / 3, in_blocks) < growth / 8)
             return false;
     for (unsigned i = 1; i <= end; i++)
-        noise = gp_max(noise, excess(series->at[i - 1], series->at[i]).bytes);
+        noise = gp_max(noise, rise(series, i, i - 1, in_blocks));
     return noise > 0 && growth / 3 > noise;
+}
+
+/* As when each epoch ends by freeing only a part of what it kept. A few blocks may be chance. */
+static bool grows_despite_falls(const struct series *series)
+{
+    return rise(series, 0, series->count - 1, true) >= MIN_BLOCKS &&
+           rises_above_noise(series, true) && rises_above_noise(series, false);
 }
 
 /*
@@ -155,11 +166,13 @@ static void measure_growth(struct gp_leak_candidate *stack, struct period period
         series.at[series.count++] = stack->at_last_allocation;
     unsigned needed = frees ? MIN_RISES : 2, in_bytes = lasting_rises(&series, false);
     stack->rises = gp_max(in_bytes, lasting_rises(&series, true));
+    if (grows_despite_falls(&series))
+        stack->rises = MIN_RISES;
     stack->after_warmup = series.at[0].bytes;
     if (stack->rises < needed)
         return;
     stack->growth = excess(series.at[series.count - 1], series.at[0]);
-    if (in_bytes < needed && !rises_above_noise(&series))
+    if (in_bytes < needed && !rises_above_noise(&series, false))
         stack->growth.bytes = stack->growth.blocks * stack->floors->smallest;
 }
 
@@ -276,8 +289,7 @@ static bool keeps_blocks_late(const struct gp_leak_candidate *stack, uint64_t en
     const struct gp_floors *floors = stack->floors;
     uint64_t span = floors->last_allocation - floors->first_allocation;
 
-    if (floors->allocations < MIN_LATE_BLOCKS ||
-        stack->at_last_allocation.blocks < floors->allocations)
+    if (floors->allocations < MIN_BLOCKS || stack->at_last_allocation.blocks < floors->allocations)
         return false;
     uint64_t interval = span / floors->allocations;
     return span < floors->first_allocation && interval >= 2 &&

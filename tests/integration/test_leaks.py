@@ -270,3 +270,14 @@ def test_a_recorded_job_grows_only_by_the_loss_that_it_keeps_from_each_step(sim,
     (device,) = sim.cli_json("report", TESTS / f"data/traces/{name}.csv.gz")["devices"]
     (site,) = device["growing"]
     assert 10 * 4 <= site["growth"] <= 25 * 4
+
+
+@pytest.mark.parametrize("epochs", [4, 5, 9])
+@pytest.mark.parametrize("freed", [30, 60])
+def test_what_each_epoch_leaves_behind_is_a_leak(sim, epochs, freed):
+    job, kept = Job(), []
+    for step in job.steps(60 * epochs):
+        kept.append(job.make("outputs", MIB))
+        if step % 60 == 59:
+            job.free(*(kept.pop() for _ in range(freed)))
+    assert list(job.growing(sim)) == ["outputs"] * (freed < 60)
