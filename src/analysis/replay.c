@@ -8,22 +8,15 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-struct replayed_pool {
-    struct gp_pool pool;  /* first */
-    struct gp_map blocks; /* by recorded address: a block of the pool, or `refused` */
-};
-
-static struct gp_block refused;
-
-static struct replayed_pool *pool_of(struct gp_replay *replay, struct gp_replayed_device *device,
-                                     const struct gp_event *event)
+static struct gp_replayed_pool *pool_of(struct gp_replay *replay, struct gp_replayed_device *device,
+                                        const struct gp_event *event)
 {
     struct gp_pool *pool;
     LIST_FOREACH (pool, &device->ledger.pools, link)
         if (pool->id == event->pool)
-            return (struct replayed_pool *)pool;
+            return (struct gp_replayed_pool *)pool;
 
-    struct replayed_pool *opened = calloc(1, sizeof *opened);
+    struct gp_replayed_pool *opened = calloc(1, sizeof *opened);
     if (!opened)
         return NULL;
     gp_pool_open(&opened->pool,
@@ -37,7 +30,7 @@ static struct replayed_pool *pool_of(struct gp_replay *replay, struct gp_replaye
     return opened;
 }
 
-static void close_pool(struct gp_replayed_device *device, struct replayed_pool *pool)
+static void close_pool(struct gp_replayed_device *device, struct gp_replayed_pool *pool)
 {
     uint64_t before = device->ledger.usage.reserved.now;
     gp_pool_close(&pool->pool);
@@ -51,7 +44,7 @@ static struct gp_call call_of(const struct gp_event *event)
     return (struct gp_call){.lane = event->lane};
 }
 
-/* An exact replay spills where the job did. Any other does so wherever it would be refused. */
+/* An exact replay waits and spills where the job did. Any other does so before a refusal. */
 static enum gp_status allocate(const struct gp_replay *replay, struct gp_pool *pool,
                                const struct gp_event *event, struct gp_block **block)
 {
@@ -60,15 +53,17 @@ static enum gp_status allocate(const struct gp_replay *replay, struct gp_pool *p
 
     call.may_spill = can_spill && replay->setup.exact && event->may_spill;
     enum gp_status status = gp_pool_alloc(pool, event->size, call, block);
+    if (!replay->setup.exact && gp_is_refusal(status) && gp_replay_complete_frees(pool->ledger))
+        status = gp_pool_alloc(pool, event->size, call, block);
     call.may_spill = can_spill && !replay->setup.exact && gp_is_refusal(status);
     return call.may_spill ? gp_pool_alloc(pool, event->size, call, block) : status;
 }
 
 static void run_alloc(struct gp_replay *replay, const struct gp_replayed_device *device,
-                      struct replayed_pool *pool, struct gp_error *mismatch)
+                      struct gp_replayed_pool *pool, struct gp_error *mismatch)
 {
     const struct gp_event *event = &device->pending;
-    struct gp_block *block = &refused;
+    struct gp_block *block = &gp_replay_no_block;
 
     if (gp_map_get(&pool->blocks, event->addr)) {
         gp_replay_note_unmatched(replay, device);
@@ -133,21 +128,22 @@ static void run_retry(struct gp_replay *replay, struct gp_replayed_device *devic
 
 /* A free, or something else that happens to a block. */
 static void run_on_block(struct gp_replay *replay, const struct gp_replayed_device *device,
-                         struct replayed_pool *pool)
+                         struct gp_replayed_pool *pool)
 {
     const struct gp_event *event = &device->pending;
     struct gp_block *block = gp_map_get(&pool->blocks, event->addr);
     enum gp_block_state needed = event->op == GP_OP_REUSABLE ? GP_BLOCK_HELD : GP_BLOCK_LIVE;
 
-    if (!block || (block != &refused && block->state != needed)) {
+    if (!block || (block != &gp_replay_no_block && block->state != needed)) {
         gp_replay_note_unmatched(replay, device);
         return;
     }
     if (event->op != GP_OP_EXPORT && !event->held)
         gp_map_remove(&pool->blocks, event->addr);
-    if (block == &refused)
+    if (block == &gp_replay_no_block)
         return;
 
+    pool->held_blocks += (event->op == GP_OP_FREE && event->held) - (event->op == GP_OP_REUSABLE);
     if (event->op == GP_OP_REUSABLE)
         gp_pool_reuse(&pool->pool, block, event->lane);
     else if (event->op == GP_OP_FREE)
@@ -157,7 +153,7 @@ static void run_on_block(struct gp_replay *replay, const struct gp_replayed_devi
 }
 
 static void run(struct gp_replay *replay, struct gp_replayed_device *device,
-                struct replayed_pool *pool, struct gp_error *mismatch)
+                struct gp_replayed_pool *pool, struct gp_error *mismatch)
 {
     const struct gp_event *event = &device->pending;
 
@@ -238,7 +234,7 @@ static void run_pending(struct gp_replay *replay, struct gp_replayed_device *dev
 
     const struct gp_event *event = &device->pending;
     bool pooled = !event->direct && gp_op_forms[event->op].keys & GP_KEY_POOL;
-    struct replayed_pool *pool = pooled ? pool_of(replay, device, event) : NULL;
+    struct gp_replayed_pool *pool = pooled ? pool_of(replay, device, event) : NULL;
     if (pooled && (!pool || !gp_pool_open_lane(&pool->pool, event->lane) ||
                    !gp_pool_open_lane(&pool->pool, event->to_lane))) {
         replay->out_of_memory = true;
@@ -303,7 +299,7 @@ static bool take_request(void *context, const struct gp_event *event, uint64_t l
     /* With many live blocks, a replay mostly waits for memory. This wait overlaps the next step. */
     LIST_FOREACH (pool, &device->ledger.pools, link)
         if (pool->id == event->pool)
-            gp_map_prefetch(&((const struct replayed_pool *)pool)->blocks, event->addr);
+            gp_map_prefetch(&((const struct gp_replayed_pool *)pool)->blocks, event->addr);
     run_pending(replay, device);
     expect_answers_used(replay, device, last_line);
     device->pending = *event;
@@ -393,7 +389,7 @@ void gp_replay_delete(struct gp_replay *replay)
             continue;
         for (struct gp_pool *pool = LIST_FIRST(&device->ledger.pools), *next; pool; pool = next) {
             next = LIST_NEXT(pool, link);
-            close_pool(device, (struct replayed_pool *)pool);
+            close_pool(device, (struct gp_replayed_pool *)pool);
         }
         gp_ledger_close(&device->ledger);
         gp_fake_device_destroy(&device->fake);

@@ -20,6 +20,8 @@ enum gp_status gp_replay_find_room(struct gp_replayed_device *device, enum gp_ro
 {
     if (room_for(device, route, size) != GP_OK)
         gp_direct_make_room(&device->ledger, size);
+    if (room_for(device, route, size) != GP_OK && gp_replay_complete_frees(&device->ledger))
+        gp_direct_make_room(&device->ledger, size);
     return room_for(device, route, size);
 }
 

@@ -1,5 +1,40 @@
 #include "analysis/replay_state.h"
 
+struct gp_block gp_replay_no_block;
+
+static bool reuse_held_blocks(struct gp_replayed_pool *pool)
+{
+    bool has_any = pool->held_blocks > 0;
+
+    for (size_t i = 0; i < pool->blocks.capacity && pool->held_blocks > 0; i++) {
+        struct gp_block *block = pool->blocks.slots[i].value;
+        if (block && block->state == GP_BLOCK_HELD) {
+            gp_pool_reuse(&pool->pool, block, GP_CLEAN);
+            pool->blocks.slots[i].value = &gp_replay_no_block;
+            pool->held_blocks--;
+        }
+    }
+    return has_any;
+}
+
+bool gp_replay_complete_frees(struct gp_ledger *ledger)
+{
+    bool was_pending = false;
+    struct gp_pool *pool;
+
+    LIST_FOREACH (pool, &ledger->pools, link) {
+        const struct gp_stitched *stitched = &pool->stitched;
+        was_pending |= reuse_held_blocks((struct gp_replayed_pool *)pool);
+        for (uint16_t lane = 1; lane < GP_MAX_LANES; lane++) {
+            if (stitched->lanes[lane] && stitched->lanes[lane]->passed < stitched->frees) {
+                gp_pool_pass(pool, lane, stitched->frees);
+                was_pending = true;
+            }
+        }
+    }
+    return was_pending;
+}
+
 void gp_replay_note_mismatch(struct gp_replay *replay, uint64_t line, const char *reason)
 {
     if (!replay->setup.exact)

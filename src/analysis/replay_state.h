@@ -6,6 +6,16 @@
 #include "analysis/own_tensors.h"
 #include "analysis/replay.h"
 #include "analysis/tally.h"
+#include "pool/pool.h"
+
+struct gp_replayed_pool {
+    struct gp_pool pool;  /* first */
+    struct gp_map blocks; /* by recorded address: a block of the pool, or gp_replay_no_block */
+    int64_t held_blocks;
+};
+
+/* Stands for a block that the replay has refused, or has reused sooner than the job did. */
+extern struct gp_block gp_replay_no_block;
 
 struct gp_replayed_device {
     struct gp_ledger ledger;
@@ -33,6 +43,9 @@ struct gp_replay {
 
 /* The replay no longer matches the recording, and goes on as an inexact one. */
 void gp_replay_note_mismatch(struct gp_replay *replay, uint64_t line, const char *reason);
+
+/* As the shim waits for streams before it refuses a request. False if no free was pending. */
+bool gp_replay_complete_frees(struct gp_ledger *ledger);
 
 /* These three act on the device's pending event. */
 void gp_replay_note_unmatched(struct gp_replay *replay, const struct gp_replayed_device *device);

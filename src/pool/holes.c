@@ -190,7 +190,9 @@ static void move_holes(struct gp_pool *pool, uint16_t from, uint64_t through, ui
 
 void gp_stitch_pass(struct gp_pool *pool, uint16_t lane, uint64_t through)
 {
-    pool->stitched.lanes[lane]->passed = through;
+    uint64_t *passed = &pool->stitched.lanes[lane]->passed;
+
+    *passed = gp_max(*passed, through); /* a replay may be ahead of its recording */
     move_holes(pool, lane, through, GP_CLEAN, 0);
 }
 

@@ -186,3 +186,29 @@ def test_progress_shows_only_on_a_terminal(sim):
 def test_a_gap_is_a_finding_under_any_flags(sim, trace):
     done = sim.cli("replay", "-", "--set", "reserve_mb=1", stdin=with_line(trace, 5, ""), status=1)
     assert "-:6: FAILED: events are missing" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "calls"),
+    [
+        ({"serve_stream_ordered": 1}, "free_async(alloc_async(SIZE, busy), busy), alloc_async(SIZE, other)"),
+        ({"serve_stream_ordered": 1}, "free_async(alloc_async(SIZE, busy), busy), try_create(SIZE)"),
+        (
+            {"free_mode": "ordered", "allocator_strategy": "auto_growth"},
+            "free(alloc(SIZE)), try_create(SIZE)",
+        ),
+    ],
+    ids=["another_stream", "another_route", "ordered_free"],
+)
+def test_a_limit_that_the_job_meets_by_waiting_is_met_in_a_replay(sim, flags, calls):
+    job = python(f"""
+        start()
+        SIZE, busy, other = 600 * MIB, new_stream(), new_stream()
+        finish_work = stall(busy)
+        {calls}
+        finish_work()
+    """)
+    sim.run_checked(job, flags)
+    (device,) = sim.cli_json("replay", "--limit", 800, *sim.traces())["devices"]
+    assert (device["recorded"]["peak_reserved"], device["peak_reserved"]) == (1200 * MIB, 600 * MIB)
+    assert "would exceed the limit" in sim.cli("replay", "--limit", 500, *sim.traces(), status=1).stdout

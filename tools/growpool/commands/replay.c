@@ -137,7 +137,7 @@ static void report_failure(const struct gp_reader *reader, const struct gp_repla
     else
         cli_line(
             "%s:%" PRIu64 ": FAILED: event %" PRIu64 ", a request for %" PRIu64
-            " bytes (%s) on device %d, would pass the %s, with %s live and %s reserved; %" PRIu64
+            " bytes (%s) on device %d, would exceed the %s, with %s live and %s reserved; %" PRIu64
             " request(s) fail in all",
             reader->path, line, event->seq, event->size, GP_HUMAN(event->size), event->device,
             event->reason == GP_OVER_LIMIT ? "limit" : "device's capacity",
@@ -188,6 +188,17 @@ static int report(const struct gp_reader *reader, const struct gp_replay_result 
     return outcome->failures || damaged ? CLI_FINDINGS : CLI_CLEAN;
 }
 
+static void note_cache(const struct gp_reader *reader, json_t *result)
+{
+    const char *cache = gp_json_text(reader->header, "cache");
+
+    if (*cache && !reader->flags.compact)
+        cli_note(reader, result,
+                 "these requests include the segments of %.20s's cache, which may empty itself "
+                 "when refused. The replay cannot do that, so the job may still fit",
+                 cache);
+}
+
 static int replay_trace(const struct cli_trace *trace)
 {
     const struct cli_request *request = trace->request;
@@ -231,6 +242,8 @@ static int replay_trace(const struct cli_trace *trace)
                    reader->path, cli_mode_option(mode));
         else
             status = report(reader, outcome, setup.exact, result);
+        if (outcome->failures && mode == CLI_AS_RECORDED)
+            note_cache(reader, result);
     }
     gp_replay_delete(replaying.replay);
     return status;
