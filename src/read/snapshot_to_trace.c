@@ -333,14 +333,18 @@ static bool skips_segments(const struct conversion *conversion)
 static void convert(struct conversion *conversion)
 {
     uint64_t time_us;
+    bool expandable = false;
 
-    for (int i = 0; i < GP_MAX_DEVICES; i++)
+    for (int i = 0; i < GP_MAX_DEVICES; i++) {
         survey_actions(conversion, conversion->devices[i].events);
+        expandable |= conversion->devices[i].expandable;
+    }
     require_allocs_and_frees(conversion);
     earliest(conversion, &conversion->origin_us);
     gp_format_opening(&conversion->out, GP_TRACE_FORMAT);
     gp_emit_word(&conversion->out, "source", GP_SNAPSHOT_FORMAT);
     gp_emit_if_true(&conversion->out, "skips_segments", skips_segments(conversion));
+    gp_emit_if_true(&conversion->out, "expandable", expandable);
     gp_emit_object(&conversion->out, "clock_origin");
     gp_emit_number(&conversion->out, "unix_us", conversion->origin_us);
     gp_text_put(&conversion->out, "}}\n");

@@ -83,6 +83,15 @@ def test_a_frameworks_segments_cannot_tell_what_its_tensors_need(sim):
     assert "cannot be known" in under(sim, "libc10_cuda.so")
 
 
+@pytest.mark.parametrize("is_expandable", [False, True])
+def test_a_snapshots_expandable_segments_have_to_go_first(sim, is_expandable):
+    events = [event("segment_alloc", 0, 640), event("alloc", 0, 64)]
+    segments = [segment(0, 64, -576) | {"is_expandable": is_expandable}]
+    save(sim.folder / "job", {"segments": segments, "device_traces": [events]})
+    said = sim.cli("tune", "job").stdout
+    assert "growpool env --compact" in said and ("take expandable_segments out" in said) == is_expandable
+
+
 def test_a_snapshot_sets_pytorch_beside_compact(sim):
     events = [
         event("segment_alloc", 0, 64),

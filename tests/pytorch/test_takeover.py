@@ -113,3 +113,50 @@ def test_explain_offers_a_mode_only_if_a_real_run_gets_past(sim, torch, env, mb,
 def test_explain_replays_no_tensors_that_the_trace_lacks(sim, torch):
     sim.cli("run", "--trace", "t", "--limit", 1000, "--", *torch.job(SCATTERED), 400, status=1)
     assert sim.cli_json("explain", "t", status=1)["own_tensors"] is None
+
+
+def test_what_waits_for_a_stream_is_not_taken_for_a_saving(sim, torch):
+    job = torch.job("""
+        torch = import_torch()
+        torch.alloc(MIB)
+        busy = new_stream()
+        torch.set_stream(busy)
+        tensor, finish_work = torch.allocate(600 * MIB), stall(busy)
+        torch.free(tensor), torch.allocate(20 * MIB)
+        torch.set_stream(None)
+        torch.allocate(600 * MIB), finish_work()
+    """)
+    tuned = sim.cli_json("tune", run(sim, "--compact", job, "--tensors"))
+    assert tuned["recorded"]["peak_reserved"] > 1200 * MIB > tuned["own_tensors"]["peak_reserved"]
+    assert not tuned["own_tensors"]["helps"] and tuned["compact"] is None
+
+
+def test_features_are_not_given_up_for_fewer_driver_calls_alone(sim, torch):
+    job = torch.job("torch = import_torch(); torch.replay('gpt2_train')")
+    tuned = sim.cli_json("tune", "--for", "calls", run(sim, "--compact", job, "--tensors"))
+    assert not tuned["own_tensors"]["helps"]
+
+
+@pytest.mark.parametrize(
+    ("options", "env", "words"),
+    [
+        ([], {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}, "first take expandable_segments out"),
+        (["--compact"], {}, "first take --compact off"),
+    ],
+)
+def test_tune_names_what_its_lines_replace(sim, torch, options, env, words):
+    job = torch.job("""
+        torch = import_torch()
+        tensors = [torch.alloc(2 * MIB) for _ in range(400)]
+        [torch.free(tensor) for index, tensor in enumerate(tensors) if index % 5]
+        torch.alloc(600 * MIB)
+    """)
+    said = sim.cli("tune", run(sim, "--tensors", job, *options, env=env)).stdout
+    assert "growpool env --own-tensors" in said and words in said
+
+
+def test_a_replay_says_that_a_cache_may_fit_where_its_segments_do_not(sim, torch):
+    job = torch.job("torch = import_torch(); [torch.free(torch.alloc(n * 64 * MIB)) for n in range(1, 5)]")
+    said = sim.cli("replay", "--limit", 300, run(sim, "--tensors", job), status=1).stdout
+    assert "so the job may still fit" in said
+    sim.cli("run", "--limit", 300, "--", *job)

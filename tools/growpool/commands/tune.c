@@ -22,6 +22,7 @@ struct tuning {
     uint64_t first_stream, capacity, refusals;
     enum cli_goal goal;
     bool is_snapshot, has_events, has_streams, has_driver_pools, has_tensors, has_tensor_streams;
+    bool has_expandable_segments;
     uint64_t first_tensor_stream;
     struct gp_flags chosen;
     struct cli_candidates candidates;
@@ -46,6 +47,7 @@ static bool first_pass(void *context, const struct gp_event *event)
         tuning->has_events |= !event->carried;
     }
     tuning->refusals += gp_reader_is_refusal(tuning->trace->reader, event);
+    tuning->has_expandable_segments |= event->op == GP_OP_SEGMENT && event->direct == GP_VIRTUAL;
     tuning->has_driver_pools |= event->op == GP_OP_DRIVER_POOLS;
     cli_parsed_trace_add(tuning->parsed, event);
     return gp_tally_feed(&tuning->tallies[event->device], &tuning->trace->reader->flags, event);
@@ -59,6 +61,13 @@ static double change(uint64_t to, uint64_t from)
 static bool is_compact(const struct tuning *tuning, const struct cli_candidate *best)
 {
     return best && best == tuning->compact.best;
+}
+
+/* A job that has --compact is not offered it. Its replay is then only --own-tensors' rival. */
+static const struct cli_takeover *offered_compact(const struct tuning *tuning)
+{
+    static const struct cli_takeover none;
+    return tuning->trace->reader->flags.compact ? &none : &tuning->compact;
 }
 
 static bool takes_over(const struct tuning *tuning, const struct cli_candidate *best)
@@ -109,7 +118,7 @@ static void print_table(const struct tuning *tuning, const struct cli_candidate 
                   tuning->is_snapshot   ? "--own-tensors would"
                   : tuning->has_tensors ? "best, cache unchanged"
                                         : "best",
-                  best->cost, "");
+                  best->cost, tuning->has_tensors ? best->settings : "");
     for (size_t i = 0; i < GP_COUNT(others) && !tuning->is_snapshot; i++)
         if (others[i] && others[i] != best && (i < 2 || others[i] != others[0]))
             print_row(tuning->floor, labels[i], others[i]->cost,
@@ -136,7 +145,7 @@ static void print_modes(const struct tuning *tuning)
 {
     if (tuning->takeover.best)
         printf("#   %-22s %13s\n", "floor (by tensor)", GP_HUMAN(tuning->takeover.floor));
-    print_mode(&tuning->compact, tensor_floor(tuning));
+    print_mode(offered_compact(tuning), tensor_floor(tuning));
     print_mode(&tuning->takeover, tensor_floor(tuning));
 }
 
@@ -165,18 +174,25 @@ static bool mode_helps(const struct tuning *tuning, const struct cli_takeover *m
            cli_takeover_is_worthwhile(best->cost, cost, tuning->goal);
 }
 
-/* --own-tensors gives up features, so it has to hold clearly less than --compact. */
+/*
+ * --own-tensors gives up features, so it has to hold clearly less than --compact. That is judged by
+ * the replays of both, since a recording also has the memory that waited for a stream.
+ */
+static bool is_leaner_than_compact(const struct tuning *tuning, const struct cli_candidate *other)
+{
+    const struct cli_candidate *compact = tuning->compact.best;
+    return other && (!compact || (double)other->cost.peak < 0.95 * (double)compact->cost.peak);
+}
+
 static const struct cli_candidate *choose(const struct tuning *tuning,
                                           const struct cli_candidate *best)
 {
-    const struct cli_candidate *other =
-        mode_helps(tuning, &tuning->takeover, best) ? tuning->takeover.best : best;
-
-    if (!mode_helps(tuning, &tuning->compact, best))
-        return other;
-    bool other_is_leaner =
-        other && (double)other->cost.peak < 0.95 * (double)tuning->compact.best->cost.peak;
-    return other_is_leaner ? other : tuning->compact.best;
+    if (mode_helps(tuning, &tuning->takeover, best) &&
+        is_leaner_than_compact(tuning, tuning->takeover.best))
+        return tuning->takeover.best;
+    if (!mode_helps(tuning, offered_compact(tuning), best) || is_leaner_than_compact(tuning, best))
+        return best;
+    return tuning->compact.best;
 }
 
 /* Paddle reads the FLAGS_ names too; and they give way to a GROWPOOL_ one that is set already. */
@@ -277,7 +293,7 @@ static void fill_result(const struct tuning *tuning, const struct cli_candidate 
 
     json_object_set_new(
         result, "compact",
-        mode_json(&tuning->compact, tensor_floor(tuning), is_compact(tuning, best)));
+        mode_json(offered_compact(tuning), tensor_floor(tuning), is_compact(tuning, best)));
     json_object_set_new(
         result, "own_tensors",
         mode_json(&tuning->takeover, tensor_floor(tuning), best == tuning->takeover.best));
@@ -300,6 +316,19 @@ static bool overrides_given(const struct gp_reader *reader, const struct cli_can
     return false;
 }
 
+static void note_what_is_replaced(const struct tuning *tuning)
+{
+    const struct gp_reader *reader = tuning->trace->reader;
+
+    if (reader->flags.compact)
+        cli_note(reader, tuning->trace->result, "first take %s off the job's command",
+                 reader->flags.spill ? "--spill and --compact" : "--compact");
+    if (tuning->has_expandable_segments)
+        cli_note(reader, tuning->trace->result,
+                 "first take expandable_segments out of the job's PYTORCH_CUDA_ALLOC_CONF. The "
+                 "driver calls that it made for those segments are not all counted here");
+}
+
 static void add_notes(const struct tuning *tuning, const struct cli_candidate *best)
 {
     const struct gp_reader *reader = tuning->trace->reader;
@@ -311,6 +340,8 @@ static void add_notes(const struct tuning *tuning, const struct cli_candidate *b
     if (best && overrides_given(reader, best))
         cli_note(reader, result,
                  "the job set some of these flags itself; take any --set for them off its command");
+    if (best && takes_over(tuning, best) && helps(tuning, best))
+        note_what_is_replaced(tuning);
     if (tuning->refusals)
         cli_note(reader, result,
                  "its %" PRIu64
@@ -329,8 +360,8 @@ static void add_notes(const struct tuning *tuning, const struct cli_candidate *b
                  "serve_stream_ordered");
     if (tuning->has_tensor_streams || (best && tuning->has_streams && !reader->has_pool))
         cli_note(reader, result,
-                 "it has several streams. The replay takes each free to be done at once, so the "
-                 "real peak will be somewhat higher");
+                 "it has several streams. The replay takes each free to be done at once, so its "
+                 "peak is a lower bound: a busy stream's memory cannot serve another");
     if (best && best->flags.stitched && !reader->flags.stitched && !takes_over(tuning, best))
         cli_note(reader, result,
                  "only a process under the shim can open a stitched pool's memory by IPC");
@@ -349,7 +380,7 @@ static int search(struct tuning *tuning)
     cli_parsed_trace_finish(tuning->parsed);
     cli_search(&tuning->candidates, tuning->parsed, tuning->capacity, tuning->largest_floor,
                tuning->is_snapshot || was_compact);
-    if ((tuning->has_tensors || tuning->is_snapshot) && !was_compact)
+    if (tuning->has_tensors || tuning->is_snapshot)
         cli_takeover_search(&tuning->compact, CLI_MODE_COMPACT, tuning->parsed,
                             &trace->request->flags, tuning->capacity, tuning->goal);
     if (tuning->has_tensors)
@@ -395,6 +426,8 @@ static int tune_trace(const struct cli_trace *trace)
     tuning->trace = trace;
     tuning->parsed = cli_parsed_trace_new(trace->reader);
     tuning->is_snapshot = strcmp(trace->reader->format, GP_SNAPSHOT_FORMAT) == 0;
+    tuning->has_expandable_segments =
+        json_is_true(json_object_get(trace->reader->header, "expandable"));
     tuning->chosen = trace->request->flags;
     tuning->candidates = (struct cli_candidates){trace->reader, .chosen = &tuning->chosen};
     bool readable = cli_stream(trace->reader, first_pass, tuning);
