@@ -151,7 +151,8 @@ void gp_request_fail(struct gp_request *request, enum gp_status status)
 {
     if (!gp_is_refusal(status) && status != GP_INJECTED)
         return;
-    gp_oom_record(request->gpu, request->context, request->size, request->call, status);
+    gp_oom_record(request->gpu, request->context, request->size, request->call, request->direct,
+                  status);
     request->next = GP_STEP_DUMP;
 }
 

@@ -105,7 +105,7 @@ static void warn_of_slack(const char *framework)
     struct gp_policy policy = gp_policy_from(gp_shim_flags);
     if (policy.growth[GP_LARGE] || policy.growth[GP_SMALL])
         GP_SAY_ONCE("%s caches GPU memory itself, so the pool sees its segments, not its tensors, "
-                    "and a growth step only adds slack",
+                    "and a growth step saves few driver calls but adds slack",
                     framework);
 }
 

@@ -76,10 +76,10 @@ static bool is_pytorchs_retry(const struct gp_ledger *ledger, const struct gp_ev
 }
 
 void gp_oom_record(struct gp_gpu *gpu, CUcontext context, uint64_t size, struct gp_call call,
-                   enum gp_status reason)
+                   enum gp_route direct, enum gp_status reason)
 {
     struct gp_event request = {
-        .size = size, .api = call.api, .stream = call.stream, .reason = reason};
+        .size = size, .api = call.api, .stream = call.stream, .direct = direct, .reason = reason};
     record(gpu, context, request, (struct gp_oom_state){.limit = gp_gpu_limit(gpu)},
            is_pytorchs_retry(&gpu->ledger, &request));
 }
@@ -101,6 +101,7 @@ void gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size)
     } else if (is_repeat) {
         request.size = last->size;
         request.api = last->api;
+        request.direct = last->direct;
     } else if (gp_shim_flags->compact &&
                ledger->tensors.segments + known.for_tensor + GP_TORCH_PAGE >
                    gp_min(known.limit, ledger->capacity)) {
@@ -149,8 +150,8 @@ void gp_oom_say_cause(const struct gp_gpu *gpu, const char *dump, uint8_t status
         gp_say("  in group %s, %s", ledger->oom_state.group.name, why.members);
     gp_say("  %s", why.advice);
     if (why.least_spill && (why.cause == GP_CAUSE_LIMIT || why.cause == GP_CAUSE_FULL))
-        gp_say("  --spill %" PRIu64 "MB would have served this request from host memory, slowly",
-               why.least_spill / GP_MIB);
+        gp_say("  --spill %" PRIu64 "MB would have served this request from host memory, slowly%s",
+               why.least_spill / GP_MIB, why.spill_replaces);
     gp_sites_say_refusal(gpu);
     if (dump)
         gp_say("  the state at that moment is in %s", dump);

@@ -7,7 +7,7 @@
 #include "device/gpu.h"
 
 void gp_oom_record(struct gp_gpu *gpu, CUcontext context, uint64_t size, struct gp_call call,
-                   enum gp_status reason);
+                   enum gp_route direct, enum gp_status reason);
 /* PyTorch has given up on a tensor. */
 void gp_oom_record_tensor(struct gp_gpu *gpu, uint64_t size);
 /* Whether the first tensor after a refusal, if it took a new block, is the one that was refused. */

@@ -66,14 +66,18 @@ static void advise_more_memory(struct gp_oom_explanation *out, const struct gp_o
 static void advise_on_pools(struct gp_oom_explanation *out, const struct gp_oom_sum *sum,
                             const struct gp_flags *flags)
 {
+    const uint64_t *live = sum->state->live;
     bool has_small_pages = flags->page <= 2 * GP_MIB;
+    /* The stream-ordered pool always is. */
+    bool is_stitched =
+        flags->stitched || (flags->stream_ordered && live[GP_STREAM_ORDERED] > live[GP_PLAIN]);
 
     if (flags->reserve && !sum->is_for_pool && !gp_oom_driver_pools_are_in_the_way(sum))
         ADVISE(out, "lower reserve_mb or unset it: the reserve cannot serve %s",
                sum->state->expandable ? "expandable segments" : "this call");
-    else if (gp_oom_driver_pools_are_in_the_way(sum) || (flags->stitched && has_small_pages))
+    else if (gp_oom_driver_pools_are_in_the_way(sum) || (is_stitched && has_small_pages))
         advise_more_memory(out, sum, flags);
-    else if (flags->stitched)
+    else if (is_stitched)
         ADVISE(out, "stitch_page_mb=2 leaves less unused in each page");
     else
         ADVISE(out, "use_virtual_memory_auto_growth=1%s joins free pieces to serve any size",

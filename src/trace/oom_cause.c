@@ -31,7 +31,7 @@ static uint64_t pytorch_segment_for(uint64_t tensor, bool expandable)
 /* The driver serves the other routes, and so an expandable segment. */
 static bool is_for_pool(const struct gp_event *refusal)
 {
-    return !refusal->oom_state->expandable &&
+    return !refusal->oom_state->expandable && refusal->direct != GP_GRAPH &&
            (refusal->api == GP_API_NONE || refusal->api == GP_API_MEM_ALLOC ||
             refusal->api == GP_API_MEM_ALLOC_ASYNC || refusal->api == GP_API_TENSOR);
 }
@@ -276,6 +276,8 @@ struct gp_oom_explanation gp_oom_explain(const struct gp_event *refusal,
 
     if (could_spill(refusal, &sum) && spill > flags->spill && host_has_room(sum.state, spill))
         explanation.least_spill = spill;
+    explanation.spill_replaces =
+        flags->stream_ordered && !flags->compact ? ", in place of --own-tensors" : "";
     show_live(&explanation, &sum);
     show_arithmetic(&explanation, &sum);
     show_members(&explanation, &sum.state->group);

@@ -21,8 +21,9 @@ struct gp_oom_explanation {
     char live[256]; /* by route */
     char arithmetic[400];
     char advice[400];
-    char members[640];    /* the group's others that held memory; empty if none did */
-    uint64_t least_spill; /* a --spill, above the job's own, that serves the request; or 0 */
+    char members[640];          /* the group's others that held memory; empty if none did */
+    uint64_t least_spill;       /* a --spill, above the job's own, that serves the request; or 0 */
+    const char *spill_replaces; /* words that name an option which has to go then; or "" */
 
     /* The rest is 0 unless a framework's cache is on and its tensors are known. */
     bool sees_tensors;

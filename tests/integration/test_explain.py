@@ -256,3 +256,21 @@ def test_a_snapshot_with_no_room_to_spare_gets_only_a_lower_bound(sim, size, ver
     assert (found["last_refusal"]["verdict"], found["remedies"]) == (verdict, [])
     assert f"at least {size - 10}.00 MiB more" in text and "a lower bound" in text
     assert "own-tensors" not in text and "expandable" not in text
+
+
+@pytest.mark.parametrize(("page", "advice"), [(8, "stitch_page_mb=2"), (2, "raise gpu_memory_limit_mb")])
+def test_stitching_is_not_offered_for_a_stream_ordered_pool_that_has_it(sim, page, advice):
+    job = python("""
+        start()
+        blocks = [alloc_async(MIB) for _ in range(64)]
+        [free_async(block) for block in blocks[::2]]
+        driver.cuMemAllocAsync(byref(c_uint64()), c_size_t(16 * MIB), None)
+    """)
+    sim.run_checked(job, {"serve_stream_ordered": 1, "gpu_memory_limit_mb": 64, "stitch_page_mb": page})
+    last = sim.cli_json("explain", *sim.traces(), status=1)["last_refusal"]
+    assert last["verdict"] == "fragmentation" and last["advice"].startswith(advice)
+
+
+def test_a_capacity_that_changes_nothing_draws_a_note(sim):
+    sim.run_checked(python("start(); alloc(64 * MIB)"))
+    assert "changes nothing here" in sim.cli("explain", "--capacity", 32, *sim.traces()).stdout

@@ -134,3 +134,10 @@ def test_free_and_live_memory_are_within_the_total(sim, strategy, limit):
     """)
     for free, total in told(sim.run_checked(job, STRATEGIES[strategy] | limit)):
         assert total - 200 <= free <= total - 164
+
+
+def test_spill_is_not_offered_for_a_graphs_memory(sim):
+    job = with_graphs("capture(300)")
+    said = sim.run_checked(job, {LIMIT: 256, "compact": 1}).stderr
+    assert "refused it 300.00 MiB" in said and "--spill" not in said
+    assert sim.cli_json("explain", *sim.traces(), status=1)["last_refusal"]["least_spill"] is None

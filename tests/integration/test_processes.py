@@ -205,7 +205,7 @@ def test_compact_names_what_conflicts_with_it(sim, other):
 def test_a_growth_step_under_a_frameworks_cache_draws_one_warning(sim):
     source = "load(); [alloc(8 * MIB) for _ in range(3)]"
     done = under_framework(sim, "libc10_cuda.so", source, {"auto_growth_chunk_size_in_mb": 4})
-    assert done.stderr.count("only adds slack") == 1
+    assert done.stderr.count("adds slack") == 1
 
 
 def test_under_paddles_pool_its_flags_are_its_own_but_the_limit_acts(sim):

@@ -321,6 +321,13 @@ def test_explain_does_not_offer_it_for_what_cannot_spill(sim):
     assert sim.cli_json("explain", *sim.traces(), status=1)["last_refusal"]["least_spill"] is None
 
 
+def test_it_is_offered_in_place_of_own_tensors(sim):
+    options = ["--own-tensors", "--limit", 64, "--trace", "trace.jsonl"]
+    said = sim.cli("run", *options, "--", *python("start(); try_alloc(80 * MIB)")).stderr
+    for text in (said, sim.cli("explain", "trace.jsonl", status=1).stdout):
+        assert "from host memory, slowly, in place of --own-tensors" in text
+
+
 def test_more_than_the_host_has_is_not_offered(sim):
     source = "sys.exit(not try_alloc(os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE') + 64 * MIB))"
     files = {"trace_file": "trace.jsonl", "dump_file": "dump.json"}

@@ -133,8 +133,8 @@ static void print_refusal(const struct gp_reader *reader, const struct gp_refusa
            explanation.arithmetic, explanation.advice);
     if (explanation.least_spill)
         printf("  spill         --spill %" PRIu64
-               "MB would have served it from host memory, slowly; later requests may need more\n",
-               explanation.least_spill / GP_MIB);
+               "MB would have served it from host memory, slowly%s; later requests may need more\n",
+               explanation.least_spill / GP_MIB, explanation.spill_replaces);
 }
 
 static void print_rows(const char *label, const json_t *rows, const char *bytes_key)
@@ -201,6 +201,10 @@ static void report(const struct gp_refusals *refusals, const struct gp_refusal *
                           last ? refusal_json(reader, last) : json_null(), "remedies"));
     if (!result && last)
         print_refusal(reader, last);
+    if (refusals->capacity && reader->has_chunks)
+        cli_note(reader, result,
+                 "--capacity is for RMM logs, and changes nothing here; `growpool replay "
+                 "--capacity` tries a job on another device");
 }
 
 /* No other verb reads a dump, so one that has no fatal refusal to explain shows its holders. */

@@ -135,7 +135,7 @@ static int conclude(const struct merging *merging, const struct cli_request *req
                                          cli_json_size(merging->events), "attempts", attempts));
     } else if (merging->out != stdout) {
         cli_print_attempts(attempts);
-        cli_line("%" PRIu64 " events of %zu process(es)%s%s", merging->events, merging->count,
+        cli_line("%" PRIu64 " records of %zu process(es)%s%s", merging->events, merging->count,
                  merging->out ? " are now in " : "; --out FILE writes them as one timeline",
                  merging->out ? request->given[CLI_OUT] : "");
     }
