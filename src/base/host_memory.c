@@ -15,7 +15,7 @@ struct version {
 };
 
 static const struct version versions[] = {
-    {"*[:,]memory[:,]*/*",
+    {"*[:,]memory?(,*):/*",
      "* - cgroup *[ ,]memory?(,*)",
      {"memory.limit_in_bytes"},
      "memory.usage_in_bytes",

@@ -88,3 +88,11 @@ Test(host_memory, a_container_sees_only_its_own_part_of_cgroup_v1)
     put("mem/memory.stat", "inactive_file 1\ntotal_rss 0\ntotal_inactive_file 2147483648\n");
     expect(0, 16 - 4 - 1, true);
 }
+
+Test(host_memory, a_line_that_names_no_cgroup_is_skipped)
+{
+    put("proc/self/cgroup", "3:memory:job/a\n3:cpu,memory,pids/a\n4:memory,pids:/\n");
+    put("proc/self/mountinfo", "33 22 0:28 / /mem rw - cgroup cgroup rw,memory,pids\n");
+    put("mem/memory.limit_in_bytes", "17179869184\n");
+    expect(0, 16 - 1, true);
+}
