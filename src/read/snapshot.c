@@ -1,9 +1,9 @@
 #include "read/snapshot.h"
 
 #include "base/emit.h"
+#include "base/text.h"
 #include "trace/format.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -210,8 +210,7 @@ void gp_snapshot_destroy(struct gp_snapshot_device *device)
 
 static bool is_python(const char *file)
 {
-    return fnmatch("@(*.py|*.pyx|<*>|*ipykernel*)", file, FNM_EXTMATCH) == 0 &&
-           strcmp(file, "<invalid>") != 0;
+    return gp_glob_matches("@(*.py|*.pyx|<*>|*ipykernel*)", file) && strcmp(file, "<invalid>") != 0;
 }
 
 static const char *shortened(char text[static NAME_BYTES], const char *whole)

@@ -68,7 +68,7 @@ static void advise_on_pools(struct gp_oom_explanation *out, const struct gp_oom_
 {
     const uint64_t *live = sum->state->live;
     bool has_small_pages = flags->page <= 2 * GP_MIB;
-    /* The stream-ordered pool always is. */
+    /* The stream-ordered pool is always stitched. */
     bool is_stitched =
         flags->stitched || (flags->stream_ordered && live[GP_STREAM_ORDERED] > live[GP_PLAIN]);
 
