@@ -1,27 +1,27 @@
 #include "pool/caching.h"
 
-/* The driver packs small blocks into its pages. Two of over half a page cannot share one. */
-#define DRIVER_PAGE (2 * GP_MIB)
-
 static uint64_t with_slack(uint64_t size)
 {
     return size + size / 8;
 }
 
-/* The slack is bounded both in bytes and in the driver's pages. */
+/*
+ * The slack is bounded both in bytes and in the driver's pages. The driver packs small blocks into
+ * those, but two of over half a page cannot share one.
+ */
 static uint64_t largest_chunk_for(uint64_t size)
 {
-    if (size <= DRIVER_PAGE / 2)
-        return gp_min(with_slack(size), DRIVER_PAGE / 2);
-    uint64_t pages = with_slack(gp_round_up(size, DRIVER_PAGE)) / DRIVER_PAGE;
-    return gp_min(with_slack(size), pages * DRIVER_PAGE);
+    if (size <= GP_DRIVER_PAGE / 2)
+        return gp_min(with_slack(size), GP_DRIVER_PAGE / 2);
+    uint64_t pages = with_slack(gp_round_up(size, GP_DRIVER_PAGE)) / GP_DRIVER_PAGE;
+    return gp_min(with_slack(size), pages * GP_DRIVER_PAGE);
 }
 
 /* A large block starts at a page, as the driver's do. NCCL's dma-buf export relies on that. */
 static uint64_t aligned_size(const struct gp_block *hole, uint64_t size)
 {
     uint64_t offset = gp_span_end(&hole->span) - size - hole->chunk->span.addr;
-    return size + (size > DRIVER_PAGE / 2 ? offset % DRIVER_PAGE : 0);
+    return size + (size > GP_DRIVER_PAGE / 2 ? offset % GP_DRIVER_PAGE : 0);
 }
 
 struct gp_block *gp_caching_find(const struct gp_pool *pool, uint64_t size, uint64_t *take)

@@ -135,6 +135,19 @@ GP_HOT struct gp_block *gp_holes_cut(struct gp_pool *pool, struct gp_block *from
     return block;
 }
 
+struct gp_block *gp_holes_take(struct gp_pool *pool, struct gp_block *hole, uint64_t size)
+{
+    struct gp_run run = {hole->span.addr, size};
+
+    if (pool->policy.aligns_segments && size % GP_DRIVER_PAGE == 0) {
+        uint64_t base = pool->stitched.base_range->span.addr;
+        uint64_t aligned = base + gp_round_up(run.addr - base, GP_DRIVER_PAGE);
+        if (aligned + size <= gp_span_end(&hole->span))
+            run.addr = aligned;
+    }
+    return gp_holes_cut(pool, hole, run, GP_BLOCK_LIVE);
+}
+
 static bool reserve_free_run(struct gp_stitched *stitched)
 {
     if (stitched->free_run_count < stitched->free_run_capacity)

@@ -30,6 +30,14 @@ void gp_holes_merge_all(struct gp_pool *pool);
 struct gp_block *gp_holes_cut(struct gp_pool *pool, struct gp_block *from, struct gp_run run,
                               enum gp_block_state state);
 
+/*
+ * Cuts a live block from a hole. Needs 2 spare records. Under compact, a multiple of 2 MiB starts
+ * at a multiple of 2 MiB if the hole has room. Otherwise one small block of a library's would
+ * misalign all the segments after it, and fewer pages of the holes between those could be used for
+ * a view.
+ */
+struct gp_block *gp_holes_take(struct gp_pool *pool, struct gp_block *hole, uint64_t size);
+
 static inline void gp_holes_clear_free_runs(struct gp_stitched *stitched)
 {
     stitched->free_run_count = 0;

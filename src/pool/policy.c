@@ -32,6 +32,7 @@ struct gp_policy gp_policy_from(const struct gp_flags *flags)
         policy.placement = GP_NO_REUSE;
     } else if (flags->stitched) {
         policy.placement = GP_STITCHED;
+        policy.aligns_segments = flags->compact;
     } else if (flags->strategy == GP_CACHING) {
         policy.placement = GP_WHOLE_CHUNKS;
     } else {

@@ -126,8 +126,7 @@ enum gp_status gp_spill_take(struct gp_pool *pool, struct gp_spill spill, struct
     struct gp_block *hole = best_hole(&pool->stitched, spill);
 
     if (hole) {
-        struct gp_run run = {hole->span.addr, spill.size};
-        *block = gp_holes_cut(pool, hole, run, GP_BLOCK_LIVE);
+        *block = gp_holes_take(pool, hole, spill.size);
         return GP_OK;
     }
     if (list_free_runs(&pool->stitched, spill.lane) < spill.shortfall)

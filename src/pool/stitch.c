@@ -229,8 +229,8 @@ static enum gp_status take(struct gp_pool *pool, uint64_t size, struct gp_call c
     uint16_t lane = call.lane;
     uint64_t shortfall, grown = 0;
 
-    /* Enough records for the two ranges, for growth, and for one cut. */
-    if (!gp_slab_reserve(&pool->arena.blocks, 5) || !gp_stitch_open_lane(stitched, lane))
+    /* Enough records for the two ranges, for growth, and for a cut at both ends. */
+    if (!gp_slab_reserve(&pool->arena.blocks, 6) || !gp_stitch_open_lane(stitched, lane))
         return GP_NO_HOST_MEMORY;
     enum gp_status status = stitched->base_range ? GP_OK : reserve_base_range(pool);
     if (status != GP_OK)
@@ -247,7 +247,7 @@ static enum gp_status take(struct gp_pool *pool, uint64_t size, struct gp_call c
         found = search(stitched, size, lane, &shortfall);
     }
     if (found)
-        found = gp_holes_cut(pool, found, (struct gp_run){found->span.addr, size}, GP_BLOCK_LIVE);
+        found = gp_holes_take(pool, found, size);
     else if (shortfall == 0)
         status = gp_views_take(pool, size, 0, &found);
     else if (call.may_spill)

@@ -8,6 +8,7 @@
 
 #define GP_CLEAN        0
 #define GP_VIEW_BUCKETS 256
+#define GP_DRIVER_PAGE  (2 * GP_MIB)
 
 /* Where a page lies. Only a pool that may spill has any on the host. */
 enum gp_side {
@@ -65,6 +66,7 @@ struct gp_policy {
         GP_STITCHED,
     } placement;
     bool arenas, free_idle_chunk;
+    bool aligns_segments; /* see gp_holes_take() */
     uint64_t alignment;
     uint64_t small_threshold;
     uint64_t growth[GP_CLASSES], prealloc[GP_CLASSES];

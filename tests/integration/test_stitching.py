@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import MIB, TESTS, python
+from support import MIB, TESTS, python, told
 
 STITCHED = {"use_virtual_memory_auto_growth": 1, "stitch_page_mb": 2}
 # Leaves `view` over the pages on both sides of `middle`.
@@ -213,3 +213,18 @@ def test_a_page_that_the_driver_will_not_take_back_does_not_stop_growth(sim):
     """)
     done = sim.run_checked(job, STITCHED | {"max_idle_mb": 0})
     assert done.stderr.count("did not take back 2.00 MiB") == 1
+
+
+def test_under_compact_a_small_block_does_not_misalign_those_after_it(machine):
+    job = python("start(), alloc(1024); tell(*(alloc(mib * MIB) % (2 * MIB) for mib in (2, 2, 6)))")
+    assert told(machine.run_checked(job, {"compact": 1, "stitch_page_mb": 32})) == [[0, 0, 0]]
+
+
+def test_under_compact_a_hole_that_fits_only_misaligned_is_used(sim):
+    job = python("""
+        start(), free(alloc(104 * MIB)), alloc(1024)
+        odd, _ = alloc(102 * MIB + 512), alloc(MIB)
+        free(odd)
+        tell(alloc(102 * MIB) == odd)
+    """)
+    assert told(sim.run_checked(job, {"compact": 1, "gpu_memory_limit_mb": 104})) == [[True]]
