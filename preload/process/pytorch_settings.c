@@ -45,12 +45,14 @@ static void add(struct gp_text *merged, const char *theirs, const char *key, con
 
 static void add_ours(struct gp_text *merged, const char *theirs)
 {
-    /* Small tensors share segments of this size, which is otherwise 20. Larger ones stay whole. */
+    /* Small tensors share segments of this size, which is otherwise 20. Larger ones stay whole.
+     * Common sizes are a power of two times 1, 3 or 9, and all of those fill 18 well. */
     if (cache.knows_segment_size)
-        add(merged, theirs, "large_segment_size_mb", "16");
-    add(merged, theirs, "max_split_size_mb", cache.knows_segment_size ? "17" : "21");
+        add(merged, theirs, "large_segment_size_mb", "18");
+    /* Above the segment size, or a private pool would never reuse a segment that has emptied. */
+    add(merged, theirs, "max_split_size_mb", cache.knows_segment_size ? "19" : "21");
     if (cache.knows_segment_size && cache.knows_rounding)
-        add(merged, theirs, "max_non_split_rounding_mb", "16");
+        add(merged, theirs, "max_non_split_rounding_mb", "18");
     add(merged, theirs, "garbage_collection_threshold", "0.0001");
 }
 

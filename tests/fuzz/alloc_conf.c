@@ -95,8 +95,8 @@ static void check_compact(const char *theirs)
     while (length > 0 && strchr(", \t\r\n", theirs[length - 1]))
         length--;
     must(memmem(given, strlen(given), theirs, length) != NULL);
-    must(is_in_force("large_segment_size_mb", "16") && is_in_force("max_split_size_mb", "17") &&
-         is_in_force("max_non_split_rounding_mb", "16") &&
+    must(is_in_force("large_segment_size_mb", "18") && is_in_force("max_split_size_mb", "19") &&
+         is_in_force("max_non_split_rounding_mb", "18") &&
          is_in_force("garbage_collection_threshold", "0.0001"));
 }
 

@@ -33,7 +33,7 @@ static void replay_and_audit(struct gp_reader *reader, struct gp_profile *profil
         /* --compact: of a snapshot, whose blocks are tensors, and of a trace's tensor events. */
         {&stitched, recorded, GP_GIB, .compact = framework, .shared_segment = 20 * GP_MIB},
         {&stitched, recorded, GP_GIB, .own_tensors = framework, .compact = framework,
-         .shared_segment = 16 * GP_MIB},
+         .shared_segment = 18 * GP_MIB},
     };
     struct gp_replay *replays[GP_COUNT(setups)];
     for (size_t i = 0; i < GP_COUNT(replays); i++)

@@ -180,5 +180,16 @@ def test_snapshots_and_statistics_work(sim, torch):
 def test_a_trace_says_whether_the_segments_size_could_be_set(sim, torch):
     job = torch.job("torch = import_torch(); torch.allocate(2 * MIB); tell(torch.statistics()['reserved'])")
     ((reserved,),) = told(sim.run_checked(job, {"compact": 1}))
-    assert reserved == (16 if torch.version >= (2, 16) else 20) * MIB
-    assert records(*sim.traces())[0].get("sizes_segments", False) == (reserved == 16 * MIB)
+    assert reserved == (18 if torch.version >= (2, 16) else 20) * MIB
+    assert records(*sim.traces())[0].get("sizes_segments", False) == (reserved == 18 * MIB)
+
+
+def test_a_private_pool_reuses_a_shared_segment_that_has_emptied(sim, torch):
+    job = torch.job("""
+        torch = import_torch()
+        torch.use_private_pool(True)
+        for _ in range(50):
+            torch.free(torch.allocate(2 * MIB))
+        tell(torch.statistics()["reserved"])
+    """)
+    assert told(compact(sim, job))[0][0] <= 20 * MIB

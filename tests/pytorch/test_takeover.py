@@ -45,7 +45,8 @@ def test_tune_recommends_own_tensors_if_small_tensors_pin_segments(sim, torch):
     """)
     tuned = sim.cli_json("tune", run(sim, "--tensors", job))
     assert tuned["own_tensors"]["helps"] and not tuned["compact"]["helps"]
-    assert tuned["compact"]["peak_reserved"] == 1400 * MIB
+    pinned = 44 * 18 if torch.version >= (2, 11) else 40 * 20
+    assert tuned["compact"]["peak_reserved"] == (pinned + 600) * MIB
     assert tuned["lines"][0] == 'eval "$(growpool env --own-tensors)"'
 
 
@@ -87,14 +88,14 @@ def test_the_pages_of_a_segment_that_failed_to_grow_are_not_replayed(sim, torch)
 SCATTERED = """
     torch = import_torch()
     start(), alloc(100 * MIB)
-    pairs = [(torch.alloc(2 * MIB), torch.alloc(18 * MIB)) for _ in range(40)]
+    pairs = [(torch.alloc(2 * MIB), torch.alloc(18 * MIB)) for _ in range(36)]
     [torch.free(large) for _, large in pairs]
     torch.alloc(int(sys.argv[1]) * MIB)
 """
 
 
 @both_backends
-@pytest.mark.parametrize(("mb", "served"), [(400, True), (818, True), (824, False)])
+@pytest.mark.parametrize(("mb", "served"), [(400, True), (826, True), (832, False)])
 def test_explain_offers_a_mode_only_if_a_real_run_gets_past(sim, torch, env, mb, served):
     job = [*torch.job(SCATTERED), mb]
     limit = ["--limit", 1000, "--set", "overhead_mb=0"]

@@ -124,7 +124,7 @@ def test_a_tensor_that_fits_is_refused_for_its_rounded_segment(sim, torch):
 
 
 def test_a_job_whose_small_tensors_defeat_compact_is_told_what_fits(sim, torch):
-    job = job_of(torch, "[torch.alloc(10 * MIB - 512 * 2500) for _ in range(105)]")
+    job = job_of(torch, "[torch.alloc(7 * MIB) for _ in range(130)]")
     last, _ = died(sim, job, {LIMIT: 1000, "compact": 1}, {})
     assert "--own-tensors" in last["advice"] and "in place of --compact" in last["advice"]
     options = re.search("`growpool run (.*)`", last["advice"])[1].split()

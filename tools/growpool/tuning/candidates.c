@@ -38,7 +38,7 @@ void cli_set_replay_mode(struct gp_replay_setup *setup, const struct gp_reader *
     if (mode == CLI_MODE_COMPACT)
         setup->compact = framework;
     setup->shared_segment = json_is_true(json_object_get(reader->header, "sizes_segments"))
-                                ? 16 * GP_MIB
+                                ? 18 * GP_MIB
                                 : GP_TORCH_PAGE;
 }
 
