@@ -184,6 +184,17 @@ bool gp_stream_events_borrow(struct gp_stream_events *events, uint16_t borrower)
     return false;
 }
 
+static uint64_t bytes_in_holes(const struct gp_pool *pool, uint16_t number)
+{
+    const struct gp_fit *holes = &pool->stitched.lanes[number]->free[GP_ON_DEVICE];
+    uint64_t bytes = 0;
+
+    for (struct gp_span *hole = gp_fit_find(holes, GP_FIT_STEPS); hole;
+         hole = gp_fit_next(holes, hole))
+        bytes += hole->size;
+    return bytes;
+}
+
 static uint16_t unused_lane(struct gp_stream_events *events)
 {
     for (uint16_t lane = 1; lane < events->end; lane++)
@@ -195,6 +206,9 @@ static uint16_t unused_lane(struct gp_stream_events *events)
     if (events->end == GP_MAX_LANES || !gp_pool_open_lane(events->pool, events->end) ||
         !(events->lanes[events->end] = gp_pages_get(sizeof(struct gp_lane_stream))))
         return GP_CLEAN;
+    /* While the first lane was the only one, its frees took in their clean neighbours. */
+    if (events->end == 2)
+        events->lanes[1]->free_bytes = bytes_in_holes(events->pool, 1);
     /* A new lane changes placement, so replay must learn of it from an event. */
     gp_pool_pass(events->pool, events->end, 0);
     return events->end++;

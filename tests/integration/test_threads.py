@@ -107,6 +107,26 @@ def test_a_block_that_a_busy_stream_keeps_reusing_can_still_be_borrowed(sim, mib
     assert sim.events("hand_over")
 
 
+def test_what_a_small_free_merged_with_can_still_be_borrowed(sim):
+    job = python("""
+        start()
+        slow, quick, pool = new_stream(), new_stream(), c_void_p()
+        free_async(alloc_async(800 * MIB, slow), slow), call("cuStreamSynchronize", slow)
+        call("cuDeviceGetDefaultMemPool", byref(pool), 0)
+        call("cuMemPoolTrimTo", pool, c_size_t(900 * MIB))  # which only learns that the free is done
+        resume = stall(slow)
+        free_async(alloc_async(1024, slow), slow)
+        alloc_async(512, quick)
+        free_async(alloc_async(1024, slow), slow)
+        try:
+            alloc_async(400 * MIB, quick)
+        finally:
+            resume()
+    """)
+    sim.run_checked(job, {"serve_stream_ordered": 1}, {"SIMGPU_MEMORY_MB": 1000, "SIMGPU_CARD": None})
+    assert sim.events("hand_over")
+
+
 def test_pages_split_between_streams_come_together(machine):
     machine.run_checked(
         scenario("pages_split"), {"serve_stream_ordered": 1, "gpu_memory_limit_mb": 64}, SMALL
