@@ -106,7 +106,7 @@ static void open_library(void)
         }
     }
     if (!found)
-        GP_SAY_ONCE("there is no " LIBRARY ", so trace_stacks uses glibc's slower unwinder");
+        GP_SAY_ONCE("there is no " LIBRARY ", so call stacks use glibc's slower unwinder");
     dlerror();
     backtrace(&frame, 1); /* its first use opens a library too */
     fast = found ? found : backtrace;
