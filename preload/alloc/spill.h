@@ -9,8 +9,7 @@
 /* With the GPU's lock held. `pool` is NULL if the driver serves the request, which cannot spill. */
 static inline bool gp_spill_may_serve(const struct gp_cuda_pool *pool, uint64_t size)
 {
-    uint64_t on_host =
-        pool && gp_pool_is_stitched(&pool->core) ? pool->core.stitched.host.capacity : 0;
+    uint64_t on_host = pool ? gp_pool_host_capacity(&pool->core) : 0;
     return on_host > 0 &&
            size <= gp_min(pool->gpu->ledger.capacity, pool->gpu->ledger.limit) + on_host;
 }

@@ -12,9 +12,6 @@
 /* No allocation is ever here, so the driver answers for it as it does for a stale pointer. */
 #define NOWHERE ((CUdeviceptr)512)
 
-/* The driver maps whole pages of this size, however small the block. */
-#define MAPPING_UNIT (2 * GP_MIB)
-
 struct search {
     CUdeviceptr addr;
     struct gp_extent *extent;
@@ -101,7 +98,8 @@ static CUresult enable_sync_memops(struct gp_extent *extent)
 
 static void narrow(CUpointer_attribute attribute, void *data, struct gp_extent *extent)
 {
-    uint64_t mapping = extent->base - extent->base % MAPPING_UNIT;
+    /* The driver maps whole pages, however small the block. */
+    uint64_t mapping = extent->base - extent->base % GP_DRIVER_PAGE;
 
     if (!data || extent->size == 0)
         return;
@@ -116,7 +114,7 @@ static void narrow(CUpointer_attribute attribute, void *data, struct gp_extent *
         *(CUdeviceptr *)data = mapping;
         break;
     case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
-        *(size_t *)data = gp_round_up(extent->base + extent->size, MAPPING_UNIT) - mapping;
+        *(size_t *)data = gp_round_up(extent->base + extent->size, GP_DRIVER_PAGE) - mapping;
         break;
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
     case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:

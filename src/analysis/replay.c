@@ -49,7 +49,7 @@ static enum gp_status allocate(const struct gp_replay *replay, struct gp_pool *p
                                const struct gp_event *event, struct gp_block **block)
 {
     struct gp_call call = call_of(event);
-    bool can_spill = gp_pool_is_stitched(pool) && pool->stitched.host.capacity > 0;
+    bool can_spill = gp_pool_host_capacity(pool) > 0;
 
     call.may_spill = can_spill && replay->setup.exact && event->may_spill;
     enum gp_status status = gp_pool_alloc(pool, event->size, call, block);

@@ -94,6 +94,12 @@ static inline bool gp_pool_is_stitched(const struct gp_pool *pool)
     return pool->policy.placement == GP_STITCHED;
 }
 
+/* The most that the pool may spill. Only if this is not 0 may a call have `may_spill`. */
+static inline uint64_t gp_pool_host_capacity(const struct gp_pool *pool)
+{
+    return gp_pool_is_stitched(pool) ? pool->stitched.host.capacity : 0;
+}
+
 static inline int gp_stitch_sides(const struct gp_stitched *stitched)
 {
     return stitched->host.capacity > 0 ? GP_SIDES : 1;

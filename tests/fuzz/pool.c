@@ -50,7 +50,7 @@ static void use_slot(struct gp_pool *pool, struct gp_block **slot, struct step s
     if (!block) {
         if (!gp_is_refusal(gp_pool_alloc(pool, size_of(step), call, slot)))
             return;
-        call.may_spill = gp_pool_is_stitched(pool) && pool->stitched.host.capacity > 0;
+        call.may_spill = gp_pool_host_capacity(pool) > 0;
         if (call.may_spill)
             gp_pool_alloc(pool, size_of(step), call, slot);
     } else if (block->state == GP_BLOCK_HELD) {
