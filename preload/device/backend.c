@@ -219,6 +219,15 @@ static uint64_t host_available(struct gp_device *device, uint64_t wanted)
     return room.bytes;
 }
 
+static const char *why_no_host_page(CUresult error)
+{
+    if (error == CUDA_ERROR_OUT_OF_MEMORY)
+        return "it can pin no more";
+    if (error == CUDA_ERROR_UNKNOWN)
+        return "it names no cause";
+    return "that needs driver 535, and before 580 a container needs the SYS_NICE capability";
+}
+
 static enum gp_status commit_host(struct gp_device *device, uint64_t addr, uint64_t size)
 {
     struct internal_call call = begin_call();
@@ -229,13 +238,9 @@ static enum gp_status commit_host(struct gp_device *device, uint64_t addr, uint6
         pinned += size;
         return GP_OK;
     }
-    GP_SAY_ONCE(
-        "--spill gets no host page from the driver (CUDA error %d: %s); the job gets \"out of "
-        "memory\"",
-        result,
-        result == CUDA_ERROR_OUT_OF_MEMORY
-            ? "it can pin no more"
-            : "that needs driver 535, and before 580 a container needs the SYS_NICE capability");
+    GP_SAY_ONCE("--spill gets no host page from the driver (CUDA error %d: %s); the job gets "
+                "\"out of memory\"",
+                result, why_no_host_page(result));
     return GP_DEVICE_FULL;
 }
 

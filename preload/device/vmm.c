@@ -147,8 +147,11 @@ static CUresult create_host_page(struct gp_vmm *memory, CUmemGenericAllocationHa
         return gp_driver()->cuMemCreate(page, memory->page, &memory->host_properties, 0);
 
     int node = 0;
-    gp_driver()->cuDeviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID,
-                                      memory->properties.location.id);
+    CUresult result = gp_driver()->cuDeviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID,
+                                                        memory->properties.location.id);
+    if (gp_is_transient_error(result))
+        return result;
+
     CUmemLocation nearest = {.type = CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = node < 0 ? 0 : node};
     CUmemAllocationProp kinds[] = {
         {.location = nearest, .requestedHandleTypes = memory->properties.requestedHandleTypes},
@@ -159,7 +162,9 @@ static CUresult create_host_page(struct gp_vmm *memory, CUmemGenericAllocationHa
 
     for (CUmemAllocationProp *kind = kinds; kind < kinds + GP_COUNT(kinds); kind++) {
         kind->type = CU_MEM_ALLOCATION_TYPE_PINNED;
-        CUresult result = gp_driver()->cuMemCreate(page, memory->page, kind, 0);
+        result = gp_driver()->cuMemCreate(page, memory->page, kind, 0);
+        if (gp_is_transient_error(result)) /* retry, since a worse kind is kept for good */
+            result = gp_driver()->cuMemCreate(page, memory->page, kind, 0);
         if (result == CUDA_SUCCESS) {
             memory->host_properties = *kind;
             return result;

@@ -204,6 +204,23 @@ def test_host_pages_that_cannot_be_exported_still_spill(sim):
     assert "fails for a block that has spilled" in finish(exporter).stderr
 
 
+@pytest.mark.parametrize("error", [2, 999], ids=["out_of_memory", "unknown"])
+def test_a_transient_error_in_the_first_spill_does_not_cost_the_job_its_exports(sim, error):
+    victims = set()
+    for nth in range(1, 9):
+        source = f"""
+            driver.simgpu_fail.restype = ctypes.c_char_p
+            alloc(64 * MIB), driver.simgpu_fail({nth}, {error}, False)
+            driver.cuMemAlloc_v2(byref(c_uint64()), c_uint64(MIB))
+            tell((driver.simgpu_fail(0, 0, False) or b"").decode())
+            export(alloc(16 * MIB))
+        """
+        done = sim.run_checked(spilling(source), LIMITED)
+        assert "SYS_NICE" not in done.stderr
+        victims.update(*told(done))
+    assert {"cuDeviceGetAttribute", "cuMemCreate", "cuMemMap"} <= victims
+
+
 def test_a_peer_gets_access_to_host_pages_old_and_new(sim):
     source = """
         old = filled(80 * MIB, 1)
