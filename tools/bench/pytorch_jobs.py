@@ -106,7 +106,6 @@ class JobBench:
         others = {
             "a second copy": DEFAULT,
             "expandable": EXPANDABLE,
-            "cudaMallocAsync": DRIVER_POOL,
             "preloaded, tracing": TRACED,
             "cache off, ordered": Mode(("--set", "free_mode=ordered", *PADDLES_RULES), NO_CACHE),
         }
@@ -133,10 +132,11 @@ class JobBench:
             print_step_times("seeing tensors", self.race_all(self.plan))
 
     def compact(self) -> None:
-        self.use({BASELINE: DEFAULT} | RIVALS | {"--spill, never used": UNUSED_SPILL})
+        allocators = {BASELINE: DEFAULT} | RIVALS | {"cudaMallocAsync": DRIVER_POOL}
+        self.use(allocators | {"--spill, never used": UNUSED_SPILL})
         races = self.race_all(self.plan)
         print_step_times("step time", races)
-        self.use({BASELINE: DEFAULT} | RIVALS)
+        self.use(allocators)
         overlap = self.race(list(self.runners), "overlapped_copies", self.plan)
         print_step_times("with copies that overlap compute", {"overlapped_copies": overlap})
         races = {job: {name: results[name] for name in self.runners} for job, results in races.items()}
